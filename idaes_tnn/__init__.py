@@ -1,0 +1,1 @@
+"""Trained transformers as IDAES surrogates, optimised to certified global optimality."""
