@@ -1,0 +1,171 @@
+"""The IDAES surrogate: a graph with labels and bounds."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import IO, Any, Self
+
+import numpy as np
+import pandas as pd
+from idaes.core.surrogate.base.surrogate_base import SurrogateBase
+from numpy.typing import ArrayLike
+from pyomo.core.base.var import VarData
+
+from idaes_tnn import storage
+from idaes_tnn.files import atomic_write
+from idaes_tnn.graph import Graph, evaluate
+from idaes_tnn.graph.serialise import decode_graph, encode_graph
+from idaes_tnn.jumps import Jump
+from idaes_tnn.labels import Bounds, checked_bounds, checked_labels, columns, in_order, listing
+
+GivenBounds = Mapping[str, tuple[float | None, float | None]]
+
+
+class TransformerSurrogate(SurrogateBase):
+    """A trained network as an IDAES surrogate, made by ``from_huggingface`` or ``load_from_file``.
+
+    ``input_bounds``, if given, has a ``(lower, upper)`` for every input; ``None`` is no bound.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        input_labels: Sequence[str],
+        output_labels: Sequence[str],
+        input_bounds: GivenBounds | None = None,
+        *,
+        jumps: Sequence[Jump] = (),
+    ) -> None:
+        if not isinstance(graph, Graph):
+            raise TypeError(
+                f"TransformerSurrogate takes a Graph, not a {type(graph).__name__}. To import a "
+                "trained model, use TransformerSurrogate.from_huggingface."
+            )
+        inputs = checked_labels(input_labels, "input_labels", graph.n_inputs)
+        outputs = checked_labels(output_labels, "output_labels", graph.n_outputs)
+        checked_labels(inputs + outputs, "The input and output labels")
+        if any(max(jump.inputs) >= graph.n_inputs for jump in jumps):
+            raise ValueError("A jump names an input that the network does not have.")
+        bounds = None if input_bounds is None else checked_bounds(input_bounds, inputs)
+        super().__init__(inputs, outputs, bounds)
+        self._graph = graph
+        self._jumps = tuple(jumps)
+
+    @property
+    def graph(self) -> Graph:
+        """The network, from the inputs to the outputs in the order of their labels."""
+        return self._graph
+
+    def evaluate_surrogate(self, dataframe: pd.DataFrame) -> pd.DataFrame:
+        """The outputs for each row, under the same index. Columns are matched by label."""
+        outputs = evaluate(self.graph, columns(dataframe, self.input_labels(), "The dataframe"))
+        return pd.DataFrame(outputs, index=dataframe.index, columns=self.output_labels())
+
+    def populate_block(self, block: Any, additional_options: dict[str, Any] | None = None) -> None:
+        """Add the network's equations to a block. ``SurrogateBlock.build_model`` calls this."""
+        from idaes_tnn.formulations import populate
+
+        populate(block, self, {} if additional_options is None else additional_options)
+
+    def bind(
+        self, inputs: Mapping[str, Any] | None = None, outputs: Mapping[str, Any] | None = None
+    ) -> dict[str, list[VarData]]:
+        """``input_vars`` and ``output_vars`` for ``build_model``, from ``{label: variable}``.
+
+        A side that is given needs every label. The block makes its own variables for the other.
+        """
+        arguments = {}
+        for side, given, labels in (
+            ("input", inputs, self.input_labels()),
+            ("output", outputs, self.output_labels()),
+        ):
+            if given is None:
+                continue
+            arguments[f"{side}_vars"] = variables = in_order(given, labels, f"{side}s")
+            if wrong := [k for k, v in zip(labels, variables) if not isinstance(v, VarData)]:
+                raise TypeError(
+                    f"Bind each {side} to one Pyomo variable, such as m.x or m.x[0], and not to a "
+                    f"number, an expression or a whole indexed variable. Check {listing(wrong)}."
+                )
+        return arguments
+
+    def check_box(self, lower: ArrayLike, upper: ArrayLike) -> None:
+        """Raise ``ValueError`` if the network jumps inside a box, given in the inputs' order."""
+        low, high = np.asarray(lower, dtype=float), np.asarray(upper, dtype=float)
+        if not low.shape == high.shape == (self.n_inputs(),):
+            raise ValueError(f"A box has {self.n_inputs()} lower and as many upper bounds.")
+        for jump in self._jumps:
+            if jump.is_in(low, high):
+                names = listing(self._input_labels[position] for position in jump.inputs)
+                raise ValueError(
+                    f"The bounds of {names} include {jump.centre:.12g}, where the network jumps: "
+                    f"{jump.reason}. Bound an input named here to one side of that value."
+                )
+
+    def output_bounds(self, input_bounds: GivenBounds | None = None) -> Bounds:
+        """``{label: (lower, upper)}``, guaranteed to hold every output over a box of inputs.
+
+        The box is the surrogate's own bounds, with any entry of ``input_bounds`` in their place.
+        """
+        labels = self.input_labels()
+        own = self.input_bounds() or dict.fromkeys(labels, (-math.inf, math.inf))
+        box = checked_bounds(input_bounds, labels, own)
+        if unbounded := [label for label in labels if not np.isfinite(box[label]).all()]:
+            raise ValueError(
+                f"These inputs are unbounded: {listing(unbounded)}. Give each a finite "
+                "(lower, upper) in input_bounds; equal values fix an input."
+            )
+        lower, upper = np.array(list(box.values())).T.copy()
+        self.check_box(lower, upper)
+
+        from idaes_tnn.bounds import output_range
+
+        low, high = output_range(self.graph, lower, upper)
+        return dict(zip(self.output_labels(), zip(map(float, low), map(float, high))))
+
+    def save(self, strm: IO[str]) -> None:
+        """Write the whole surrogate to a text stream, as JSON."""
+        sections: dict[str, Any] = {
+            "input_labels": self.input_labels(),
+            "output_labels": self.output_labels(),
+        }
+        if bounds := self.input_bounds():
+            sections["input_bounds"] = {
+                label: [side if math.isfinite(side) else None for side in pair]
+                for label, pair in bounds.items()
+            }
+        if self._jumps:
+            sections["jumps"] = [asdict(jump) for jump in self._jumps]
+        storage.write(strm, sections | {"graph": encode_graph(self.graph)})
+
+    def save_to_file(self, filename: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write one self-contained file. After a failure, any earlier file is as it was."""
+        with atomic_write(filename, overwrite=overwrite) as stream:
+            self.save(stream)
+
+    @classmethod
+    def load(cls, strm: IO[str]) -> Self:
+        """Read what ``save`` wrote. No code in the file runs, and no framework is imported."""
+        return storage.read(strm, cls._from_sections)
+
+    @classmethod
+    def load_from_file(cls, filename: str | os.PathLike[str]) -> Self:
+        """Read what ``save_to_file`` wrote."""
+        with open(filename, encoding="utf-8") as stream:
+            return cls.load(stream)
+
+    @classmethod
+    def _from_sections(cls, sections: dict[str, Any]) -> Self:
+        return cls(
+            decode_graph(sections["graph"]),
+            sections["input_labels"],
+            sections["output_labels"],
+            sections.get("input_bounds"),
+            jumps=[Jump(**j | {"inputs": tuple(j["inputs"])}) for j in sections.get("jumps", ())],
+        )
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.n_inputs()} inputs, {self.n_outputs()} outputs)"
