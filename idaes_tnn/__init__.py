@@ -1,1 +1,43 @@
-"""Trained transformers as IDAES surrogates, optimised to certified global optimality."""
+"""Trained transformers as IDAES surrogates, optimised to certified global optimality.
+
+Importing registers the solvers ``tnn_local`` and ``tnn_global`` with Pyomo. Everything else loads
+on first use, because worker processes and command lines import this package too.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pyomo.opt import SolverFactory
+
+if TYPE_CHECKING:
+    from idaes_tnn.checking import check_solution
+    from idaes_tnn.solvers.idaes_defaults import use_in_idaes
+    from idaes_tnn.surrogate import TransformerSurrogate
+
+__all__ = ["TransformerSurrogate", "check_solution", "use_in_idaes"]
+
+_MODULES = {
+    "TransformerSurrogate": "surrogate",
+    "check_solution": "checking",
+    "use_in_idaes": "solvers.idaes_defaults",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+@SolverFactory.register("tnn_local", doc="Local NLP solver for models with transformer surrogates")
+def _local_solver(**settings: Any) -> Any:
+    return import_module("idaes_tnn.solvers.local_solver").LocalSolver(**settings)
+
+
+@SolverFactory.register("tnn_global", doc="Certified global solver for transformer surrogates")
+def _global_solver(**settings: Any) -> Any:
+    return import_module("idaes_tnn.solvers.global_solver").GlobalSolver(**settings)

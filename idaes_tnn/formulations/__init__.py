@@ -1,0 +1,109 @@
+"""How a surrogate becomes the variables and rows of a ``SurrogateBlock``."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from pyomo.core import Block
+
+from idaes_tnn.formulations import reduced_space
+from idaes_tnn.formulations.inputs import check_inputs, start_value, surrogate_bounds
+from idaes_tnn.formulations.options import check_choice
+from idaes_tnn.graph import evaluate
+
+FORMULATIONS: dict[str, Callable[[Any, Any], None]] = {"reduced_space": reduced_space.build}
+DOMAINS = ("box", None)
+
+_DEFAULTS = {"formulation": "reduced_space", "domain": "box"}
+# What IDAES's ``build_model`` puts on a block before it calls ``populate``.
+_FROM_IDAES = (
+    *("inputs_set", "inputs", "outputs_set", "outputs"),
+    *("_input_labels", "_input_vars", "_output_labels", "_output_vars"),
+)
+_log = logging.getLogger(__name__)
+
+
+def populate(block: Any, surrogate: Any, options: dict[str, Any] | None) -> None:
+    """Build ``surrogate`` on ``block``, popping the options used. A failure leaves no part."""
+    options = {} if options is None else options
+    before = set(block.component_map())
+    try:
+        if hasattr(block, "_as_built"):
+            raise ValueError(f"{block.name} already holds a surrogate. Use a new SurrogateBlock.")
+        for key in options:
+            check_choice("build_model option", key, _DEFAULTS)
+        chosen = {key: options.pop(key, default) for key, default in _DEFAULTS.items()}
+        check_choice("formulation", chosen["formulation"], FORMULATIONS)
+        check_choice("domain", chosen["domain"], DOMAINS)
+        check_inputs(block.name, surrogate, list(block.input_vars_as_dict().values()))
+        FORMULATIONS[chosen["formulation"]](block, surrogate)
+        block.domain = Block(concrete=True)
+        _start(block, surrogate)
+    except BaseException:
+        _undo(block, surrogate, before)
+        raise
+    if chosen["domain"] is None:
+        _lift_box(block, surrogate)
+    block.surrogate = surrogate
+    block._as_built = {name: getattr(block, name) for name in _FROM_IDAES if hasattr(block, name)}
+
+
+def _is_own(block: Any, var: Any) -> bool:
+    """Whether IDAES made ``var`` for this block, as opposed to the user."""
+    made = (block.component("inputs"), block.component("outputs"))
+    return any(var.parent_component() is component for component in made)
+
+
+def _start(block: Any, surrogate: Any) -> None:
+    """Start new or empty variables in the middle of the box, and at the network's outputs there."""
+    inputs = block.input_vars_as_dict()
+    for var, bounds in zip(inputs.values(), surrogate_bounds(surrogate)):
+        if _is_own(block, var) or (var.value is None and not var.fixed):
+            var.set_value(start_value(*(bounds if _is_own(block, var) else var.bounds)), True)
+    point = np.array([[var.value for var in inputs.values()]], dtype=float)
+    with np.errstate(all="ignore"):
+        values = evaluate(surrogate.graph, point)[0]
+    for var, value in zip(block.output_vars_as_dict().values(), values):
+        if np.isfinite(value) and (_is_own(block, var) or (var.value is None and not var.fixed)):
+            var.set_value(float(value), skip_validation=True)
+
+
+def _lift_box(block: Any, surrogate: Any) -> None:
+    kept = []
+    for var, (lower, upper) in zip(
+        block.input_vars_as_dict().values(), surrogate_bounds(surrogate)
+    ):
+        if _is_own(block, var):
+            var.bounds = (None, None)
+        elif var.lb == lower or var.ub == upper:
+            kept.append(var.name)
+    if kept:
+        _log.warning(
+            "domain=None leaves the surrogate's bounds on %s, because IDAES has already "
+            "overwritten their own. Pass use_surrogate_bounds=False to keep those.",
+            ", ".join(kept),
+        )
+
+
+def _undo(block: Any, surrogate: Any, before: set[str]) -> None:
+    """Put the block back as it was before ``build_model``.
+
+    IDAES has narrowed the bounds of the user's variables and kept no record. Where they now cross,
+    the one that came from the surrogate is known, and is dropped.
+    """
+    inputs = block.input_vars_as_dict().values()
+    for var, (lower, upper) in zip(inputs, surrogate_bounds(surrogate)):
+        if var.has_lb() and var.has_ub() and var.lb > var.ub:
+            var.bounds = (None if var.lb == lower else var.lb, None if var.ub == upper else var.ub)
+    made = [name for name in block.component_map() if name not in before]
+    for side, variables in (("inputs", inputs), ("outputs", block.output_vars_as_dict().values())):
+        if block.component(f"{side}_set") is not None and _is_own(block, next(iter(variables))):
+            made += [side, f"{side}_set"]
+    for name in made:
+        block.del_component(name)
+    for name, value in getattr(block, "_as_built", {}).items():
+        if getattr(block, name, None) is not value:
+            setattr(block, name, value)
