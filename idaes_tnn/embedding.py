@@ -18,6 +18,7 @@ from pyomo.contrib.fbbt.fbbt import compute_bounds_on_expr
 from pyomo.core import Block, Constraint, Objective, Var, value
 from pyomo.core.expr import EqualityExpression, ProductExpression, is_fixed, replace_expressions
 
+from idaes_tnn.formulations.inputs import interval
 from idaes_tnn.formulations.reduced_space import network_of
 
 
@@ -143,10 +144,11 @@ class _Splitter:
             var.fix()
         else:
             argument = self._without_calls(argument)
-            lower, upper = compute_bounds_on_expr(argument)
-            # Widened, because those bounds are rounded to nearest.
-            var.setlb(None if lower is None else lower - 8 * math.ulp(lower))
-            var.setub(None if upper is None else upper + 8 * math.ulp(upper))
+            ends = compute_bounds_on_expr(argument)
+            # Those bounds are rounded to nearest; the link is what confines the variable.
+            margin = 1e-12 * max((abs(end) for end in ends if end is not None), default=0.0)
+            lower, upper = interval(*ends)
+            var.bounds = (lower - margin, upper + margin)
             self._others.append(_loose_row(var == argument, f"the link to {var.name}", None))
         return var
 

@@ -1,0 +1,260 @@
+"""One run of POUNCE, an interior-point method with Ipopt's options, on a stack of rows."""
+
+from __future__ import annotations
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pounce
+
+from idaes_tnn.formulations.options import check_choice
+from idaes_tnn.graph import Array
+from idaes_tnn.solvers.rows import Stack
+
+# These choose or tune Ipopt's linear solvers or its AMPL driver. POUNCE has its own of both.
+_WITHOUT_EFFECT = (
+    *(
+        "linear_solver",
+        "linear_system_scaling",
+        "hsllib",
+        "halt_on_ampl_error",
+        "wantsol",
+        "outlev",
+    ),
+    *("ma27_", "ma57_", "ma77_", "ma86_", "ma97_", "mumps_", "pardiso", "spral_", "wsmp_"),
+)
+_COMMON = (
+    *("time_limit", "tol", "max_iter", "constr_viol_tol", "acceptable_tol", "bound_push"),
+    *("bound_relax_factor", "mu_init", "mu_strategy", "nlp_scaling_method", "print_level"),
+    *("hessian_approximation", "max_cpu_time", "max_wall_time", "linear_solver"),
+)
+_HEADER = "iter       objective  infeasibility  dual residual        mu"
+
+
+class Box(NamedTuple):
+    """Bounds and scaling factors, for the entries of the vector or for the rows."""
+
+    lower: Array
+    upper: Array
+    scale: Array
+
+
+@dataclass
+class Run:
+    """Where a run ended, unscaled. The Lagrangian is ``objective + multipliers @ rows``."""
+
+    status: str
+    x: Array
+    multipliers: Array
+    at_lower: Array
+    at_upper: Array
+    posed: Array  # the rows that read a free entry
+    iterations: int = 0
+
+    @classmethod
+    def at(cls, x: Array, n_rows: int, status: str) -> Run:
+        """A run that took no step."""
+        zeros = np.zeros(len(x))
+        return cls(status, x, np.zeros(n_rows), zeros, zeros.copy(), np.zeros(0, dtype=int))
+
+
+def ipopt_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Ipopt options in the types that POUNCE wants. Raises ``ValueError`` on a wrong one."""
+    named = {key.removeprefix("OF_"): value for key, value in given.items()}
+    return {
+        key: _typed(key, ("no", "yes")[value] if isinstance(value, bool) else str(value))
+        for key, value in named.items()
+        if not key.startswith(_WITHOUT_EFFECT)
+    }
+
+
+@cache
+def _typed(key: str, text: str) -> Any:
+    """POUNCE checks an option only when it solves, and lists none: so try it on a toy."""
+    toy = SimpleNamespace(objective=lambda x: 0.0, gradient=np.zeros_like)
+    readings: list[Callable[[str], Any]] = [float, _whole, str]
+    for read in readings:
+        try:
+            problem = pounce.Problem(1, 0, toy)
+            problem.add_option(key, read(text))
+            problem.add_option("print_level", 0)
+            problem.solve(np.zeros(1))
+        except (RuntimeError, ValueError, OverflowError) as error:
+            if "Unknown option" in str(error):
+                try:
+                    check_choice("tnn_local option", key, _COMMON)
+                except ValueError as unknown:
+                    raise ValueError(f"{unknown} Ipopt's other options work too.") from None
+        else:
+            return read(text)
+    raise ValueError(f"The option {key} cannot be {text!r}. See Ipopt's manual for its values.")
+
+
+def _whole(text: str) -> int:
+    if not float(text).is_integer():
+        raise ValueError(text)
+    return int(float(text))
+
+
+def minimise(
+    stack: Stack,
+    start: Array | Run,
+    entries: Box,
+    rows: Box,
+    weight: float,
+    options: Mapping[str, Any],
+    deadline: float,
+    tee: bool,
+) -> Run:
+    """Minimise ``weight`` times the objective. Entries with equal bounds are held.
+
+    Rows that read only held entries are left for the caller to check. An earlier ``Run`` as the
+    start gives its multipliers too. Ctrl-C stops the run and raises ``KeyboardInterrupt``.
+    """
+    x = (start.x if isinstance(start, Run) else start).copy()
+    scaled = _Scaled(stack, x, entries, rows, weight, deadline, tee)
+    free, live, by, per = scaled.free, scaled.live, scaled.by, scaled.per
+    run = Run.at(x, len(rows.lower), "Solve_Succeeded")
+    if not len(free):
+        return run
+    bounds = [side[free] * by for side in entries[:2]] + [side[live] * per for side in rows[:2]]
+    problem = pounce.Problem(len(free), len(live), scaled, *bounds)
+    for key, value in {"print_level": 0, **options}.items():
+        problem.add_option(key, value)
+    seeds = {}
+    if isinstance(start, Run):
+        seeds["lagrange"] = start.multipliers[live] * weight / per
+        seeds["zl"], seeds["zu"] = (z[free] * weight / by for z in (start.at_lower, start.at_upper))
+    if tee:
+        print(_HEADER)
+    with scaled.catching_interrupts(), np.errstate(all="ignore"):
+        point, info = problem.solve(x[free] * by, **seeds)
+    if scaled.error is not None:
+        raise scaled.error
+    run.status, run.iterations, run.posed = info["status_msg"], info["iter_count"], live
+    if run.status == "User_Requested_Stop":
+        run.status = "Maximum_WallTime_Exceeded"
+    # The method relaxes the bounds by a hair.
+    run.x[free] = np.clip(point / by, entries.lower[free], entries.upper[free])
+    run.multipliers[live] = info["mult_g"] * per / weight
+    run.at_lower[free] = info["mult_x_L"] * by / weight
+    run.at_upper[free] = info["mult_x_U"] * by / weight
+    return run
+
+
+class _Scaled:
+    """POUNCE's callbacks: the free entries and the rows that read them, scaled."""
+
+    def __init__(
+        self,
+        stack: Stack,
+        x: Array,
+        entries: Box,
+        rows: Box,
+        weight: float,
+        deadline: float,
+        tee: bool,
+    ) -> None:
+        self._stack, self._x, self._weight = stack, x.copy(), weight
+        self._deadline, self._tee, self._n_rows = deadline, tee, len(rows.lower)
+        self.error: BaseException | None = None
+        moves = entries.lower < entries.upper
+        row, column = stack.jacobian_pattern
+        first, second = stack.hessian_pattern
+        self.free, self.live = np.flatnonzero(moves), np.unique(row[moves[column]])
+        self.by, self.per = entries.scale[self.free], rows.scale[self.live]
+        place, scale = np.cumsum(moves) - 1, entries.scale
+        self._jacobian = _Entries(
+            np.searchsorted(self.live, row),
+            place[column],
+            moves[column],
+            rows.scale[row] / scale[column],
+        )
+        self._hessian = _Entries(
+            place[first],
+            place[second],
+            moves[first] & moves[second],
+            1 / (scale[first] * scale[second]),
+        )
+
+    def _call(self, size: int, point: Array, compute: Callable[[Array], Any]) -> Any:
+        """POUNCE would swallow an exception, so keep it and stop at the next iteration."""
+        try:
+            self._x[self.free] = point / self.by
+            return compute(self._x)
+        except Exception as error:
+            self.error = error
+            return np.full(size, np.nan)
+
+    def objective(self, point: Array) -> float:
+        return self._call(1, point, lambda x: [self._weight * self._stack.objective(x)])[0]
+
+    def gradient(self, point: Array) -> Array:
+        slope = self._call(len(self._x), point, self._stack.gradient)
+        return self._weight * slope[self.free] / self.by
+
+    def constraints(self, point: Array) -> Array:
+        return self._call(self._n_rows, point, self._stack.values)[self.live] * self.per
+
+    def jacobianstructure(self) -> tuple[Array, Array]:
+        return self._jacobian.pattern
+
+    def jacobian(self, point: Array) -> Array:
+        return self._jacobian.pack(self._call(self._jacobian.given, point, self._stack.jacobian))
+
+    def hessianstructure(self) -> tuple[Array, Array]:
+        return self._hessian.pattern
+
+    def hessian(self, point: Array, multipliers: Array, factor: float) -> Array:
+        spread = np.zeros(self._n_rows)
+        spread[self.live] = multipliers * self.per
+        values = self._call(
+            self._hessian.given,
+            point,
+            lambda x: self._stack.hessian(x, spread, factor * self._weight),
+        )
+        return self._hessian.pack(values)
+
+    def intermediate(self, **state: Any) -> bool:
+        if self._tee:
+            print(
+                f"{state['iter_count']:4d} {state['obj_value'] / self._weight:15.8e} "
+                f"{state['inf_pr']:14.2e} {state['inf_du']:14.2e} {state['mu']:9.1e}"
+            )
+        return self.error is None and time.perf_counter() < self._deadline
+
+    @contextmanager
+    def catching_interrupts(self) -> Iterator[None]:
+        """Hold Ctrl-C back until the iteration ends, unless the caller handles it already."""
+        ours = (
+            threading.current_thread() is threading.main_thread()
+            and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        )
+        if ours:
+            signal.signal(signal.SIGINT, lambda *_: setattr(self, "error", KeyboardInterrupt()))
+        try:
+            yield
+        finally:
+            if ours:
+                signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+class _Entries:
+    """The kept entries of a sparse matrix, scaled, with repeats added up."""
+
+    def __init__(self, rows: Array, columns: Array, keep: Array, factor: Array) -> None:
+        self.given, self._keep, self._factor = len(rows), keep, factor[keep]
+        width = columns.max(initial=0) + 1
+        codes, self._slot = np.unique(rows[keep] * width + columns[keep], return_inverse=True)
+        self.pattern = codes // width, codes % width
+
+    def pack(self, values: Array) -> Array:
+        return np.bincount(self._slot, values[self._keep] * self._factor).astype(float)

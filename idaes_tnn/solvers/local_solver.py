@@ -1,0 +1,70 @@
+"""``tnn_local``: a local solve of any Pyomo NLP, with or without surrogate blocks."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from pyomo.common.errors import InfeasibleConstraintException
+from pyomo.opt import TerminationCondition
+
+from idaes_tnn.solvers.base import Outcome, Problem, SolverBase
+from idaes_tnn.solvers.interior_point import ipopt_options
+from idaes_tnn.solvers.nlp import NLP
+
+
+class LocalSolver(SolverBase):
+    """Takes ``time_limit`` and Ipopt's options. It proves no bound on the objective."""
+
+    name = "tnn_local"
+    defaults = {"time_limit": None}
+
+    def _check_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        theirs = {key: value for key, value in given.items() if key not in self.defaults}
+        return {"time_limit": given.get("time_limit"), **ipopt_options(theirs)}
+
+    def _solve(self, problem: Problem, options: dict[str, Any], tee: bool) -> Outcome:
+        started, limit = time.perf_counter(), options.pop("time_limit")
+        try:
+            nlp = NLP(problem, self.config.writer_config.get("scale_model", True))
+        except InfeasibleConstraintException as error:
+            return Outcome(TerminationCondition.infeasible, str(error))
+        _refuse_free_integers(nlp)
+        if tee:
+            print(
+                f"tnn_local: {len(nlp.variables)} variables, {len(nlp.rows)} rows, "
+                f"{len(problem.networks)} networks"
+                + ("; minimising the negated objective" if problem.maximising else "")
+            )
+        if limit is not None:
+            limit -= time.perf_counter() - started
+        found = nlp.solve(options=options, time_limit=limit, tee=tee)
+        if tee:
+            print(found.message)
+        outcome = Outcome(found.termination, found.message)
+        outcome.statistics = {"iterations": found.iterations, "violation": found.violation}
+        if found.termination != TerminationCondition.error:
+            outcome.values = list(zip(nlp.variables, found.x))
+            outcome.suffixes = {
+                "dual": list(zip(nlp.rows, found.duals)),
+                "ipopt_zL_out": list(zip(nlp.variables, found.at_lower)),
+                "ipopt_zU_out": list(zip(nlp.variables, found.at_upper)),
+            }
+        if found.termination == TerminationCondition.optimal and problem.objective is not None:
+            outcome.objective = found.objective
+        return outcome
+
+
+def _refuse_free_integers(nlp: NLP) -> None:
+    names = [
+        var.name
+        for var, lower, upper in zip(nlp.variables, nlp.lower, nlp.upper)
+        if not var.is_continuous() and not (lower == upper and float(lower).is_integer())
+    ]
+    if names:
+        listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+        raise ValueError(
+            f"tnn_local solves continuous problems, and these are free integers: {listed}. Fix "
+            "them, relax them yourself, or use SolverFactory('tnn_global')."
+        )

@@ -1,0 +1,331 @@
+"""A model compiled once into a nonlinear program, to be solved locally any number of times."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pyomo.common.collections import ComponentMap, ComponentSet
+from pyomo.core.base.suffix import SuffixFinder
+from pyomo.opt import TerminationCondition
+
+from idaes_tnn.embedding import Embedded, origin
+from idaes_tnn.formulations.inputs import interval, surrogate_bounds
+from idaes_tnn.graph import Array, Graph, evaluate, select_outputs
+from idaes_tnn.solvers.algebra import compile_algebra
+from idaes_tnn.solvers.base import Problem
+from idaes_tnn.solvers.interior_point import Box, Run, ipopt_options, minimise
+from idaes_tnn.solvers.rows import AlgebraRows, NetworkRows, Stack
+from idaes_tnn.solvers.smoothing import has_kinks, smoothed
+
+_TERMINATIONS = {
+    "Solve_Succeeded": TerminationCondition.optimal,
+    "Solved_To_Acceptable_Level": TerminationCondition.optimal,
+    "Feasible_Point_Found": TerminationCondition.optimal,
+    "Infeasible_Problem_Detected": TerminationCondition.infeasible,
+    "Diverging_Iterates": TerminationCondition.unbounded,
+    "Maximum_Iterations_Exceeded": TerminationCondition.maxIterations,
+    "Maximum_CpuTime_Exceeded": TerminationCondition.maxTimeLimit,
+    "Maximum_WallTime_Exceeded": TerminationCondition.maxTimeLimit,
+    "Search_Direction_Becomes_Too_Small": TerminationCondition.minStepLength,
+}
+_ITERATIONS_BEFORE_SMOOTHING = 50
+_WIDTHS = 10.0 ** -np.arange(2, 9)
+_WARM = {
+    "warm_start_init_point": "yes",
+    "warm_start_bound_push": 1e-9,
+    "warm_start_slack_bound_push": 1e-9,
+    "warm_start_mult_bound_push": 1e-9,
+    "mu_init": 1e-8,
+}
+
+
+@dataclass
+class Solution:
+    """Where a local solve ended, whether or not it converged.
+
+    ``x``, ``at_lower`` and ``at_upper`` follow ``NLP.variables``, and ``duals`` follow
+    ``NLP.rows``; the last three are derivatives of the objective by the bounds. ``violation`` is
+    the most by which ``x`` misses a row, unscaled; it is infinite if any value is not a number.
+    """
+
+    termination: TerminationCondition
+    message: str
+    x: Array
+    objective: float
+    violation: float
+    duals: Array
+    at_lower: Array
+    at_upper: Array
+    iterations: int
+
+
+class _Network(NamedTuple):
+    graph: Graph
+    inputs: Array
+    outputs: Array
+
+
+class NLP:
+    """A problem's free ``variables``, with their ``lower``, ``upper`` and ``start`` arrays.
+
+    ``index`` maps a variable to its position. Fixed variables and parameters are read once, here.
+    Integers count as continuous: hold them by their bounds. Nothing writes to the model.
+    """
+
+    def __init__(self, problem: Problem, use_scaling_factors: bool = True) -> None:
+        compiled, columns, self.rows = compile_algebra(problem)
+        uses = _upstream_first(problem.networks)
+        read = ComponentSet(var for var in columns if var is not None)
+        inputs = [var for use in uses for var in use.inputs]
+        every = ComponentSet([*read, *inputs, *(var for use in uses for var in use.outputs)])
+        self.variables = [var for var in every if not var.fixed]
+        fixed = [var for var in every if var.fixed]
+        self.index = ComponentMap((var, k) for k, var in enumerate(self.variables))
+        bounds = np.array([interval(*var.bounds) for var in self.variables], float).reshape(-1, 2)
+        self.lower, self.upper = bounds.T.copy()
+        self.start = np.array([_start(var) for var in self.variables], dtype=float)
+
+        # The vector that the rows read: the variables, the fixed ones, and the algebra's zero.
+        self._held = np.array([*(var.value for var in fixed), 0.0])
+        places = {id(var): k for k, var in enumerate([*self.variables, *fixed, None])}
+
+        def locate(variables: Any) -> Array:
+            return np.array([places[id(var)] for var in variables], dtype=int)
+
+        self._algebra = AlgebraRows(compiled, locate(columns))
+        self._is_read = np.zeros(len(places), dtype=bool)
+        self._is_read[locate([*read, *inputs])] = True
+        self._graphs: dict[Any, Graph] = {}
+        self._networks = [
+            _Network(
+                self._select(use.surrogate.graph, use.positions),
+                locate(use.inputs),
+                locate(use.outputs),
+            )
+            for use in uses
+        ]
+        self._outputs = [var for use in uses for var in use.outputs]
+        self.rows += [row for use in uses for row in use.rows]
+        zeros = np.zeros(len(self._outputs))
+        self._sign = -1.0 if problem.maximising else 1.0
+
+        finder = SuffixFinder("scaling_factor")
+
+        def factor(component: Any, default: float = 1.0) -> float:
+            source = origin(component) if use_scaling_factors else None
+            found = None if source is None else finder.find(source)
+            if found is not None and not 0 < abs(found) < math.inf:
+                raise ValueError(f"The scaling factor of {source.name} is {found}.")
+            return default if found is None else abs(found)
+
+        natural = np.ones(len(places))
+        for use in uses:
+            for place, (lower, upper) in zip(locate(use.inputs), surrogate_bounds(use.surrogate)):
+                if 0 < upper - lower < math.inf:
+                    natural[place] = 2.0 ** -round(math.log2(upper - lower))
+        self._scale = np.array([*map(factor, [*self.variables, *fixed, None], natural)])
+        self._rows = Box(
+            np.concatenate([_finite_or_not(compiled.g_l), zeros]),
+            np.concatenate([_finite_or_not(compiled.g_u), zeros]),
+            np.array([factor(row) for row in self.rows], dtype=float),
+        )
+        self._weight = factor(problem.objective, 0.0)
+
+    def solve(
+        self,
+        start: ArrayLike | None = None,
+        lower: ArrayLike | None = None,
+        upper: ArrayLike | None = None,
+        options: Mapping[str, Any] | None = None,
+        time_limit: float | None = None,
+        tee: bool = False,
+    ) -> Solution:
+        """A local optimum within the bounds, with Ipopt's ``options``.
+
+        The arrays follow ``variables`` and default to the model's. Outputs start from a forward
+        pass, whatever ``start`` holds for them. Ctrl-C raises ``KeyboardInterrupt``.
+        """
+        deadline = time.perf_counter() + (math.inf if time_limit is None else time_limit)
+        options = ipopt_options(options or {})
+        if options.get("nlp_scaling_method") == "user-scaling":
+            options["nlp_scaling_method"] = "none"  # the factors are applied here
+        x, low, high = (
+            np.concatenate([default if given is None else np.asarray(given, float), self._held])
+            for given, default in ((start, self.start), (lower, self.lower), (upper, self.upper))
+        )
+        x = self._forward(np.clip(x, low, high), low, high)
+        # An output that nothing reads or bounds needs no row: it is filled in at the end.
+        idle = ~self._is_read & np.isneginf(low) & np.isposinf(high)
+        kept = np.concatenate(
+            [np.ones(self._algebra.size, bool), *(~idle[n.outputs] for n in self._networks)]
+        )
+        entries = Box(np.where(idle, 0.0, low), np.where(idle, 0.0, high), self._scale)
+        rows = Box(*(array[kept] for array in self._rows))
+        networks = [
+            _Network(self._select(graph, np.flatnonzero(used)), inputs, outputs[used])
+            for graph, inputs, outputs in self._networks
+            if (used := ~idle[outputs]).any()
+        ]
+        with np.errstate(all="ignore"):
+            run = self._search(networks, x, entries, rows, options, deadline, tee)
+            run.x = self._forward(run.x, low, high, idle)
+            return self._report(run, kept, low, high, options.get("constr_viol_tol", 1e-4))
+
+    def _search(
+        self,
+        networks: list[_Network],
+        x: Array,
+        entries: Box,
+        rows: Box,
+        options: dict[str, Any],
+        deadline: float,
+        tee: bool,
+    ) -> Run:
+        free, weight = entries.lower < entries.upper, self._objective_weight(x)
+        if (entries.lower > entries.upper).any():
+            return Run.at(x, len(rows.lower), "Infeasible_Problem_Detected")
+
+        def attempt(start: Array | Run, width: float, **more: Any) -> Run:
+            parts = [NetworkRows(self._smooth(n.graph, width), *n[1:], free) for n in networks]
+            stack = Stack(self._algebra, parts)
+            return minimise(stack, start, entries, rows, weight, options | more, deadline, tee)
+
+        limit = options.get("max_iter", 3000)
+        kinked = any(free[n.inputs].any() and has_kinks(n.graph) for n in networks)
+        if not kinked or limit <= _ITERATIONS_BEFORE_SMOOTHING:
+            return attempt(x, 0.0)
+        best = attempt(x, 0.0, max_iter=_ITERATIONS_BEFORE_SMOOTHING)
+        if _converged(best) or "Time" in best.status:
+            return best
+        # Newton's method cannot settle on a kink, so round the kinks off, less and less.
+        spent = best.iterations
+        for width in _WIDTHS:
+            if tee:
+                print(f"Kinks rounded over {width:g}:")
+            run = attempt(x, width) if width == _WIDTHS[0] else attempt(best, width, **_WARM)
+            spent += run.iterations
+            if not _converged(run) and width < 5e-7 and _converged(best):
+                break
+            best = run
+            if "Time" in run.status or (run.iterations >= limit and width < _WIDTHS[0]):
+                break
+        best.iterations = spent
+        return best
+
+    def _report(self, run: Run, kept: Array, low: Array, high: Array, tol: float) -> Solution:
+        """Judge the end of a run by the exact rows, including those that the run left out."""
+        x, n = run.x, len(self.variables)
+        duals, posed = np.zeros(len(kept)), np.zeros(len(kept), dtype=bool)
+        duals[kept], posed[np.flatnonzero(kept)[run.posed]] = run.multipliers, True
+        residuals = [x[net.outputs] - _apply(net, x) for net in self._networks]
+        values = np.concatenate([self._algebra.values(x), *residuals])
+        misses = np.maximum(self._rows.lower - values, values - self._rows.upper).clip(0)
+        misses[~np.isfinite(values)] = math.inf
+        objective = self._sign * self._algebra.objective(x)
+        termination = _TERMINATIONS.get(run.status, TerminationCondition.error)
+        message = run.status.replace("_", " ").capitalize() + "."
+        # The method relaxes each bound by 1e-8 of its size, and rows move with their terms.
+        excess = misses * self._rows.scale / (tol + 1e-7 * np.abs(values * self._rows.scale))
+        worst = int(np.argmax(np.nan_to_num(excess, nan=math.inf))) if len(misses) else None
+        if (low > high).any():
+            message = f"The bounds of {self.variables[np.argmax(low > high)].name} are reversed."
+        elif worst is not None and math.isinf(misses[worst]):
+            termination = TerminationCondition.error
+            message = f"{self._name(worst)} is not a number here. Give a start where it is."
+        elif not math.isfinite(objective):
+            termination = TerminationCondition.error
+            message = "The objective is not a number here. Give a start where it is."
+        elif run.status == "Not_Enough_Degrees_Of_Freedom":
+            message = "The model has more equations than free variables. Unfix some."
+        elif worst is not None and excess[worst] > 1:
+            stuck = np.flatnonzero((excess > 1) & ~posed)
+            if len(stuck):
+                termination, message = TerminationCondition.infeasible, "Fixed values conflict."
+                worst = stuck[0]
+            elif termination == TerminationCondition.infeasible:
+                message = "Found no feasible point near the start; there may be one elsewhere."
+            message += f" {self._name(worst)} is violated by {misses[worst]:.3g}."
+        violation = float(misses.max(initial=0.0)) if math.isfinite(objective) else math.inf
+        return Solution(
+            termination,
+            message,
+            x[:n],
+            objective,
+            violation,
+            -self._sign * duals,
+            self._sign * run.at_lower[:n],
+            -self._sign * run.at_upper[:n],
+            run.iterations,
+        )
+
+    def _name(self, row: int) -> str:
+        if row < self._algebra.size:
+            return self.rows[row].name
+        return f"The network's row for {self._outputs[row - self._algebra.size].name}"
+
+    def _forward(self, x: Array, low: Array, high: Array, where: Array | None = None) -> Array:
+        """``x`` with outputs (those marked, or all) at the networks' values, within bounds."""
+        for network in self._networks:
+            outputs = network.outputs
+            chosen = np.ones(len(outputs), bool) if where is None else where[outputs]
+            if chosen.any():
+                values = np.clip(_apply(network, x), low[outputs], high[outputs])
+                x[outputs] = np.where(chosen & np.isfinite(values), values, x[outputs])
+        return x
+
+    def _objective_weight(self, x: Array) -> float:
+        """The user's factor, or one that lifts a small objective clear of the tolerances."""
+        if self._weight or not self._networks:
+            return self._weight or 1.0
+        slopes = (self._algebra.gradient(x) / self._scale)[: len(self.variables)]
+        size = np.abs(slopes).max(initial=0.0)
+        return min(1 / size, 1e4) if 0 < size < 1 else 1.0
+
+    def _select(self, graph: Graph, positions: Any) -> Graph:
+        if len(positions) == graph.n_outputs:
+            return graph
+        key = (graph, tuple(positions))
+        if key not in self._graphs:
+            self._graphs[key] = select_outputs(graph, positions)
+        return self._graphs[key]
+
+    def _smooth(self, graph: Graph, width: float) -> Graph:
+        if width and (graph, width) not in self._graphs:
+            self._graphs[graph, width] = smoothed(graph, width)
+        return self._graphs[graph, width] if width else graph
+
+
+def _apply(network: _Network, x: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return evaluate(network.graph, x[None, network.inputs])[0]
+
+
+def _converged(run: Run) -> bool:
+    return _TERMINATIONS.get(run.status) == TerminationCondition.optimal
+
+
+def _start(var: Any) -> float:
+    return var.value if var.value is not None and math.isfinite(var.value) else 0.0
+
+
+def _finite_or_not(bounds: Array) -> Array:
+    """POUNCE writes an absent bound as 1e19 or beyond."""
+    bounds = np.asarray(bounds, dtype=float)
+    return np.where(np.abs(bounds) < 1e19, bounds, np.copysign(math.inf, bounds))
+
+
+def _upstream_first(uses: list[Embedded]) -> list[Embedded]:
+    """Each network after those that feed it, unless they form a loop."""
+    maker = {id(var): use for use in uses for var in use.outputs}
+    feeds = {use: [maker[id(var)] for var in use.inputs if id(var) in maker] for use in uses}
+    with suppress(CycleError):
+        return list(TopologicalSorter(feeds).static_order())
+    return uses
