@@ -54,6 +54,65 @@ class TransformerSurrogate(SurrogateBase):
         self._graph = graph
         self._jumps = tuple(jumps)
 
+    @classmethod
+    def from_huggingface(
+        cls,
+        model: Any,
+        channels: Sequence[str],
+        *,
+        history: str = "constant",
+        past_time_features: ArrayLike | None = None,
+        future_time_features: ArrayLike | None = None,
+        controls: Mapping[str, int] | None = None,
+        static_real: Mapping[str, float | None] | None = None,
+        static_categorical: Sequence[int] | Mapping[str, int] | None = None,
+        horizon: int | None = None,
+        outputs: Sequence[str] | None = None,
+        offset: ArrayLike | Mapping[str, float] | None = None,
+        factor: ArrayLike | Mapping[str, float] | None = None,
+        input_bounds: GivenBounds | None = None,
+        training_data: pd.DataFrame | None = None,
+    ) -> Self:
+        """Import a ``TimeSeriesTransformerForPrediction``: an object, a folder or a hub id.
+
+        The surrogate agrees to 1e-9 with the model's ``generate()`` fed its means, or the import
+        fails. ``model`` is left as it was. Labels are ``channel[step]``: step 0 is the latest known
+        state, and step 1 the first forecast.
+
+        Args:
+            channels: A name for each of the model's channels, in its order.
+            history: ``"constant"``: one state fills the history. ``"free"``: each step is an input.
+            past_time_features: ``(context_length + longest lag, features)``.
+            future_time_features: ``(horizon, features)``.
+            controls: ``{name: column}``, the time features that become inputs.
+            static_real: ``{name: value}`` in the model's order. ``None`` makes one an input.
+            static_categorical: The category of each feature, in the model's order.
+            horizon: The steps to forecast. The default, and the most, is the model's.
+            outputs: The labels, or whole channels, to keep. The default is all.
+            offset: For each channel. The network sees ``(value - offset) / factor``.
+            factor: Likewise.
+            input_bounds: ``{label: (lower, upper)}`` for every input.
+            training_data: Its columns' ranges bound the inputs that ``input_bounds`` leaves out.
+        """
+        from idaes_tnn.importers.huggingface import import_model
+
+        forecast = {
+            "channels": channels,
+            "history": history,
+            "horizon": horizon,
+            "outputs": outputs,
+            "offset": offset,
+            "factor": factor,
+        }
+        features = {
+            "past_time_features": past_time_features,
+            "future_time_features": future_time_features,
+            "controls": controls,
+            "static_real": static_real,
+            "static_categorical": static_categorical,
+        }
+        return cls(**import_model(model, forecast, features, input_bounds, training_data)._asdict())
+
     @property
     def graph(self) -> Graph:
         """The network, from the inputs to the outputs in the order of their labels."""

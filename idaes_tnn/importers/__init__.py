@@ -1,0 +1,1 @@
+"""Trained models become graphs here. Only this package knows about their frameworks."""

@@ -1,0 +1,76 @@
+"""The scalers by which HuggingFace's forecasting models standardise each history they read."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from idaes_tnn.graph import GraphBuilder, Operand
+from idaes_tnn.importers.forecast import Forecast
+from idaes_tnn.jumps import Jump
+
+
+class Scaled(NamedTuple):
+    """``values = (history - loc) / scale``. ``loc`` and ``scale`` are ``(1, channels)``."""
+
+    values: Operand
+    loc: Operand
+    scale: Operand
+
+
+def no_scaler(history: Operand) -> Scaled:
+    return Scaled(history, np.zeros((1, history.shape[1])), np.ones((1, history.shape[1])))
+
+
+def mean_scaler(builder: GraphBuilder, history: Operand, context: int, least: float) -> Scaled:
+    """Divide by the mean magnitude of the last ``context`` rows. One row stands for all."""
+    magnitude = builder.mean(absolute(builder, _last(builder, history, context)), 0)
+    scale = maximum(builder, magnitude, np.asarray(least))
+    if history.shape[0] == 1:
+        # x / max(|x|, least) is x / least clipped to [-1, 1]: a constant, away from zero.
+        floor = np.asarray(-1.0)
+        above = maximum(builder, builder.scale(history, 1 / least), floor)
+        values = builder.scale(maximum(builder, builder.scale(above, -1.0), floor), -1.0)
+    else:
+        values = builder.divide(history, scale)
+    return Scaled(values, np.zeros(scale.shape), scale)
+
+
+def mean_scaler_jumps(forecast: Forecast, context: int, least: float) -> list[Jump]:
+    """For each channel, a box that holds every context whose mean magnitude is below ``least``."""
+    positions = forecast.history_positions[-context:]
+    reason = (
+        "the model has scaling='mean', so it divides each channel by its mean magnitude, "
+        "which vanishes there"
+    )
+    return [
+        Jump(tuple(column.tolist()), float(centre), float(len(column) * least * abs(size)), reason)
+        for column, centre, size in zip(positions.T, forecast.offset, forecast.factor)
+    ]
+
+
+def std_scaler(builder: GraphBuilder, history: Operand, context: int, eps: float) -> Scaled:
+    """Standardise by the last ``context`` rows. ``eps`` keeps this continuous: it has no jump."""
+    recent = _last(builder, history, context)
+    loc = builder.mean(recent, 0)
+    centred = np.zeros(history.shape) if history.shape[0] == 1 else builder.subtract(history, loc)
+    variance: Operand = np.zeros(loc.shape)
+    if recent.shape[0] > 1:
+        variance = builder.mean(builder.elementwise("square", _last(builder, centred, context)), 0)
+    scale = builder.elementwise("sqrt", builder.add(variance, eps))
+    return Scaled(builder.divide(centred, scale), loc, scale)
+
+
+def absolute(builder: GraphBuilder, x: Operand) -> Operand:
+    return maximum(builder, x, builder.scale(x, -1.0))
+
+
+def maximum(builder: GraphBuilder, x: Operand, other: Operand) -> Operand:
+    """The larger at each entry, with ``other`` broadcast to the shape of ``x``."""
+    pair = [builder.reshape(builder.broadcast(v, x.shape), (*x.shape, 1)) for v in (x, other)]
+    return builder.reshape(builder.max(builder.concatenate(pair, -1)), x.shape)
+
+
+def _last(builder: GraphBuilder, x: Operand, rows: int) -> Operand:
+    return builder.rearrange(x, lambda entries: entries[-rows:])

@@ -1,0 +1,261 @@
+"""HuggingFace's ``TimeSeriesTransformerForPrediction``, with the decoder unrolled on its means."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from idaes_tnn.graph import Array, Graph, GraphBuilder, Operand, Tensor
+from idaes_tnn.graph.core import check_size
+from idaes_tnn.importers import scalers
+from idaes_tnn.importers.features import Features
+from idaes_tnn.importers.forecast import Forecast
+from idaes_tnn.importers.layers import activation, array, attend, layer_norm, linear, split_heads
+from idaes_tnn.jumps import Jump
+
+Memory = tuple[Operand, Operand]  # Keys and values, each (heads, tokens, head width).
+Part = tuple[Operand, Array]  # Some of each token's features, and their columns in the embedding.
+
+
+class TimeSeriesTransformer:
+    """Checks the arguments and the size from the configuration alone, before any weight is read."""
+
+    architecture = "TimeSeriesTransformerForPrediction"
+
+    def __init__(self, config: Any, forecast: dict[str, Any], features: dict[str, Any]) -> None:
+        if not config.prediction_length or not config.lags_sequence:
+            raise ValueError("The model's configuration needs a prediction_length and a lag.")
+        if (lag := min(config.lags_sequence)) < 1:
+            raise ValueError(
+                f"The model's lags_sequence has lag {lag}, which shows it the very value that it "
+                "is to predict, so it cannot forecast. Retrain it with lags of 1 or more."
+            )
+        activation(config.activation_function)
+        length = config.context_length + max(config.lags_sequence)
+        _check_size(config, length, horizon=1)
+        self.forecast = Forecast(config.input_size, length, config.prediction_length, **forecast)
+        _check_size(config, length, self.forecast.horizon)
+        self.features = Features(config, self.forecast, **features)
+        self.input_labels = self.forecast.history_labels + self.features.labels
+
+    def translate(self, model: Any) -> tuple[Graph, list[Jump]]:
+        """The model's graph, and where it jumps."""
+        builder = GraphBuilder(len(self.input_labels))
+        with builder.scope("scaler"):
+            scaled, jumps = self._scale(builder, model)
+        steps = _Unrolling(builder, model, self.features, scaled).forecast(self.forecast.horizon)
+        return builder.build(self.forecast.outputs(builder, steps)), jumps
+
+    def predict(self, model: Any, points: Array) -> Array:
+        """The stock ``generate()`` fed its means, in the network's units. It alters ``model``."""
+        import torch
+
+        def certain(*args: Any, **kwargs: Any) -> Any:
+            distribution = type(model).output_distribution(model, *args, **kwargs)
+            return SimpleNamespace(sample=lambda: distribution.mean)
+
+        model.output_distribution = certain
+        model.config.num_parallel_samples = 1
+        model.config.prediction_length = self.forecast.horizon
+        past = self.forecast.past_values(points)
+        time, static = self.features.at(points)
+        categories = self.features.categories
+        sequences = model.generate(
+            past_values=torch.tensor(past[..., 0] if model.config.input_size == 1 else past),
+            past_time_features=torch.tensor(time[:, : self.forecast.length]),
+            future_time_features=torch.tensor(time[:, self.forecast.length :]),
+            static_real_features=torch.tensor(static) if static.size else None,
+            static_categorical_features=(
+                torch.tensor([categories] * len(points)) if categories else None
+            ),
+        ).sequences
+        return array(sequences).reshape(len(points), self.forecast.horizon, -1)
+
+    def _scale(self, builder: GraphBuilder, model: Any) -> tuple[scalers.Scaled, list[Jump]]:
+        history, context = self.forecast.history(builder), model.config.context_length
+        if model.config.scaling == "std":
+            eps = model.model.scaler.minimum_scale
+            return scalers.std_scaler(builder, history, context, eps), []
+        if model.config.scaling == "mean" or model.config.scaling is True:
+            least = model.model.scaler.minimum_scale
+            jumps = scalers.mean_scaler_jumps(self.forecast, context, least)
+            return scalers.mean_scaler(builder, history, context, least), jumps
+        return scalers.no_scaler(history), []
+
+
+class _Unrolling:
+    """Wires one model into a builder. Each decoder token is computed once."""
+
+    def __init__(
+        self, builder: GraphBuilder, model: Any, features: Features, scaled: scalers.Scaled
+    ) -> None:
+        self.builder, self.features, self.scaled = builder, features, scaled
+        self.model, self.config = model, model.config
+        self.activate = activation(self.config.activation_function)
+        # The embedding reads: lags within channels, categories, static reals, loc, scale, time.
+        channels, lags = self.config.input_size, len(self.config.lags_sequence)
+        embedded = [
+            array(model.model.embedder.embedders[k].weight)[category]
+            for k, category in enumerate(features.categories)
+        ]
+        categories = np.concatenate([np.empty(0), *embedded])[None]
+        widths = [channels * lags, categories.size, features.static.size, channels, channels]
+        lagged, category, real, loc, scale, self.time_columns = np.split(
+            np.arange(sum(widths) + features.time.shape[1]), np.cumsum(widths)
+        )
+        self.lag_columns = lagged.reshape(channels, lags).T
+        with builder.scope("scaler"):
+            magnitude = builder.add(scalers.absolute(builder, scaled.loc), 1.0)
+            self.static: list[Part] = [
+                (categories, category),
+                (features.static, real),
+                (self._inputs(features.static_positions), real[features.static_columns]),
+                (builder.elementwise("log", magnitude), loc),
+                (builder.elementwise("log", scaled.scale), scale),
+            ]
+
+    def forecast(self, horizon: int) -> list[Operand]:
+        """Each step's mean, ``(1, channels)``."""
+        builder, decoder = self.builder, self.model.model.decoder
+        context, lags = self.config.context_length, self.config.lags_sequence
+        with builder.scope("encoder"):
+            encoded = self._encode()
+        memories = []
+        for number, layer in enumerate(decoder.layers):
+            with builder.scope(f"decoder.layers.{number}.encoder_attn"):
+                memories.append(self._memory(layer.encoder_attn, encoded))
+
+        caches: dict[int, Memory] = {}
+        fed: list[Operand] = []
+        means = []
+        for step in range(1, horizon + 1):
+            with builder.scope(f"decoder[{step}]"):
+                lagged = [fed[-lag] if lag < step else self._past([step - lag]) for lag in lags]
+                x = self._embed(decoder, lagged, slice(context + step - 1, context + step))
+                for number, layer in enumerate(decoder.layers):
+                    with builder.scope(f"layers.{number}"):
+                        x, caches[number] = self._self_attention(layer, x, caches.get(number))
+                        x = self._attention(layer, "encoder_attn", x, memories[number])
+                        x = self._feed_forward(layer, x)
+                with builder.scope("parameter_projection"):
+                    mean, standardised = self._head(x)
+                means.append(mean)
+                fed.append(standardised)
+        return means
+
+    def _encode(self) -> Operand:
+        encoder, context = self.model.model.encoder, self.config.context_length
+        lagged = [
+            self._past(range(1 - context - lag, 1 - lag)) for lag in self.config.lags_sequence
+        ]
+        x = self._embed(encoder, lagged, slice(0, context))
+        for number, layer in enumerate(encoder.layers):
+            with self.builder.scope(f"layers.{number}"):
+                x = self._feed_forward(layer, self._self_attention(layer, x, None)[0])
+        return x
+
+    def _past(self, steps: Sequence[int]) -> Operand:
+        """The scaled history at steps of 0 or less."""
+        rows = np.maximum(np.asarray(steps) + self.scaled.values.shape[0] - 1, 0)
+        return self.builder.rearrange(self.scaled.values, lambda entries: entries[rows])
+
+    def _inputs(self, positions: Array) -> Operand:
+        if not positions.size:
+            return np.empty(positions.shape)
+        return self.builder.gather(self.builder.input, positions)
+
+    def _embed(self, stack: Any, lagged: list[Operand], tokens: slice) -> Operand:
+        """The first hidden state of some tokens. All that is constant goes into one bias."""
+        builder, features = self.builder, self.features
+        controls = self._inputs(features.time_positions[tokens])
+        parts: list[Part] = [
+            *zip(lagged, self.lag_columns),
+            *self.static,
+            (features.time[max(self.config.lags_sequence) :][tokens], self.time_columns),
+            (controls, self.time_columns[features.time_columns]),
+        ]
+        weight = array(stack.value_embedding.value_projection.weight)
+        bias = array(stack.embed_positions.weight)[tokens]
+        bias = bias + sum(x @ weight[:, k].T for x, k in parts if not isinstance(x, Tensor))
+        moving = [(x, k) for x, k in parts if isinstance(x, Tensor)]
+        with builder.scope("value_embedding"):
+            x = builder.concatenate(
+                [builder.broadcast(x, (len(bias), len(k))) for x, k in moving], 1
+            )
+            x = builder.affine(x, weight[:, np.concatenate([k for _, k in moving])], bias)
+        return layer_norm(builder, stack, "layernorm_embedding", x)
+
+    def _memory(self, attention: Any, x: Operand) -> Memory:
+        key, value = (linear(self.builder, attention, name, x) for name in ("k_proj", "v_proj"))
+        heads = attention.num_heads
+        return split_heads(self.builder, key, heads), split_heads(self.builder, value, heads)
+
+    def _self_attention(
+        self, layer: Any, x: Operand, cache: Memory | None
+    ) -> tuple[Operand, Memory]:
+        with self.builder.scope("self_attn"):
+            key, value = self._memory(layer.self_attn, x)
+            if cache is not None:
+                key = self.builder.concatenate([cache[0], key], -2)
+                value = self.builder.concatenate([cache[1], value], -2)
+        return self._attention(layer, "self_attn", x, (key, value)), (key, value)
+
+    def _attention(self, layer: Any, name: str, x: Operand, memory: Memory) -> Operand:
+        builder, attention = self.builder, layer.get_submodule(name)
+        with builder.scope(name):
+            query = builder.scale(linear(builder, attention, "q_proj", x), attention.scaling)
+            mixed = attend(builder, split_heads(builder, query, attention.num_heads), *memory)
+            x = builder.add(x, linear(builder, attention, "out_proj", mixed))
+        return layer_norm(builder, layer, f"{name}_layer_norm", x)
+
+    def _feed_forward(self, layer: Any, x: Operand) -> Operand:
+        builder = self.builder
+        hidden = linear(builder, layer, "fc1", x)
+        with builder.scope("activation_fn"):
+            hidden = self.activate(builder, hidden)
+        x = builder.add(x, linear(builder, layer, "fc2", hidden))
+        return layer_norm(builder, layer, "final_layer_norm", x)
+
+    def _head(self, x: Operand) -> tuple[Operand, Operand]:
+        """The distribution's mean, and ``(mean - loc) / scale``, which the decoder is fed."""
+        builder, head = self.builder, self.model.parameter_projection
+        _, loc, scale = self.scaled
+
+        def parameter(name: str) -> Operand:
+            return linear(builder, head, f"proj.{list(head.args_dim).index(name)}", x)
+
+        if self.config.distribution_output != "negative_binomial":
+            unit = parameter("loc")
+            return builder.add(builder.multiply(unit, scale), loc), unit
+        # The count is the squareplus of its parameter. This head applies scale, but not loc.
+        raw = parameter("total_count")
+        root = builder.elementwise("sqrt", builder.add(builder.multiply(raw, raw), 4.0))
+        count = builder.scale(builder.add(raw, root), 0.5)
+        unit = builder.multiply(count, builder.elementwise("exp", parameter("logits")))
+        if isinstance(loc, Tensor):
+            return builder.multiply(unit, scale), builder.subtract(unit, builder.divide(loc, scale))
+        return builder.multiply(unit, scale), unit
+
+
+def _check_size(config: Any, length: int, horizon: int) -> None:
+    """Refuse what is surely too large. The builder counts exactly, but only as it works."""
+    width, context = config.d_model, config.context_length
+    encoders, decoders = config.encoder_layers, config.decoder_layers
+    inner, outer = config.encoder_ffn_dim, config.decoder_ffn_dim
+    weights = (
+        encoders * width * (4 * width + 2 * inner)
+        + decoders * width * (8 * width + 2 * outer)
+        + 2 * width * (config.feature_size + context + config.prediction_length)
+        + sum(count * size for count, size in zip(config.cardinality, config.embedding_dimension))
+    )
+    encoder = context * (12 * width + 2 * inner + 2 * config.encoder_attention_heads * context)
+    scores = config.decoder_attention_heads * (2 * context + horizon)
+    decoder = horizon * (18 * width + 2 * outer + scores + width * horizon)
+    check_size(
+        nodes=12 * encoders + horizon * (4 + 30 * decoders),
+        values=length * config.input_size + encoders * encoder + decoders * decoder,
+        weights=weights,
+    )
