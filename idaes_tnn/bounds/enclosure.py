@@ -1,0 +1,87 @@
+"""What is proven about a network's outputs over one box."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import comb
+
+from idaes_tnn.bounds.rounding import EPS, TINY, UP, gamma, widen
+from idaes_tnn.graph import Array
+
+
+def cover(lower: Array, upper: Array) -> tuple[Array, Array]:
+    """A centre and radius that cover the box. The radius is 0 exactly where the box is flat."""
+    centre = np.where(lower == upper, lower, lower / 2 + upper / 2)
+    radius = np.nextafter(np.maximum(upper - centre, centre - lower), np.inf)
+    return centre, np.where(lower == upper, 0.0, radius)
+
+
+@dataclass(frozen=True, eq=False)
+class Enclosure:
+    """For each ``x = centre + radius * t`` of the box, in exact arithmetic, the outputs ``y`` obey
+
+    ``|y - sum(coefficients[m] * prod(t ** exponents[m]))| <= error`` and ``lower <= y <= upper``.
+
+    Row 0 of ``exponents`` is the constant, and every divisor of a monomial is a row too. ``error``
+    may be infinite. ``blame`` is a guide to how much each input's width adds to it.
+    """
+
+    centre: Array
+    radius: Array
+    exponents: Array
+    coefficients: Array
+    error: Array
+    lower: Array
+    upper: Array
+    blame: Array
+
+    def restrict(self, lower: ArrayLike, upper: ArrayLike) -> Enclosure:
+        """The same polynomial and error, expanded about a box inside this one."""
+        centre, radius = cover(np.asarray(lower, dtype=float), np.asarray(upper, dtype=float))
+        free = self.radius > 0
+        old = np.where(free, self.radius, 1.0)
+        shift = np.where(free, (centre - self.centre) / old, 0.0)
+        shrink = np.where(free, radius / old, 0.0)
+        coefficients, order = self.coefficients, int(self.exponents.sum(axis=1).max())
+        steps = _substitutions(self.exponents.tobytes(), len(self.exponents))
+        moved = np.flatnonzero(free & ((shift != 0) | (shrink != 1)))
+        for i in moved:
+            source, target, choices, kept, lost = steps[i]
+            factors = choices * shrink[i] ** kept * shift[i] ** lost
+            terms = factors[:, None] * coefficients[source]
+            coefficients = np.zeros_like(coefficients)
+            np.add.at(coefficients, target, terms)
+        # The new terms of each old monomial sum, in magnitude, to at most this to its degree.
+        growth = max(1.0, float((np.abs(shift) + shrink).max(initial=0.0))) ** order
+        share = len(moved) * gamma(4 * order + 8) * growth
+        error = (self.error + share * np.abs(self.coefficients).sum(axis=0)) * UP + TINY
+        even = (self.exponents[1:] % 2 == 0).all(axis=1)[:, None]
+        sizes = np.abs(coefficients[1:])
+        fall = np.where(even & (coefficients[1:] > 0), 0.0, sizes).sum(axis=0) + error
+        rise = np.where(even & (coefficients[1:] < 0), 0.0, sizes).sum(axis=0) + error
+        least, most = widen(coefficients[0] - fall * UP, coefficients[0] + rise * UP, EPS)
+        known = np.fmax(self.lower, least), np.fmin(self.upper, most)
+        return Enclosure(
+            centre, radius, self.exponents, coefficients, error, *known, self.blame * shrink
+        )
+
+
+@lru_cache(maxsize=64)
+def _substitutions(table: bytes, count: int) -> dict[int, tuple[Array, ...]]:
+    """For each variable, the terms of ``(shift + shrink * t) ** power`` in each monomial."""
+    exponents = np.frombuffer(table, dtype=np.int64).reshape(count, -1)
+    position = {row.tobytes(): m for m, row in enumerate(exponents)}
+    steps = {}
+    for i in np.flatnonzero(exponents.any(axis=0)):
+        source, kept = np.nonzero(np.arange(exponents[:, i].max() + 1) <= exponents[:, i, None])
+        lost, target = exponents[source, i] - kept, source.copy()
+        for k in np.flatnonzero(lost):
+            row = exponents[source[k]].copy()
+            row[i] = kept[k]
+            target[k] = position[row.tobytes()]
+        steps[int(i)] = (source, target, np.round(comb(kept + lost, kept)), kept, lost)
+    return steps
