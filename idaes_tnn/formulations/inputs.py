@@ -35,7 +35,7 @@ def is_outside(value: float, lower: float, upper: float) -> bool:
 
 
 def check_inputs(name: str, surrogate: Any, inputs: Sequence[Any]) -> list[str]:
-    """Refuse inputs whose bounds cross. Log, and return, a warning on those fixed out of range."""
+    """Refuse inputs whose bounds cross. Log, and return, warnings on values out of range."""
     strays = []
     for label, var, (lower, upper) in zip(
         surrogate.input_labels(), inputs, surrogate_bounds(surrogate)
@@ -49,14 +49,15 @@ def check_inputs(name: str, surrogate: Any, inputs: Sequence[Any]) -> list[str]:
                 f"surrogate's ({lower:g}, {upper:g}), which leaves ({low:g}, {high:g}). {_UNITS} "
                 "Bind a variable in the surrogate's units, and link it by a constraint."
             )
-        if var.fixed and var.value is not None and is_outside(var.value, lower, upper):
-            size = max(abs(lower), abs(upper))
-            far = abs(var.value) > 10 * size or 0 < 10 * var.value < lower
-            strays.append(
-                f"{var.name} is fixed at {var.value:g}, outside the bounds ({lower:g}, {upper:g}) "
-                f"of the input {label!r} of {name}, so the network extrapolates."
-                + (f" {_UNITS}" if far else "")
-            )
+        if var.value is None or not is_outside(var.value, lower, upper):
+            continue
+        far = abs(var.value) > 10 * max(abs(lower), abs(upper)) or 0 < 10 * var.value < lower
+        where = f"outside the bounds ({lower:g}, {upper:g}) of the input {label!r} of {name}"
+        if var.fixed:
+            fact = f"{var.name} is fixed at {var.value:g}, {where}, so the network extrapolates."
+            strays.append(f"{fact} {_UNITS}" if far else fact)
+        elif far and abs(var.value) > 1:  # 1 is the usual start of a variable not yet initialised
+            strays.append(f"{var.name} starts at {var.value:g}, far {where}. {_UNITS}")
     if strays:
         _log.warning("\n".join(strays))
     return strays

@@ -1,0 +1,153 @@
+"""Whether a model's current values are ones that its networks give, and can be trusted for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from pyomo.core import Block, value
+from pyomo.core.expr import identify_variables
+
+from idaes_tnn.embedding import Embedded, origin, split_model
+from idaes_tnn.formulations.inputs import is_outside, surrogate_bounds
+from idaes_tnn.graph import evaluate
+from idaes_tnn.surrogate import TransformerSurrogate
+
+_SHOWN = 5
+
+
+class _Line(NamedTuple):
+    block: str
+    label: str
+    kind: str
+    value: float
+    network: float
+    error: float
+    distance: float
+    ok: bool
+
+
+@dataclass(frozen=True, repr=False)
+class SolutionReport:
+    """The result of ``check_solution``. Print it, or read ``ok`` and ``to_frame()``."""
+
+    _lines: tuple[_Line, ...]
+
+    @property
+    def ok(self) -> bool:
+        """Whether every output is the network's own, and every input within its trained range."""
+        return all(line.ok for line in self._lines)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each input and output of each block."""
+        return pd.DataFrame(list(self._lines), columns=list(_Line._fields))
+
+    def __repr__(self) -> str:
+        text = []
+        for block, lines in self.to_frame().groupby("block", sort=False):
+            faults = lines[~lines.ok]
+            text.append(
+                f"{block}: {'NOT OK' if len(faults) else 'ok'}. Largest output error "
+                f"{lines.error.max():.3g}; distance from the training range "
+                f"{lines.distance.max():.3g}."
+            )
+            text += [f"  {_fault(line)}" for line in faults.head(_SHOWN).itertuples()]
+            if len(faults) > _SHOWN:
+                text.append(f"  and {len(faults) - _SHOWN} more: see to_frame().")
+        return "\n".join(text) or "The model has no active transformer surrogate."
+
+
+def _fault(line: Any) -> str:
+    start = f"The {line.kind} {line.label}"
+    if math.isnan(line.value):
+        return f"{start} has no value."
+    if line.kind == "input":
+        return f"{start} is {line.value:.8g}, outside the surrogate's bounds."
+    return f"{start} is {line.value:.8g}, but the network gives {line.network:.8g}."
+
+
+def check_solution(model: Any, tolerance: float = 1e-6) -> SolutionReport:
+    """Check each active surrogate block under ``model`` at its current values, changing nothing.
+
+    An output passes within ``tolerance`` of the network's, relative to it where that exceeds 1.
+    """
+    if not tolerance >= 0:
+        raise ValueError(f"The tolerance must be zero or more, not {tolerance!r}.")
+    lines: list[_Line] = []
+    for part in model.values() if model.is_indexed() else [model]:
+        for use, outputs in _uses(part):
+            lines += _compare(use, outputs, tolerance)
+    return SolutionReport(tuple(lines))
+
+
+def _uses(model: Any) -> Iterator[tuple[Embedded, list[float]]]:
+    """Each network, with the values that the model holds for its outputs."""
+    uses, others = split_model(model)
+    rewritten = {
+        id(var): row
+        for row in others
+        if origin(row) is not row
+        for var in identify_variables(row.expr)
+    }
+    covered = set()
+    for use in uses:
+        # A block's own lists say more than its active rows, but are stale once those are rewritten.
+        if any(origin(var) is None for var in (*use.inputs, *use.outputs)):
+            covered.add(id(use.block))
+            yield use, [_held(var, rewritten) for var in use.outputs]
+    for block in model.block_data_objects(active=True, descend_into=Block):
+        surrogate = getattr(block, "surrogate", None)
+        if isinstance(surrogate, TransformerSurrogate) and id(block) not in covered:
+            covered.add(id(block))
+            inputs, outputs = block.input_vars_as_dict(), block.output_vars_as_dict()
+            use = Embedded(block, surrogate, list(inputs.values()), list(outputs.values()))
+            use.positions = list(range(len(outputs)))
+            yield use, [_number(var) for var in use.outputs]
+    for use in uses:
+        if id(use.block) not in covered:
+            yield use, [_number(var) for var in use.outputs]
+
+
+def _held(var: Any, rows: dict[int, Any]) -> float:
+    """An output's value. For a stand-in, that is the root of its row, which is linear in it."""
+    if origin(var) is var or not rows[id(var)].equality:
+        return _number(var)
+    row, start = rows[id(var)], _number(var)
+    step, residuals = max(1.0, abs(start)), []
+    for trial in (start + step, start):
+        var.set_value(trial, skip_validation=True)
+        residuals.append(_number(row.body) - _number(row.upper))
+    slope = (residuals[0] - residuals[1]) / step
+    return start - residuals[1] / slope if slope else math.nan
+
+
+def _number(expression: Any) -> float:
+    number = value(expression, exception=False)
+    return math.nan if number is None else float(number)
+
+
+def _compare(use: Embedded, outputs: list[float], tolerance: float) -> Iterator[_Line]:
+    surrogate, nan = use.surrogate, math.nan
+    point = [_number(var) for var in use.inputs]
+    for label, x, (lower, upper) in zip(
+        surrogate.input_labels(), point, surrogate_bounds(surrogate)
+    ):
+        width = upper - lower if 0 < upper - lower < math.inf else 1.0
+        distance = abs(x - min(max(x, lower), upper)) / width
+        yield _Line(
+            use.name, label, "input", x, nan, nan, distance, not is_outside(x, lower, upper)
+        )
+    with np.errstate(all="ignore"):
+        exact = evaluate(surrogate.graph, [point])[0].tolist()
+    labels = surrogate.output_labels()
+    for position, y in zip(use.positions, outputs):
+        error = abs(y - exact[position])
+        ok = math.isfinite(error) and error <= tolerance * max(1.0, abs(exact[position]))
+        yield _Line(use.name, labels[position], "output", y, exact[position], error, nan, ok)
