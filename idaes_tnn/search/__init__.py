@@ -1,0 +1,1 @@
+"""The certified global search. Only ``reader`` knows of Pyomo."""

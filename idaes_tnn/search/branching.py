@@ -1,0 +1,145 @@
+"""Chooses what to do with a box that its relaxation could not close. No bound depends on this."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from idaes_tnn.bounds import Enclosure
+from idaes_tnn.graph import Array
+from idaes_tnn.search.lp import Solution
+from idaes_tnn.search.problem import Problem
+
+_NARROWEST = 1e-12  # of a column's magnitude
+_FARTHEST = 1e15
+# A network is bounded again once its error costs this share of what cheap splits could win.
+_ERROR_SHARE = 0.5
+
+
+class Split(NamedTuple):
+    """Children have ``x[column] <= below`` and ``x[column] >= above``."""
+
+    column: int
+    below: float
+    above: float
+
+
+class Advice(NamedTuple):
+    """Bound a network again, or else split, or else give up. ``loss`` is the gap explained."""
+
+    network: int | None
+    split: Split | None
+    loss: float
+
+
+class Brancher:
+    """Estimates what each approximation costs the bound, and attacks the largest."""
+
+    def __init__(self, problem: Problem, lower: Array, upper: Array) -> None:
+        self._problem = problem
+        width = upper - lower
+        self._root = np.where(np.isfinite(width) & (width > 0), width, 1.0)
+        self._nonlinear = problem.integer.copy()
+        self._kinked = np.zeros(len(lower), dtype=bool)
+        self._input = np.zeros(len(lower), dtype=bool)
+        self._nonlinear[problem.products[1:].ravel()] = True
+        for terms in problem.terms:
+            self._nonlinear[terms.arguments] = True
+            self._kinked[terms.arguments] |= terms.function.kinked
+        for network in problem.networks:
+            self._nonlinear[network.inputs] = self._input[network.inputs] = True
+
+    def advise(
+        self,
+        lower: Array,
+        upper: Array,
+        solution: Solution,
+        enclosures: Sequence[Enclosure],
+        originals: Sequence[Enclosure],
+    ) -> Advice:
+        """``enclosures`` are the ``originals``, restricted to the box that ``solution`` is for."""
+        with np.errstate(all="ignore"):
+            problem, width = self._problem, upper - lower
+            magnitude = np.minimum(abs(lower), abs(upper))
+            splittable = width > _NARROWEST * np.maximum(magnitude, 1e-6 * self._root.clip(max=1))
+            splittable &= np.isfinite(width) | (magnitude < _FARTHEST) | np.isinf(magnitude)
+            relative = np.where(splittable, width / self._root, 0.0)
+            middle = np.where(np.isfinite(width), (lower + upper) / 2, np.clip(0.0, lower, upper))
+            point = middle if solution.point is None else solution.point
+            # Every term has a small price, for when the duals say nothing: there is no objective,
+            # or the term only decides feasibility.
+            gap = width[problem.objective]
+            prices = 1e-3 * (gap if 0 < gap < np.inf else 1.0) / self._root
+            if solution.column_prices is not None:
+                prices = prices + solution.column_prices
+
+            scores = self._term_scores(point, prices, relative)
+            errors = []
+            for network, enclosure in zip(problem.networks, enclosures):
+                price = prices[network.outputs]
+                reach = enclosure.upper - enclosure.lower
+                error = np.fmin(enclosure.error, reach)
+                errors.append(np.nan_to_num(price @ error, nan=np.inf, posinf=np.inf))
+                curved = enclosure.exponents.sum(axis=1) > 1
+                sizes = abs(enclosure.coefficients[curved]) @ (price * (enclosure.error < reach))
+                powers = enclosure.exponents[curved]
+                # The relaxation follows the quadratic terms, in part.
+                degree = powers.sum(axis=1)
+                shares = sizes * np.where(degree == 2, 0.25, 1.0) / degree
+                np.add.at(scores, network.inputs, shares @ powers)
+            scores = np.where(splittable, np.nan_to_num(scores), 0.0)
+            loss = float(scores.sum() + sum(errors))
+
+            fraction = abs(point - np.round(point)) * (problem.integer & splittable)
+            if fraction.max() > 1e-6:
+                return Advice(None, self._split(fraction, lower, upper, point), np.inf)
+            for k in np.argsort(errors)[::-1]:
+                if errors[k] < _ERROR_SHARE * scores.sum():
+                    break
+                inputs, original = problem.networks[k].inputs, originals[k]
+                kept = np.where(original.radius > 0, width[inputs] / (2 * original.radius), 1.0)
+                blame = np.nan_to_num(original.blame, nan=0.0, posinf=1.0)
+                useless = not (original.error < original.upper - original.lower).any()
+                if useless or not blame.any():
+                    blame = original.radius / self._root[inputs]
+                if kept.prod() < (0.3 if useless else 0.6):
+                    return Advice(int(k), None, loss)
+                # An input with no blame at all is still split in the end.
+                blame = (blame / blame.max() * kept + 1e-3 * relative[inputs]) * splittable[inputs]
+                if (blame > 0).any():
+                    column = int(inputs[np.nanargmax(blame)])
+                    return Advice(None, self._split(column, lower, upper, middle), loss)
+            if not scores.any():
+                scores = relative * self._nonlinear
+            return Advice(
+                None, self._split(scores, lower, upper, point) if scores.any() else None, loss
+            )
+
+    def _term_scores(self, point: Array, prices: Array, relative: Array) -> Array:
+        """Each term's priced violation, charged to its widest argument."""
+        scores = np.zeros(len(point))
+        z, x, y = self._problem.products
+        wider = np.where(relative[x] >= relative[y], x, y)
+        np.add.at(scores, wider, prices[z] * abs(point[z] - point[x] * point[y]))
+        for terms in self._problem.terms:
+            miss = abs(point[terms.results] - terms.function.value(point[terms.arguments]))
+            np.add.at(scores, terms.arguments, prices[terms.results] * np.fmin(miss, 1e30))
+        return scores
+
+    def _split(self, choice: Array | int, lower: Array, upper: Array, point: Array) -> Split:
+        column = choice if isinstance(choice, int) else int(choice.argmax())
+        low, high, at = lower[column], upper[column], point[column]
+        if self._kinked[column] and low < 0 < high and not self._problem.integer[column]:
+            at = 0.0
+        elif np.isinf(low) != np.isinf(high):
+            end, side = (low, 1) if np.isinf(high) else (high, -1)
+            at = end + side * max(1.0, 4 * abs(end))
+        elif np.isfinite(low) and not self._problem.integer[column]:
+            pull = 0.0 if self._input[column] else 0.6
+            at = pull * np.clip(at, low, high) + (1 - pull) * (low + high) / 2
+        if self._problem.integer[column]:
+            below = np.clip(np.floor(at), low, high - 1)
+            return Split(column, below, below + 1)
+        return Split(column, at, at)

@@ -1,0 +1,163 @@
+"""Builds a problem from sums, products and functions, in exact rational arithmetic."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from idaes_tnn.graph import GraphBuilder, inline
+from idaes_tnn.search.functions import Function, Power
+from idaes_tnn.search.problem import Network, Problem, Terms
+
+# A linear form: the nonzero coefficient of each column, and of ONE for the constant.
+Form = dict[int, Fraction]
+ONE = -1
+
+_MOST_COMBINATIONS = 64
+
+
+def constant(number: float | Fraction) -> Form:
+    return {ONE: Fraction(number)} if number else {}
+
+
+def as_constant(form: Form) -> Fraction | None:
+    """The form's value, if it reads no column."""
+    return form.get(ONE, Fraction(0)) if len(form) == (ONE in form) else None
+
+
+def scaled(form: Form, factor: float | Fraction) -> Form:
+    return {column: c * Fraction(factor) for column, c in form.items()} if factor else {}
+
+
+def total(*forms: Form) -> Form:
+    result: Form = {}
+    for form in forms:
+        for column, c in form.items():
+            result[column] = result[column] + c if column in result else c
+    return {column: c for column, c in result.items() if c}
+
+
+class Factoring:
+    """A problem under construction. Equal subexpressions share one column."""
+
+    def __init__(self) -> None:
+        self._columns: list[tuple[float, float, bool, bool]] = []
+        self._rows: list[tuple[dict[int, float], float, float]] = []
+        self._products: list[tuple[int, int, int]] = []
+        self._terms: dict[Function, list[tuple[int, int]]] = defaultdict(list)
+        self._known: dict[Any, int] = {}
+
+    def variable(self, lower: float, upper: float, integer: bool) -> int:
+        self._columns.append((lower, upper, integer, False))
+        return len(self._columns) - 1
+
+    def row(self, form: Form, lower: Fraction | None, upper: Fraction | None) -> None:
+        """Require ``lower <= form <= upper``."""
+        offset = form.get(ONE, 0)
+        self._rows.append(
+            (
+                {column: float(c) for column, c in form.items() if column != ONE},
+                -math.inf if lower is None else float(lower - offset),
+                math.inf if upper is None else float(upper - offset),
+            )
+        )
+
+    def column(self, form: Form) -> int:
+        """A column that equals the form."""
+        if ONE not in form and list(form.values()) == [1]:
+            return next(iter(form))
+        key = frozenset(form.items())
+        if key not in self._known:
+            self._known[key] = column = self._auxiliary()
+            self.row({**form, column: Fraction(-1)}, Fraction(0), Fraction(0))
+        return self._known[key]
+
+    def product(self, a: Form, b: Form) -> Form:
+        for form, other in (a, b), (b, a):
+            if (factor := as_constant(other)) is not None:
+                return scaled(form, factor)
+        (p, x), (q, y) = self._multiple(a), self._multiple(b)
+        if x == y:
+            return scaled(self.power({x: Fraction(1)}, 2.0), p * q)
+        key = (min(x, y), max(x, y))
+        if key not in self._known:
+            self._known[key] = self._auxiliary()
+            self._products.append((self._known[key], x, y))
+        return {self._known[key]: p * q}
+
+    def power(self, base: Form, exponent: float) -> Form:
+        if exponent in (0, 1):
+            return base if exponent else constant(1)
+        if exponent % 1 or abs(exponent) > 16:
+            return self.apply(Power(exponent), base)
+        if (number := as_constant(base)) is not None:
+            return constant(number ** int(exponent))
+        factor, column = self._multiple(base)
+        return scaled(self.apply(Power(exponent), {column: Fraction(1)}), factor ** int(exponent))
+
+    def apply(self, function: Function, argument: Form) -> Form:
+        key = (function, self.column(argument))
+        if key not in self._known:
+            self._known[key] = self._auxiliary()
+            self._terms[function].append((self._known[key], key[1]))
+        return {self._known[key]: Fraction(1)}
+
+    def build(self, objective: int, networks: Iterable[Network]) -> Problem:
+        networks = tuple(self._with_combinations(network) for network in networks)
+        lower, upper, integer, auxiliary = map(np.array, zip(*self._columns))
+        entries: Sequence[Any] = [row[0] for row in self._rows]
+        matrix = csr_array(
+            (
+                np.array([c for row in entries for c in row.values()], dtype=float),
+                np.array([column for row in entries for column in row], dtype=int),
+                np.cumsum([0, *map(len, entries)]),
+            ),
+            shape=(len(entries), len(lower)),
+        )
+        matrix.eliminate_zeros()
+        return Problem(
+            lower.astype(float),
+            upper.astype(float),
+            integer,
+            auxiliary,
+            matrix,
+            np.array([row[1] for row in self._rows]),
+            np.array([row[2] for row in self._rows]),
+            np.array(self._products, dtype=int).reshape(-1, 3).T,
+            tuple(Terms(f, *np.array(pairs).T) for f, pairs in self._terms.items()),
+            networks,
+            objective,
+        )
+
+    def _auxiliary(self) -> int:
+        self._columns.append((-math.inf, math.inf, False, True))
+        return len(self._columns) - 1
+
+    def _multiple(self, form: Form) -> tuple[Fraction, int]:
+        """``(factor, column)`` whose product is the form."""
+        factor = form[max(form)]
+        return factor, self.column(scaled(form, 1 / factor))
+
+    def _with_combinations(self, network: Network) -> Network:
+        """Make each sum of outputs that a row holds an output too, because errors cancel in it."""
+        outputs = network.outputs.tolist()
+        members = set(outputs)
+        shared = (row for row, _, _ in self._rows if len(members.intersection(row)) > 1)
+        sums = dict.fromkeys(tuple(row.get(column, 0.0) for column in outputs) for row in shared)
+        weights = list(sums)[:_MOST_COMBINATIONS]
+        if not weights:
+            return network
+        columns = [self._auxiliary() for _ in weights]
+        for column, row in zip(columns, weights):
+            self._rows.append(({**dict(zip(outputs, row)), column: -1.0}, 0.0, 0.0))
+        builder = GraphBuilder(network.graph.n_inputs)
+        values = inline(builder, network.graph, builder.input)
+        graph = builder.build(builder.affine(values, np.vstack([np.eye(len(outputs)), weights])))
+        return replace(network, graph=graph, outputs=np.array(outputs + columns))

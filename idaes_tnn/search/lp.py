@@ -1,0 +1,197 @@
+"""Linear programs whose bounds do not rest on the solver.
+
+HiGHS only proposes multipliers. Any multipliers give a valid bound by weak duality, and it is
+recomputed here with rounding allowed for (Neumaier and Shcherbina, Math. Program. 99, 2004).
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import highspy
+import numpy as np
+
+from idaes_tnn.graph import Array
+from idaes_tnn.search.functions import EPS, LOOSE
+
+_NEGLIGIBLE = 1e-9
+_OPTIONS = {
+    "output_flag": False,
+    "presolve": "off",
+    "solver": "simplex",
+    "simplex_scale_strategy": 0,
+    "small_matrix_value": 1e-12,
+    "primal_feasibility_tolerance": 1e-9,
+    "dual_feasibility_tolerance": 1e-9,
+    "simplex_iteration_limit": 50_000,
+}
+
+
+@dataclass(frozen=True)
+class Rows:
+    """``lower <= A @ x <= upper``, with A's entries sorted by row.
+
+    A row may be wrong by one rounding of each of its terms, per term: that is allowed for.
+    """
+
+    row: Array
+    column: Array
+    value: Array
+    lower: Array
+    upper: Array
+
+    @staticmethod
+    def dense(columns: Array, values: Array, lower: Array, upper: Array) -> Rows:
+        """Rows of equal length. One that is not finite says nothing, and nor does a NaN limit."""
+        usable = np.isfinite(values).all(axis=1)
+        return Rows(
+            np.arange(len(values)).repeat(values.shape[1]),
+            columns.ravel(),
+            np.where(usable[:, None], values, 0.0).ravel(),
+            np.where(usable & np.isfinite(lower), lower, -np.inf),
+            np.where(usable & np.isfinite(upper), upper, np.inf),
+        )
+
+    @staticmethod
+    def stack(parts: list[Rows]) -> Rows:
+        starts = np.cumsum([0] + [len(part.lower) for part in parts])
+        return Rows(
+            np.concatenate([part.row + start for part, start in zip(parts, starts)]),
+            np.concatenate([part.column for part in parts]),
+            np.concatenate([part.value for part in parts]),
+            np.concatenate([part.lower for part in parts]),
+            np.concatenate([part.upper for part in parts]),
+        )
+
+
+@dataclass(frozen=True)
+class Solution:
+    """What an LP proved. ``bound`` is infinite for a proof of infeasibility."""
+
+    bound: float
+    lower: Array  # a box that holds every feasible point
+    upper: Array
+    trusted: bool = False  # whether an unbounded column's reduced cost was taken to be zero
+    point: Array | None = None  # this and the prices are advice only
+    row_prices: Array | None = None
+    column_prices: Array | None = None
+
+
+class LinearSolver:
+    """Minimises one column over rows and a box."""
+
+    def __init__(self) -> None:
+        self._highs = highspy.Highs()
+        for name, value in _OPTIONS.items():
+            self._highs.setOptionValue(name, value)
+
+    def minimise(
+        self, column: int, rows: Rows, lower: Array, upper: Array, sign: float = 1.0
+    ) -> Solution:
+        """A lower bound on ``sign * x[column]``."""
+        with np.errstate(all="ignore"):
+            lp = _Scaled(rows, lower, upper)
+            cost = np.zeros(len(lower))
+            cost[column] = sign
+            if lp.empty:
+                return Solution(math.inf, lower, upper)
+            status = self._run(lp, cost)
+            if status == highspy.HighsModelStatus.kInfeasible:
+                ray = np.array(self._highs.getDualRay()[2])
+                if ray.shape == lp.row_lower.shape and ray.any():
+                    excess, _, _, trusted = lp.dual_bound(0 * cost, ray / abs(ray).max())
+                    if excess > 0:
+                        return Solution(math.inf, lower, upper, trusted)
+                # Where the ray is no proof, a wider LP still gives multipliers and a point.
+                status = self._run(lp, cost, 1e-6)
+            if status != highspy.HighsModelStatus.kOptimal:
+                return Solution(-math.inf, lower, upper)
+            found = self._highs.getSolution()
+            return lp.solution(column, cost, np.array(found.col_value), np.array(found.row_dual))
+
+    def _run(self, lp: _Scaled, cost: Array, slack: float = 0.0) -> highspy.HighsModelStatus:
+        count = len(lp.row_lower)
+        passed = self._highs.passModel(
+            *(len(cost), count, len(lp.value), 2, 1, 0.0),  # by rows, minimise, no offset
+            *(cost, lp.low, lp.high, lp.row_lower - slack, lp.row_upper + slack),
+            np.searchsorted(lp.row, np.arange(count)).astype(np.int32),
+            *(lp.column.astype(np.int32), lp.value, np.zeros(len(cost), np.int32)),
+        )
+        if passed == highspy.HighsStatus.kError:
+            return highspy.HighsModelStatus.kModelError
+        self._highs.run()
+        return self._highs.getModelStatus()
+
+
+class _Scaled:
+    """A relaxation of the LP in u, where ``x = centre + scale * u``, with rows of unit size."""
+
+    def __init__(self, rows: Rows, lower: Array, upper: Array) -> None:
+        self.lower, self.upper = lower, upper
+        below, above = lower > -1e100, upper < 1e100
+        self.bounded = bounded = below & above
+        end = np.where(below, lower, np.where(above, upper, 0.0))
+        self.centre = centre = np.where(bounded, (lower + upper) / 2, end)
+        radius = np.maximum(upper - centre, centre - lower) * (1 + 2 * EPS)
+        self.scale = np.where(bounded, radius, np.maximum(abs(end), 1.0))
+        self.low = np.where(below, -1.0 * bounded, -np.inf)
+        self.high = np.where(above, 1.0 * bounded, np.inf)
+
+        row, column, count = rows.row, rows.column, len(rows.lower)
+        shift, value = rows.value * centre[column], rows.value * self.scale[column]
+        size = abs(value)
+        span = np.bincount(row, size, count)
+        self.norm = np.full(count, 1e-290)
+        np.maximum.at(self.norm, row, size)
+        tiny = (size <= _NEGLIGIBLE * self.norm[row]) & (bounded[column] | (size == 0))
+        rounding = (2 * np.bincount(row, minlength=count) + 8) * EPS
+        slack = rounding * (np.bincount(row, abs(shift), count) + span)
+        slack += np.bincount(row, size * tiny, count)
+        middle = np.bincount(row, shift, count)
+        low = (rows.lower - middle - (slack + rounding * abs(rows.lower))) / self.norm
+        high = (rows.upper - middle + (slack + rounding * abs(rows.upper))) / self.norm
+        kept = ~tiny & np.isfinite(slack)[row]
+        self.row, self.column = row[kept], column[kept]
+        self.value = value[kept] / self.norm[self.row]
+        reach = np.where(bounded[self.column], abs(self.value), np.inf)
+        reach = np.bincount(self.row, reach, count) * (1 + rounding)
+        self.empty = bool(((low > reach) | (high < -reach)).any())
+        self.row_lower = np.where(low > -reach, low, -np.inf)
+        self.row_upper = np.where(high < reach, high, np.inf)
+
+    def dual_bound(self, cost: Array, duals: Array) -> tuple[float, Array, Array, bool]:
+        """``cost @ u = duals @ (A @ u) + reduced @ u``, with each term at its least."""
+        limit = np.where(duals > 0, self.row_lower, self.row_upper)
+        used = np.isfinite(limit) & (abs(duals) > 1e-13)
+        duals, limit = np.where(used, duals, 0.0), np.where(used, limit, 0.0)
+        entries = self.value * duals[self.row]
+        reduced = cost - np.bincount(self.column, entries, len(cost))
+        size = abs(cost) + np.bincount(self.column, abs(entries), len(cost))
+        rounding = (len(duals) + len(cost) + 8) * EPS
+        bound = duals @ limit - abs(reduced) @ self.bounded
+        bound -= 2 * rounding * (abs(duals) @ abs(limit) + size @ self.bounded)
+        # An unbounded column adds nothing only if its reduced cost surely points at its end, u = 0.
+        doubt = (rounding + LOOSE) * size
+        unsure = np.isinf(self.high) & (reduced < doubt) | np.isinf(self.low) & (reduced > -doubt)
+        if not np.isfinite(bound) or (unsure & (abs(reduced) > _NEGLIGIBLE * size)).any():
+            return -math.inf, duals, reduced, False
+        return float(bound), duals, reduced, bool(unsure.any())
+
+    def solution(self, column: int, cost: Array, point: Array, duals: Array) -> Solution:
+        least, duals, reduced, trusted = self.dual_bound(cost, duals)
+        unit = self.scale[column]
+        start, step = cost[column] * self.centre[column], unit * least if unit else 0.0
+        # A column cannot leave its cheap end by more than the objective's room over its price.
+        room = max(cost[column] * self.low[column], cost[column] * self.high[column]) - least
+        travel = np.where(self.bounded, room / abs(reduced) * (1 + 8 * EPS) + 8 * EPS, np.inf)
+        reach = self.scale * (travel - 1) + 4 * EPS * (abs(self.centre) + self.scale)
+        return Solution(
+            float(start + step - 2 * EPS * (abs(start) + abs(step))),
+            np.where(reduced < 0, np.fmax(self.lower, self.centre - reach), self.lower),
+            np.where(reduced > 0, np.fmin(self.upper, self.centre + reach), self.upper),
+            trusted,
+            np.clip(self.centre + self.scale * point, self.lower, self.upper),
+            abs(duals) * unit / self.norm,
+            np.where(self.scale > 0, abs(reduced) * unit / self.scale, 0.0),
+        )

@@ -1,0 +1,179 @@
+"""The linear relaxation of a problem over one box."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from idaes_tnn.bounds import Enclosure
+from idaes_tnn.graph import Array
+from idaes_tnn.search.functions import EPS, LOOSE, SQUARE
+from idaes_tnn.search.lp import LinearSolver, Rows, Solution
+from idaes_tnn.search.problem import Network, Problem, Terms
+
+_TANGENTS = np.linspace(0, 1, 5)[:, None]
+_MOST_QUADRATICS = 48
+
+
+def product_rows(products: Array, lower: Array, upper: Array) -> Rows:
+    """McCormick: ``(x - a) * (y - b)`` has a known sign for each corner (a, b) of the box."""
+    _, x, y = products
+    a = np.concatenate([lower[x], upper[x], lower[x], upper[x]])
+    b = np.concatenate([lower[y], upper[y], upper[y], lower[y]])
+    under = np.arange(len(a)) < 2 * len(x)
+    return Rows.dense(
+        np.tile(products.T, (4, 1)),
+        np.array([np.ones(len(a)), -b, -a]).T,
+        np.where(under, -a * b, -np.inf),
+        np.where(under, np.inf, -a * b),
+    )
+
+
+def function_rows(terms: Terms, lower: Array, upper: Array, hints: Array) -> Rows:
+    """The secant, and tangents on a grid and at ``hints``, shaped (points, terms).
+
+    With m <= f'' <= M, f less a tangent at distance d lies in [m, M] * d**2 / 2, and f less the
+    secant over a width w lies in [-M, -m] * w**2 / 8, both intervals extended to hold 0.
+    """
+    function, low, high = terms.function, lower[terms.arguments], upper[terms.arguments]
+    least, most = function.bend(low, high)
+    width = high - low
+    grid = np.where(np.isfinite(width), low + _TANGENTS * width, 4 * _TANGENTS - 2)
+    points = np.clip(np.concatenate([grid, hints, [low]]), low, high)
+    values, slopes = function.value(points), function.slope(points)
+    last = function.value(high)
+    slopes[-1] = np.where(width > 0, (last - values[-1]) / width, 0.0)
+    distance = np.maximum(points - low, high - points)
+    spread = distance**2 / 2
+    spread[-1] /= 4
+    sag, rise = np.where(least >= 0, 0.0, least * spread), np.where(most <= 0, 0.0, most * spread)
+    sag[-1], rise[-1] = -rise[-1], -sag[-1]
+    rounding = 16 * EPS * (abs(values) + abs(slopes * points)) + 1e-300
+    rounding += LOOSE * abs(slopes) * np.where(np.isfinite(distance), distance, 0.0)
+    rounding[-1] += np.where(np.isfinite(width), 16 * EPS * abs(last), np.inf)
+    offset = values - slopes * points
+    return Rows.dense(
+        np.tile(np.array([terms.results, terms.arguments]).T, (len(points), 1)),
+        np.array([np.ones(slopes.size), -slopes.ravel()]).T,
+        (offset + sag * (1 + LOOSE) - rounding).ravel(),
+        (offset + rise * (1 + LOOSE) + rounding).ravel(),
+    )
+
+
+class Relaxer:
+    """Builds and solves a problem's relaxations."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        entries = problem.matrix.tocoo()
+        self._rows = Rows(
+            entries.row, entries.col, entries.data, problem.row_lower, problem.row_upper
+        )
+        self._solver = LinearSolver()
+
+    def solve(
+        self,
+        lower: Array,
+        upper: Array,
+        enclosures: Sequence[Enclosure | None],
+        hints: Array,
+        goal: tuple[int, float] | None = None,
+    ) -> Solution:
+        """Minimise the objective, or for a ``goal`` (column, sign) that column times the sign.
+
+        Each enclosure must cover the box. ``hints`` are points at which to take tangents. The
+        column prices say what an error in each nonlinear term or output costs the bound.
+        """
+        problem, count = self._problem, len(lower)
+        with np.errstate(all="ignore"):
+            parts = [
+                function_rows(terms, lower, upper, hints[:, terms.arguments])
+                for terms in problem.terms
+            ]
+            if problem.products.size:
+                parts.append(product_rows(problem.products, lower, upper))
+            for network, enclosure in zip(problem.networks, enclosures):
+                if enclosure is not None:
+                    more, lower, upper = _network_rows(network, enclosure, lower, upper, hints)
+                    parts += more
+        rows = Rows.stack([*parts, self._rows])
+        column, sign = goal or (problem.objective, 1.0)
+        found = self._solver.minimise(column, rows, lower, upper, sign)
+        found = replace(found, lower=found.lower[:count], upper=found.upper[:count])
+        if found.point is None or found.row_prices is None or found.column_prices is None:
+            return found
+        # The first entry of each row that is not the model's own is the column that it encloses.
+        own = len(rows.lower) - len(self._rows.lower)
+        owners = rows.column[np.searchsorted(rows.row, np.arange(own))]
+        prices = found.column_prices + np.bincount(owners, found.row_prices[:own], len(lower))
+        return replace(found, point=found.point[:count], column_prices=prices[:count])
+
+
+def _network_rows(
+    network: Network, enclosure: Enclosure, lower: Array, upper: Array, hints: Array
+) -> tuple[list[Rows], Array, Array]:
+    """``output = polynomial ± error``, and the box with columns for its main quadratic terms."""
+    useful = np.isfinite(enclosure.error)
+    if not useful.any():
+        return [], lower, upper
+    exponents, coefficients = enclosure.exponents, enclosure.coefficients[:, useful]
+    centre, radius, error = enclosure.centre, enclosure.radius, enclosure.error[useful]
+    degree, size = exponents.sum(axis=1), abs(coefficients)
+    curved = np.flatnonzero(degree > 1)
+    linear = np.flatnonzero(degree == 1)
+    read = exponents[linear].argmax(axis=1)
+    linear, read = linear[radius[read] > 0], read[radius[read] > 0]
+
+    share = (size / (size[curved].sum(axis=0) + error + 1e-300)).max(axis=1) * (degree == 2)
+    quadratic = np.argsort(-share)[: min(_MOST_QUADRATICS, (share > 3e-3).sum())]
+    pairs = np.array(
+        [
+            exponents[quadratic].argmax(axis=1),
+            len(radius) - 1 - (exponents[quadratic, ::-1] > 0).argmax(axis=1),
+        ]
+    )
+    involved, pairs = np.unique(pairs, return_inverse=True)
+    t = len(lower) + np.arange(len(involved))
+    monomials = len(lower) + len(t) + np.arange(len(quadratic))
+    square = pairs[0] == pairs[1]
+    lower = np.concatenate([lower, -np.ones(len(t)), square - 1.0])
+    upper = np.concatenate([upper, np.ones(len(t) + len(monomials))])
+
+    # Every other monomial lies in [-1, 1], or in [0, 1] if all its exponents are even.
+    rest = np.ones(len(degree), dtype=bool)
+    rest[0] = rest[linear] = rest[quadratic] = False
+    half = 0.5 * ~(exponents[rest] & 1).any(axis=1)
+    error = error + (1 - half) @ size[rest]
+    error += (len(degree) + 4) * EPS * (error + size.sum(axis=0))
+    slopes = coefficients[linear].T / radius[read]
+    middle = coefficients[0] + half @ coefficients[rest] - slopes @ centre[read]
+    error += (len(read) + 4) * EPS * (abs(slopes) @ abs(centre[read]))
+
+    # One variable may feed several inputs.
+    variables, slot = np.unique(network.inputs[read], return_inverse=True)
+    merged = np.zeros((len(variables), len(error)))
+    np.add.at(merged, slot, slopes.T)
+    outputs = network.outputs[useful]
+    shared = np.tile(np.concatenate([variables, monomials]), (len(outputs), 1))
+    parts = [
+        Rows.dense(
+            np.column_stack([outputs, shared]),
+            np.column_stack([np.ones(len(outputs)), -merged.T, -coefficients[quadratic].T]),
+            middle - error,
+            middle + error,
+        )
+    ]
+    if len(t):
+        x, centre, radius = network.inputs[involved], centre[involved], radius[involved]
+        links = np.array([radius, -np.ones(len(t))]).T
+        parts.append(Rows.dense(np.array([t, x]).T, links, -centre, -centre))
+        if square.any():
+            which = pairs[0, square]
+            near = ((hints[:, x] - centre) / radius)[:, which]
+            squares = Terms(SQUARE, monomials[square], t[which])
+            parts.append(function_rows(squares, lower, upper, near))
+        if not square.all():
+            parts.append(product_rows(np.vstack([monomials, t[pairs]])[:, ~square], lower, upper))
+    return parts, lower, upper
