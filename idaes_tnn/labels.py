@@ -85,7 +85,7 @@ def checked_bounds(given: Any, labels: Sequence[str], default: Bounds | None = N
 
 def _interval(label: str, pair: Any) -> tuple[float, float]:
     try:
-        low, high = () if isinstance(pair, str) else pair
+        low, high = pair
         lower = -math.inf if low is None else float(low)
         upper = math.inf if high is None else float(high)
     except (TypeError, ValueError):
