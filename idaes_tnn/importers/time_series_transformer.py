@@ -241,7 +241,7 @@ class _Unrolling:
 
 
 def _check_size(config: Any, length: int, horizon: int) -> None:
-    """Refuse what is surely too large. The builder counts exactly, but only as it works."""
+    """Refuse by a low estimate. The builder counts exactly, but only as it works."""
     width, context = config.d_model, config.context_length
     encoders, decoders = config.encoder_layers, config.decoder_layers
     inner, outer = config.encoder_ffn_dim, config.decoder_ffn_dim
