@@ -102,13 +102,13 @@ class Power(Function):
         return _hull(left, lower < 0, right, (upper > 0) | (lower >= 0))
 
     def bend(self, lower: Array, upper: Array) -> Interval:
-        across = (lower < 0) & (upper > 0)
         if self.absolute:
-            return np.zeros(lower.shape), np.where(across, np.inf, 0.0)
+            # The slope at 0 is neither side's, so the kink counts even at an end.
+            return np.zeros(lower.shape), np.where((lower <= 0) & (upper >= 0), np.inf, 0.0)
         factor = self.exponent * (self.exponent - 1)
         ends = factor * np.array(Power(self.exponent - 2).image(lower, upper))
         low, high = outward(ends.min(axis=0), ends.max(axis=0), LOOSE, 0.0)
-        pole = across & (self.exponent < 0)
+        pole = (lower < 0) & (upper > 0) & (self.exponent < 0)
         return np.where(pole, -np.inf, low), np.where(pole, np.inf, high)
 
     def preimage(self, x: Interval, y: Interval) -> Interval:

@@ -26,12 +26,13 @@ class Incumbents:
         self, problem: Problem, tolerance: float, polish: Polish | None, deadline: float
     ) -> None:
         self.best: tuple[float, Array | None] = (math.inf, None)
-        self.local_solves = 0
         self._problem, self._tolerance, self._polish = problem, tolerance, polish
         self._completer = Completer(problem)
         self._started, self._deadline, self._spent = time.monotonic(), deadline, 0.0
         self._guesses: list[Array] = []
         self._offered = 0
+        # Seconds for a local solve. On an infeasible model one could take longer than the proof.
+        self._allowance = 1.0
 
     def sample(self, lower: Array, upper: Array, start: Array) -> None:
         """Try the start, the box's centre and random points, and polish the best."""
@@ -40,8 +41,10 @@ class Incumbents:
         start = np.clip(start, lower, upper)
         finite = np.isfinite(lower) & np.isfinite(upper)
         low, high = np.where(finite, lower, start), np.where(finite, upper, start)
-        self._guesses += [start, *(low + shares * (high - low))]
-        self.flush(urgent=True)
+        self._try(start[None], False)
+        self._try(np.vstack([start, low + shares * (high - low)]), True)
+        # Where no sample is feasible, the model's own values are likely to be an initialisation.
+        self._improve(start if self.best[1] is None else self.best[1])
 
     def offer(self, guess: Array) -> None:
         """Queue a guess. Batches grow as the search goes on, as a batch costs little more."""
@@ -57,25 +60,30 @@ class Incumbents:
         guesses, self._guesses = np.array(self._guesses), []
         before = self.best[0]
         points, violations = self._try(guesses, True)
-        values = points[:, self._problem.objective]
-        if self.best[0] < before:
-            start = self.best[1]
-        else:
-            # The nearest to feasible of the guesses that would be an improvement.
-            hope = np.where(guesses[:, self._problem.objective] < before, violations, np.inf)
-            hope[violations <= self._tolerance] = np.inf
-            chosen = hope.argmin() if np.isfinite(hope).any() else values.argmin()
-            start = points[chosen] if np.isfinite(hope[chosen]) else guesses[chosen]
-        now = time.monotonic()
         share = _LOCAL_SHARE * (2 if self.best[1] is None else 1)
-        due = urgent or self._spent < share * (now - self._started)
-        if self._polish and due and start is not None and now < self._deadline:
-            self.local_solves += 1
-            start = np.clip(start, self._problem.lower, self._problem.upper)
-            polished = self._polish(start, self._deadline - now)
-            if polished is not None and self._try(polished[None], False)[1][0] > self._tolerance:
-                self._try(polished[None], True)
-            self._spent += time.monotonic() - now
+        if not urgent and self._spent > share * (time.monotonic() - self._started):
+            return
+        if self.best[1] is not None and self.best[0] < before:
+            self._improve(self.best[1])
+            return
+        # The guess that promised most, from among those that are nearest to feasible.
+        near = np.argsort(np.where(violations > self._tolerance, violations, np.inf))[:4]
+        chosen = near[guesses[near, self._problem.objective].argmin()]
+        self._improve((points if violations[chosen] <= self._tolerance else guesses)[chosen])
+
+    def _improve(self, start: Array) -> None:
+        began = time.monotonic()
+        if self._polish is None or began >= self._deadline:
+            return
+        start = np.clip(start, self._problem.lower, self._problem.upper)
+        allowance = self._allowance * (1 if self.best[1] is None else 5)
+        polished = self._polish(start, min(allowance, self._deadline - began))
+        if polished is not None and self._try(polished[None], False)[1][0] > self._tolerance:
+            self._try(polished[None], True)
+        spent = time.monotonic() - began
+        self._spent += spent
+        if spent >= allowance:
+            self._allowance *= 2
 
     def _try(self, guesses: Array, solve: bool) -> tuple[Array, Array]:
         points, violations = self._completer.complete(guesses, solve)

@@ -95,14 +95,13 @@ class Search:
     def run(self, start: Array, check_box: Callable[[int, Array, Array], None]) -> Status:
         """Search from a guess. ``check_box`` sees each network's whole box, and may refuse it."""
         try:
-            root = self._root(check_box)
+            root = self._root(start, check_box)
             if root is None:
                 self._proved = math.inf
-                return Status.INFEASIBLE
-            self._proved = root.bound = root.lower[self._problem.objective]
+                return Status.INFEASIBLE if self.incumbents.best[1] is None else Status.OPTIMAL
+            self._proved = root.bound = float(root.lower[self._problem.objective])
             self._brancher = Brancher(self._problem, root.lower, root.upper)
             self._push(root)
-            self.incumbents.sample(root.lower, root.upper, start)
             while (status := self._status()) is None:
                 self._report(self)
                 self._step()
@@ -110,8 +109,8 @@ class Search:
         except KeyboardInterrupt:
             return Status.INTERRUPTED
 
-    def _root(self, check_box: Callable[[int, Array, Array], None]) -> Node | None:
-        """The first box, with every input bounded; ``None`` if it is proved empty."""
+    def _root(self, start: Array, check_box: Callable[[int, Array, Array], None]) -> Node | None:
+        """The first box, with every input bounded; ``None`` if it has no better point."""
         networks = self._problem.networks
         lower, upper = self._problem.lower.copy(), self._problem.upper.copy()
         root = Node(lower, upper, -math.inf, [None] * len(networks), np.empty((0, len(lower))))
@@ -123,6 +122,8 @@ class Search:
             left = [k for k, enclosure in enumerate(root.enclosures) if enclosure is None]
             ready = [k for k in left if not endless[k].any()]
             if not left:
+                if not networks:
+                    self.incumbents.sample(lower, upper, start)
                 return root
             if not ready:
                 k = min(left, key=lambda k: np.isin(networks[k].inputs[endless[k]], fed).any())
@@ -130,6 +131,9 @@ class Search:
             for k in ready:
                 check_box(k, lower[networks[k].inputs], upper[networks[k].inputs])
                 self._request(root, k)
+            self._send(flush=True)
+            if ready == left:
+                self.incumbents.sample(lower, upper, start)
             while self._waiting:
                 if time.monotonic() >= self._deadline:
                     return root
@@ -250,7 +254,7 @@ class Search:
             return None
         solution = self._relaxer.solve(node.lower, node.upper, enclosures, node.hints)
         self.trusted |= solution.trusted
-        node.bound = max(node.bound, solution.bound, node.lower[self._problem.objective])
+        node.bound = max(node.bound, solution.bound, float(node.lower[self._problem.objective]))
         node.lower, node.upper = solution.lower, solution.upper
         if solution.point is not None:
             node.hints = np.vstack([solution.point, node.hints[:2]])
@@ -259,13 +263,13 @@ class Search:
 
     def _process(self, node: Node) -> None:
         self.nodes += 1
-        for attempt in range(4):
+        for _ in range(4):
             before, cutoff = node.bound, self._target()
             if (relaxed := self._relax(node)) is None:
                 return
             # Again only while tangents and a smaller box take a good part of the gap.
             gain = node.bound - before
-            if not attempt < 3 or node.bound >= cutoff or not gain > 0.6 * (cutoff - before):
+            if node.bound >= cutoff or not gain > 0.6 * (cutoff - before):
                 break
         solution, enclosures = relaxed
         if node.bound >= self._target():

@@ -176,8 +176,7 @@ class _Polisher:
             start[places] = np.nan_to_num(guess[columns], posinf=0.0, neginf=0.0)
             held = places[self._reading.problem.integer[columns]]
             lower[held] = upper[held] = np.round(start[held])
-            limit = seconds if math.isfinite(seconds) else None
-            found = nlp.solve(start, lower, upper, self._options, limit)
+            found = nlp.solve(start, lower, upper, self._options, seconds)
         except Exception:  # The search needs no local solve, and some models admit none.
             _log.debug("A local solve failed.", exc_info=True)
             return None
