@@ -89,7 +89,9 @@ def read_problem(model: Any) -> Problem:
 def _refuse_unknown(component: Any) -> None:
     """Refuse what would constrain the model unseen: disjunctions, SOS, grey boxes, arcs."""
     kind = component.ctype.__name__
-    if isinstance(component, ActiveComponent) and len(component):
+    if kind in ("DerivativeVar", "Integral"):
+        raise ValueError(f"{component.name} is not discretised. Apply a dae transformation first.")
+    if isinstance(component, ActiveComponent) and any(part.active for part in component.values()):
         fix = "Transform it into ordinary constraints, or deactivate it."
         if kind == "Arc":
             fix = "Apply TransformationFactory('network.expand_arcs') first."

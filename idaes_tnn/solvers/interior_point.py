@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pounce
+from pyomo.opt import TerminationCondition
 
 from idaes_tnn.formulations.options import check_choice
 from idaes_tnn.graph import Array
@@ -36,6 +37,17 @@ _COMMON = (
     *("bound_relax_factor", "mu_init", "mu_strategy", "nlp_scaling_method", "print_level"),
     *("hessian_approximation", "max_cpu_time", "max_wall_time", "linear_solver"),
 )
+_TERMINATIONS = {
+    "Solve_Succeeded": TerminationCondition.optimal,
+    "Solved_To_Acceptable_Level": TerminationCondition.optimal,
+    "Feasible_Point_Found": TerminationCondition.optimal,
+    "Infeasible_Problem_Detected": TerminationCondition.infeasible,
+    "Diverging_Iterates": TerminationCondition.unbounded,
+    "Maximum_Iterations_Exceeded": TerminationCondition.maxIterations,
+    "Maximum_CpuTime_Exceeded": TerminationCondition.maxTimeLimit,
+    "Maximum_WallTime_Exceeded": TerminationCondition.maxTimeLimit,
+    "Search_Direction_Becomes_Too_Small": TerminationCondition.minStepLength,
+}
 _HEADER = "iter       objective  infeasibility  dual residual        mu"
 
 
@@ -58,6 +70,14 @@ class Run:
     at_upper: Array
     posed: Array  # the rows that read a free entry
     iterations: int = 0
+
+    @property
+    def termination(self) -> TerminationCondition:
+        return _TERMINATIONS.get(self.status, TerminationCondition.error)
+
+    @property
+    def converged(self) -> bool:
+        return self.termination == TerminationCondition.optimal
 
     @classmethod
     def at(cls, x: Array, n_rows: int, status: str) -> Run:

@@ -23,28 +23,7 @@ from idaes_tnn.solvers.algebra import compile_algebra
 from idaes_tnn.solvers.base import Problem
 from idaes_tnn.solvers.interior_point import Box, Run, ipopt_options, minimise
 from idaes_tnn.solvers.rows import AlgebraRows, NetworkRows, Stack
-from idaes_tnn.solvers.smoothing import has_kinks, smoothed
-
-_TERMINATIONS = {
-    "Solve_Succeeded": TerminationCondition.optimal,
-    "Solved_To_Acceptable_Level": TerminationCondition.optimal,
-    "Feasible_Point_Found": TerminationCondition.optimal,
-    "Infeasible_Problem_Detected": TerminationCondition.infeasible,
-    "Diverging_Iterates": TerminationCondition.unbounded,
-    "Maximum_Iterations_Exceeded": TerminationCondition.maxIterations,
-    "Maximum_CpuTime_Exceeded": TerminationCondition.maxTimeLimit,
-    "Maximum_WallTime_Exceeded": TerminationCondition.maxTimeLimit,
-    "Search_Direction_Becomes_Too_Small": TerminationCondition.minStepLength,
-}
-_ITERATIONS_BEFORE_SMOOTHING = 50
-_WIDTHS = 10.0 ** -np.arange(2, 9)
-_WARM = {
-    "warm_start_init_point": "yes",
-    "warm_start_bound_push": 1e-9,
-    "warm_start_slack_bound_push": 1e-9,
-    "warm_start_mult_bound_push": 1e-9,
-    "mu_init": 1e-8,
-}
+from idaes_tnn.solvers.smoothing import has_kinks, settle_on_kinks, smoothed
 
 
 @dataclass
@@ -155,6 +134,8 @@ class NLP:
         """
         deadline = time.perf_counter() + (math.inf if time_limit is None else time_limit)
         options = ipopt_options(options or {})
+        if self._networks:  # an input put back inside its bounds must not move the outputs
+            options.setdefault("bound_relax_factor", 1e-10)
         if options.get("nlp_scaling_method") == "user-scaling":
             options["nlp_scaling_method"] = "none"  # the factors are applied here
         x, low, high = (
@@ -193,32 +174,21 @@ class NLP:
         if (entries.lower > entries.upper).any():
             return Run.at(x, len(rows.lower), "Infeasible_Problem_Detected")
 
+        def penalties(start: Array | Run) -> Array:
+            """An exact penalty must exceed the row's multiplier."""
+            if isinstance(start, Run):
+                return 2 * np.abs(start.multipliers[self._algebra.size :])
+            outputs = np.concatenate([network.outputs for network in networks])
+            return 2 * np.abs(self._algebra.gradient(start)[outputs])
+
         def attempt(start: Array | Run, width: float, **more: Any) -> Run:
             parts = [NetworkRows(self._smooth(n.graph, width), *n[1:], free) for n in networks]
-            stack = Stack(self._algebra, parts)
+            stack = Stack(self._algebra, parts, penalties(start) if width else None)
             return minimise(stack, start, entries, rows, weight, options | more, deadline, tee)
 
-        limit = options.get("max_iter", 3000)
-        kinked = any(free[n.inputs].any() and has_kinks(n.graph) for n in networks)
-        if not kinked or limit <= _ITERATIONS_BEFORE_SMOOTHING:
-            return attempt(x, 0.0)
-        best = attempt(x, 0.0, max_iter=_ITERATIONS_BEFORE_SMOOTHING)
-        if _converged(best) or "Time" in best.status:
-            return best
-        # Newton's method cannot settle on a kink, so round the kinks off, less and less.
-        spent = best.iterations
-        for width in _WIDTHS:
-            if tee:
-                print(f"Kinks rounded over {width:g}:")
-            run = attempt(x, width) if width == _WIDTHS[0] else attempt(best, width, **_WARM)
-            spent += run.iterations
-            if not _converged(run) and width < 5e-7 and _converged(best):
-                break
-            best = run
-            if "Time" in run.status or (run.iterations >= limit and width < _WIDTHS[0]):
-                break
-        best.iterations = spent
-        return best
+        if any(free[n.inputs].any() and has_kinks(n.graph) for n in networks):
+            return settle_on_kinks(attempt, x, options, tee)
+        return attempt(x, 0.0)
 
     def _report(self, run: Run, kept: Array, low: Array, high: Array, tol: float) -> Solution:
         """Judge the end of a run by the exact rows, including those that the run left out."""
@@ -230,10 +200,11 @@ class NLP:
         misses = np.maximum(self._rows.lower - values, values - self._rows.upper).clip(0)
         misses[~np.isfinite(values)] = math.inf
         objective = self._sign * self._algebra.objective(x)
-        termination = _TERMINATIONS.get(run.status, TerminationCondition.error)
+        termination = run.termination
         message = run.status.replace("_", " ").capitalize() + "."
         # The method relaxes each bound by 1e-8 of its size, and rows move with their terms.
-        excess = misses * self._rows.scale / (tol + 1e-7 * np.abs(values * self._rows.scale))
+        allowed = np.where(posed, tol, min(tol, 1e-6))
+        excess = misses * self._rows.scale / (allowed + 1e-7 * np.abs(values * self._rows.scale))
         worst = int(np.argmax(np.nan_to_num(excess, nan=math.inf))) if len(misses) else None
         if (low > high).any():
             message = f"The bounds of {self.variables[np.argmax(low > high)].name} are reversed."
@@ -246,7 +217,7 @@ class NLP:
         elif run.status == "Not_Enough_Degrees_Of_Freedom":
             message = "The model has more equations than free variables. Unfix some."
         elif worst is not None and excess[worst] > 1:
-            stuck = np.flatnonzero((excess > 1) & ~posed)
+            stuck = np.flatnonzero((excess > 1) & ~posed)  # rows that no free variable moves
             if len(stuck):
                 termination, message = TerminationCondition.infeasible, "Fixed values conflict."
                 worst = stuck[0]
@@ -306,10 +277,6 @@ class NLP:
 def _apply(network: _Network, x: Array) -> Array:
     with np.errstate(all="ignore"):
         return evaluate(network.graph, x[None, network.inputs])[0]
-
-
-def _converged(run: Run) -> bool:
-    return _TERMINATIONS.get(run.status) == TerminationCondition.optimal
 
 
 def _start(var: Any) -> float:

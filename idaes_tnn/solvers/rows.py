@@ -78,10 +78,18 @@ class NetworkRows:
 
 
 class Stack:
-    """All rows as one. Entries of the patterns may repeat, and are then to be added."""
+    """All rows as one. Entries of the patterns may repeat, and are then to be added.
 
-    def __init__(self, algebra: AlgebraRows, networks: Sequence[NetworkRows]) -> None:
-        self.objective, self.gradient = algebra.objective, algebra.gradient
+    ``penalties`` weigh each network row's residual into the objective's value, and not into its
+    derivatives. Steps and solutions stay the same, but a line search can no longer gain by leaving
+    the network.
+    """
+
+    def __init__(
+        self, algebra: AlgebraRows, networks: Sequence[NetworkRows], penalties: Array | None = None
+    ) -> None:
+        self._objective, self.gradient = algebra.objective, algebra.gradient
+        self._penalties = penalties
         self._parts: list[AlgebraRows | NetworkRows] = [algebra, *networks]
         self._starts = np.cumsum([0, *(part.size for part in self._parts)])
         jacobians = [part.jacobian_pattern for part in self._parts]
@@ -91,6 +99,12 @@ class Stack:
         )
         first, second = map(np.concatenate, zip(*(part.hessian_pattern for part in self._parts)))
         self.hessian_pattern: Pattern = np.maximum(first, second), np.minimum(first, second)
+
+    def objective(self, x: Array) -> float:
+        if self._penalties is None:
+            return self._objective(x)
+        residuals = np.concatenate([part.values(x) for part in self._parts[1:]])
+        return self._objective(x) + float(self._penalties @ np.abs(residuals))
 
     def values(self, x: Array) -> Array:
         return np.concatenate([part.values(x) for part in self._parts])
