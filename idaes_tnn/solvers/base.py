@@ -70,6 +70,8 @@ def read_problem(model: Any) -> Problem:
         raise ValueError("The model is abstract. Solve the result of its create_instance().")
     if model.is_indexed():
         raise ValueError(f"{model.name} is indexed. Solve one of its members, or its parent.")
+    if not model.active:
+        raise ValueError(f"{model.name} is deactivated, so it has no rows to solve. Activate it.")
     for kind in model.collect_ctypes(active=True) - {Block, Constraint, Objective, Suffix}:
         for component in model.component_objects(kind, active=True):
             _refuse_unknown(component)

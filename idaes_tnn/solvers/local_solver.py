@@ -44,7 +44,7 @@ class LocalSolver(SolverBase):
             print(found.message)
         outcome = Outcome(found.termination, found.message)
         outcome.statistics = {"iterations": found.iterations, "violation": found.violation}
-        if found.termination != TerminationCondition.error:
+        if found.termination != TerminationCondition.error and (nlp.lower <= nlp.upper).all():
             outcome.values = list(zip(nlp.variables, found.x))
             outcome.suffixes = {
                 "dual": list(zip(nlp.rows, found.duals)),

@@ -99,7 +99,7 @@ class NLP:
         finder = SuffixFinder("scaling_factor")
 
         def factor(component: Any, default: float = 1.0) -> float:
-            source = origin(component) if use_scaling_factors else None
+            source: Any = origin(component) if use_scaling_factors else None
             found = None if source is None else finder.find(source)
             if found is not None and not 0 < abs(found) < math.inf:
                 raise ValueError(f"The scaling factor of {source.name} is {found}.")

@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 
@@ -98,6 +99,13 @@ def test_a_clone_has_its_own_variables_and_shares_the_graph():
     (use,), (limit,) = split_model(twin)
     assert use.block is twin.s and use.inputs[0] is twin.a and limit is twin.limit
     assert use.surrogate is twin.s.surrogate and use.surrogate.graph is m.s.surrogate.graph
+
+
+def test_a_model_can_be_sent_to_another_process():
+    m = pickle.loads(pickle.dumps(with_block()))
+    m.s.inputs.fix(1.0)
+    solve(m)
+    assert m.s.outputs["x"].value == pytest.approx(algebra(1, 1)[0])
 
 
 def test_only_active_rows_count():

@@ -105,6 +105,12 @@ def test_a_violated_constant_row_is_infeasible():
     assert ended.termination_condition == Ended.infeasible and "never" in ended.message
 
 
+def test_reversed_bounds_are_named_and_load_nothing():
+    m = design()
+    m.w.setub(0)
+    assert "bounds of w are reversed" in attempt(m).message and m.w.value == 1.0
+
+
 def test_an_unreachable_output_is_infeasible():
     m = with_block()
     m.s.outputs["x"].setlb(10)
@@ -224,6 +230,7 @@ def test_wrong_options_are_refused(arguments, reason):
     ("change", "reason"),
     [
         (lambda m: setattr(m.w, "domain", pyo.Integers), "free integers: w"),
+        (lambda m: m.deactivate(), "is deactivated"),
         (lambda m: m.a.fix(None), "a is fixed at None"),
         (lambda m: setattr(m, "other", pyo.Objective(expr=m.a)), "several active"),
         (lambda m: setattr(m, "either", Disjunction(expr=[[m.a <= 0], [m.a >= 1]])), "Disjunct"),
