@@ -3,8 +3,8 @@
 A smooth function is interpolated at Chebyshev points, and the series is cut where the total error
 is least. The interpolant's error comes from Trefethen, Approximation Theory and Approximation
 Practice: theorem 8.2 for a function analytic in an ellipse, and theorem 7.2 for one whose slope
-has bounded variation. The library's ``exp``, ``log`` and their like are taken to be good to 16 units
-in the last place.
+has bounded variation. The library's ``exp``, ``log`` and their like are taken to be good to 16
+units in the last place.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _HALVED = np.where(_STEPS % _DEGREE, 1.0, 0.5)
 _ANGLES = np.outer(_STEPS, _STEPS) % (2 * _DEGREE) * np.pi / _DEGREE
 _TO_SERIES = 2 / _DEGREE * np.outer(_HALVED, _HALVED) * np.cos(_ANGLES)
 _TO_POWERS = np.array(
-    [np.pad(chebyshev.cheb2poly(np.eye(k + 1)[k]), (0, _DEGREE - k)) for k in _STEPS]
+    [np.pad(chebyshev.cheb2poly(np.eye(k + 1)[k]), (0, _DEGREE - k)) for k in range(_DEGREE + 1)]
 ).T
 _LEBESGUE = 3.1  # 1 + 2 / pi * log(_DEGREE + 1), rounded up
 _LIBRARY = 16 * EPS

@@ -11,7 +11,7 @@ from idaes_tnn.bounds.enclosure import Enclosure, cover
 from idaes_tnn.bounds.propagation import Propagation
 from idaes_tnn.graph import Array, Graph
 
-_MONOMIALS = 60
+_MONOMIALS = 160
 _MAX_ORDER = 8
 
 
@@ -25,7 +25,7 @@ class Bounder:
     def enclose(
         self, lower: ArrayLike, upper: ArrayLike, effort: int = 0, order: int | None = None
     ) -> list[Enclosure]:
-        """One enclosure for each box of ``(boxes, inputs)``. More ``effort`` gives a higher order."""
+        """One enclosure for each box of ``(boxes, inputs)``. ``effort`` raises the order."""
         low, high = np.array(lower, dtype=float, ndmin=2), np.array(upper, dtype=float, ndmin=2)
         if low.shape != high.shape or low.shape[1:] != (self.graph.n_inputs,):
             raise ValueError(f"Boxes must have the shape (n, {self.graph.n_inputs}).")
@@ -53,14 +53,5 @@ class Bounder:
                 blame += mass @ exponents[top:]
         centre, radius = cover(lower, upper)
         blame = np.where(radius > 0, blame, 0.0)
-        parts = (model.poly, model.cap, model.lower, model.upper)
-        return [
-            Enclosure(centre[k], radius[k], exponents, *(x[k, 0].copy() for x in parts), blame[k])
-            for k in range(len(lower))
-        ]
-
-
-def output_range(graph: Graph, lower: ArrayLike, upper: ArrayLike) -> tuple[Array, Array]:
-    """Bounds that every output obeys over the box."""
-    (enclosure,) = Bounder(graph).enclose(lower, upper)
-    return enclosure.lower, enclosure.upper
+        outputs = (x[:, 0].copy() for x in (model.poly, model.cap, model.lower, model.upper))
+        return list(map(Enclosure, centre, radius, [exponents] * len(lower), *outputs, blame))

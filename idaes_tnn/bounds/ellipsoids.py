@@ -1,9 +1,9 @@
 """Centred ellipsoids, as stacks of shape matrices.
 
-The matrix ``Q`` stands for the vectors ``e`` with ``w . e <= sqrt(w Q w)`` for every ``w``. A linear
-map takes an ellipsoid to an ellipsoid, so an error held this way does not grow by being passed
-through layer after layer, as an interval does. Every function returns a superset of the exact
-result, rounding included.
+The matrix ``Q`` stands for the vectors ``e`` with ``w . e <= sqrt(w Q w)`` for every ``w``. A
+linear map takes an ellipsoid to an ellipsoid, so an error held this way does not grow by being
+passed through layer after layer, as an interval does. Every function returns a superset of the
+exact result, rounding included.
 """
 
 from __future__ import annotations
@@ -27,9 +27,9 @@ def diagonal(shapes: Array) -> Array:
 def pad(shapes: Array, terms: int = 0, squares: Array | None = None) -> Array:
     """Cover, in place, a rounding error of ``gamma(terms) * a[i] * a[j]`` in each entry.
 
-    Such an error is below ``gamma * width * diag(a**2)`` by Cauchy-Schwarz. ``squares`` is ``a**2``,
-    by default the diagonal. The margin also covers one later quadratic form, inner product of
-    shapes or Cholesky factorisation.
+    Such an error is below ``gamma * width * diag(a**2)`` by Cauchy-Schwarz. ``squares`` is
+    ``a**2``, by default the diagonal. The margin also covers one later quadratic form, inner
+    product of shapes or Cholesky factorisation.
     """
     width, entries = shapes.shape[-1], diagonal(shapes)
     margin = width * gamma(2 * terms + 4 * width * width + 64)

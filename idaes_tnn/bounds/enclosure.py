@@ -48,7 +48,7 @@ class Enclosure:
         shrink = np.where(free, radius / old, 0.0)
         coefficients, order = self.coefficients, int(self.exponents.sum(axis=1).max())
         steps = _substitutions(self.exponents.tobytes(), len(self.exponents))
-        moved = np.flatnonzero(free & ((shift != 0) | (shrink != 1)))
+        moved = np.flatnonzero(free & ((shift != 0) | (shrink != 1))).tolist()
         for i in moved:
             source, target, choices, kept, lost = steps[i]
             factors = choices * shrink[i] ** kept * shift[i] ** lost
@@ -75,7 +75,7 @@ def _substitutions(table: bytes, count: int) -> dict[int, tuple[Array, ...]]:
     """For each variable, the terms of ``(shift + shrink * t) ** power`` in each monomial."""
     exponents = np.frombuffer(table, dtype=np.int64).reshape(count, -1)
     position = {row.tobytes(): m for m, row in enumerate(exponents)}
-    steps = {}
+    steps: dict[int, tuple[Array, ...]] = {}
     for i in np.flatnonzero(exponents.any(axis=0)):
         source, kept = np.nonzero(np.arange(exponents[:, i].max() + 1) <= exponents[:, i, None])
         lost, target = exponents[source, i] - kept, source.copy()

@@ -89,7 +89,7 @@ def product(a: Array, b: Array, table: Products) -> tuple[Array, Array]:
 
 @_reordered
 def compose(series: Array, t: Array, limit: Array, table: Products) -> tuple[Array, Array]:
-    """``sum(series[k] * t**k)`` by Horner's scheme, for ``t`` ``(monomials, n)``, ``|t| <= limit``."""
+    """``sum(series[k] * t**k)`` by Horner's scheme, for polynomials with ``|t| <= limit``."""
     size, width = t.shape
     out, error = np.zeros((size, width)), np.zeros(width)
     work, mass = np.empty((table.size, width)), np.empty((2, table.degree[-1] + 1, width))

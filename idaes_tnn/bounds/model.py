@@ -81,7 +81,7 @@ def with_symbols(tied: Array, count: int) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A tensor, seen as rows along its last axis, that equals ``poly(t)`` plus a point of ``error``.
+    """A tensor, as rows along its last axis, that equals ``poly(t)`` plus a point of ``error``.
 
     This holds in exact arithmetic for every ``t`` in [-1, 1] of every box. The other arrays are
     ``(boxes, rows, width)``.
@@ -143,7 +143,7 @@ class Model:
             return self
         shapes = self.shapes
         tied = kernels.cholesky(shapes.reshape(-1, self.width, self.width)).reshape(shapes.shape)
-        failed = ~np.isfinite(ellipsoids.diagonal(tied)).all(axis=-1)
+        failed: Array = np.asarray(~np.isfinite(ellipsoids.diagonal(tied)).all(axis=-1))
         tied[failed] = 0.0
         balls = first_ball + np.arange(shapes.shape[1])
         error = Error(tied, balls, None, np.where(failed[..., None], self.cap, 0.0))

@@ -44,7 +44,7 @@ def elementwise(name: str, x: Model) -> Model:
 
 
 def softmax(x: Model, mask: Array) -> Model:
-    """``mask`` is ``(rows, width)``. The scores first lose their mean, weighted as at the centre."""
+    """``mask`` is ``(rows, width)``. The scores first lose a weighted mean, which is free."""
     centre = np.where(mask, x.poly[:, :, 0], -np.inf)
     weights = np.exp(centre - centre.max(axis=-1, keepdims=True))
     weights /= weights.sum(axis=-1, keepdims=True)
@@ -73,9 +73,9 @@ def layer_norm(x: Model, eps: float, centre: bool) -> Model:
     """The centred rows, times the inverse root of their mean square."""
     width, rows = x.width, x.cap.shape[1]
     c = _centred(x) if centre else x
-    # c / sqrt(c.c / n + eps) = sqrt(n) c / sqrt(c.c + n eps), with rounding allowed for below.
     square = products.dot(c, c, rows).within(_least_square(c), np.inf)
     inverse = elementwise("inverse_root", linear.scale(square, np.array([1 / width]), eps))
+    # 1 / width was rounded, which moves the inverse root by less than EPS of itself.
     inverse = Model.of(
         x.basis,
         inverse.poly,
@@ -86,8 +86,9 @@ def layer_norm(x: Model, eps: float, centre: bool) -> Model:
     y = products.mix(inverse, c, rows)
     if width - centre == 1:
         # Every entry has the same square, so the result is monotone in its own entry.
-        ends = [np.clip(end, -1e100, 1e100) for end in c.range]
-        return y.within(*widen(*(end / np.sqrt(end * end + eps) for end in ends), 8 * EPS))
+        ends = np.clip(c.range, -1e100, 1e100)
+        least, most = ends / np.sqrt(ends * ends + eps)
+        return y.within(*widen(least, most, 8 * EPS))
     reach = math.sqrt(width - centre) * (1 + 2 * EPS)
     lost = ~(y.cap.max(axis=-1) < reach)
     if y.error.loose is not None and lost.any():
@@ -120,7 +121,7 @@ def _centred(x: Model) -> Model:
 
 
 def _least_square(c: Model) -> Array:
-    """A lower bound on ``c . c``: from each entry's range, and ``(c . w)**2 / (w . w)`` for any w."""
+    """Below ``c . c``: from each entry's range, and as ``(c . w)**2 / (w . w)`` for any ``w``."""
     nearest = np.maximum(np.maximum(c.lower, -c.upper), 0.0)
     w = c.poly[:, :, :1]
     along = (c.poly @ w.mT)[..., 0]

@@ -17,8 +17,7 @@ from idaes_tnn.graph import Array
 
 def multiply(a: Model, b: Model) -> Model:
     """Elementwise. With ``p`` and ``q`` the polynomials, ``ab - pq = (a - p) q + a (b - q)``."""
-    flat = (x.poly.reshape(-1, *x.poly.shape[2:]) for x in (a, b))
-    poly, dropped = kernels.product(*flat, a.basis.extended)
+    poly, dropped = kernels.product(_stacked(a.poly), _stacked(b.poly), a.basis.extended)
     (centre, radius), other = middle(*a.range), b.poly[:, :, 0]
     rest = dropped.reshape(a.cap.shape) + a.cap * b.swing + radius * b.cap
     rest += 4 * EPS * (a.size + np.abs(centre)) * b.size

@@ -1,4 +1,4 @@
-"""Takes Taylor models through a graph: the table of rules, and what each needs of its neighbours."""
+"""Takes Taylor models through a graph: the table of rules, and the plan that joins them."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ RULES: dict[str, Callable[..., Model]] = {
 
 
 class Propagation:
-    """The plan for one graph: which products belong to an attention, and where errors are retied."""
+    """The plan for one graph: which products are attention scores, and where errors are retied."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph

@@ -4,9 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
+from exact import evaluate_exactly, exact
 from graphs import CASES, N_INPUTS, make
 
-from idaes_tnn.bounds import Bounder
+from idaes_tnn.bounds import Bounder, ellipsoids, output_range, propagation
 from idaes_tnn.graph import evaluate
 
 RADII = np.array([0.0, 1e-12, 1e-6, 1e-3, 0.02, 0.1, 0.4, 2.0, 50.0])
@@ -42,3 +43,58 @@ def test_no_point_escapes(name, order):
         low, high = np.sort(points[-2:], axis=0)
         points = sample(rng, low, high, 20)
         assert_encloses(enclosure.restrict(low, high), points, evaluate(graph, points))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_rounding_is_allowed_for(name):
+    """On boxes this small the error is rounding alone, and the oracle has none."""
+    graph, _ = make(name, seed=7)
+    rng = np.random.default_rng(7)
+    lower = rng.normal(size=(3, N_INPUTS))
+    upper = lower + [[0.0], [1e-15], [1e-4]]
+    for point, enclosure in zip(upper, Bounder(graph).enclose(lower, upper, order=5)):
+        t = (exact(point) - enclosure.centre) / np.where(enclosure.radius > 0, enclosure.radius, 1)
+        poly = (t ** enclosure.exponents.astype(object)).prod(axis=1) @ enclosure.coefficients
+        values = evaluate_exactly(graph, point)
+        assert (abs(values - poly) <= enclosure.error).all()
+        assert (enclosure.lower <= values).all() and (values <= enclosure.upper).all()
+        assert enclosure.error.max() < 1e-8
+
+
+@pytest.mark.parametrize("name", ["post_norm_encoder", "pre_norm_encoder", "attention"])
+def test_the_error_falls_with_the_order_and_the_width(name):
+    bounder = Bounder(make(name)[0])
+    radius = np.array([[0.02], [0.01]]) * np.ones(N_INPUTS)
+    for order in (1, 2, 4):
+        wide, narrow = bounder.enclose(0.3 - radius, 0.3 + radius, order=order)
+        assert narrow.error.max() < wide.error.max() / 2 ** (order + 0.5)
+
+
+@pytest.mark.parametrize("name", ["post_norm_encoder", "softmax_large_scores", "layer_norm"])
+def test_normalised_outputs_are_finite_on_any_box(name):
+    (enclosure,) = Bounder(make(name)[0]).enclose(np.full(3, -1e30), np.full(3, 1e30))
+    assert np.abs([enclosure.lower, enclosure.upper]).max() < 10
+
+
+def test_rows_too_wide_for_an_ellipsoid(monkeypatch):
+    monkeypatch.setattr(ellipsoids, "MAX_WIDTH", 3)
+    for name in ("attention", "pre_norm_encoder", "concatenate", "matmul"):
+        test_no_point_escapes(name, 2)
+
+
+def test_queries_that_share_a_mean_key(monkeypatch):
+    monkeypatch.setattr(propagation, "_MOST_PAIRS", 1)
+    for name in ("attention", "pre_norm_encoder"):
+        test_no_point_escapes(name, 2)
+
+
+@pytest.mark.parametrize("name", ["post_norm_encoder", "relu_encoder", "reciprocal", "max"])
+@pytest.mark.parametrize("width", [0.1, 3.0])
+def test_output_range_is_sound_and_close_on_a_narrow_box(name, width):
+    graph, _ = make(name)
+    lower = np.array([0.0, 0.2, 0.0])
+    upper = lower + [width, 0.0, width]
+    values = evaluate(graph, sample(np.random.default_rng(0), lower, upper, 3000))
+    least, most = output_range(graph, lower, upper)
+    assert (least <= values).all() and (values <= most).all()
+    assert width > 1 or (most - least <= 1.5 * np.ptp(values, axis=0)).all()

@@ -1,0 +1,1 @@
+"""Runnable case studies: ``python -m idaes_tnn.flowsheets.<name>``."""

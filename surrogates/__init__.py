@@ -1,0 +1,22 @@
+"""The trained surrogates of the case studies, and the scripts that make them."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from idaes_tnn import TransformerSurrogate
+
+FOLDER = Path(__file__).parent
+
+
+def reference_reactor() -> TransformerSurrogate:
+    """A HuggingFace checkpoint of the size in Hallsworth (2024): width 64, 2+2 layers, 8 steps."""
+    settings = json.loads((FOLDER / "reactor" / "import.json").read_text(encoding="utf-8"))
+    ranges = zip(settings["channels"], settings["training_lower"], settings["training_upper"])
+    keys = ("channels", "history", "offset", "factor", "past_time_features", "future_time_features")
+    return TransformerSurrogate.from_huggingface(
+        FOLDER / "reactor",
+        input_bounds={f"{channel}[0]": (lower, upper) for channel, lower, upper in ranges},
+        **{key: settings[key] for key in keys},
+    )
