@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ _NARROWEST = 1e-12  # of a column's magnitude
 _FARTHEST = 1e15
 # A network is bounded again once its error costs this share of what cheap splits could win.
 _ERROR_SHARE = 0.5
+_LOOSE = 0.2  # an error above this share of an output's range inflates the boxes downstream
 
 
 class Split(NamedTuple):
@@ -95,9 +96,7 @@ class Brancher:
             fraction = abs(point - np.round(point)) * (problem.integer & splittable)
             if fraction.max() > 1e-6:
                 return Advice(None, self._split(fraction, lower, upper, point), np.inf)
-            for k in np.argsort(errors)[::-1]:
-                if errors[k] < _ERROR_SHARE * scores.sum():
-                    break
+            for k in self._culprits(errors, scores.sum(), enclosures):
                 inputs, original = problem.networks[k].inputs, originals[k]
                 kept = np.where(original.radius > 0, width[inputs] / (2 * original.radius), 1.0)
                 blame = np.nan_to_num(original.blame, nan=0.0, posinf=1.0)
@@ -116,6 +115,21 @@ class Brancher:
             return Advice(
                 None, self._split(scores, lower, upper, point) if scores.any() else None, loss
             )
+
+    def _culprits(
+        self, errors: list[float], others: float, enclosures: Sequence[Enclosure]
+    ) -> Iterator[int]:
+        """The networks whose errors matter, worst first, each after any loose one that feeds it."""
+        loose = np.array([(e.error > _LOOSE * (e.upper - e.lower)).any() for e in enclosures])
+        feeds = self._problem.feeds & ~self._problem.feeds.T
+        for k in np.argsort(errors)[::-1]:
+            if errors[k] >= _ERROR_SHARE * others:
+                chain = [k]
+                while len(
+                    sources := np.setdiff1d(np.flatnonzero(feeds[:, chain[0]] & loose), chain)
+                ):
+                    chain.insert(0, sources[0])
+                yield from chain
 
     def _term_scores(self, point: Array, prices: Array, relative: Array) -> Array:
         """Each term's priced violation, charged to its widest argument."""

@@ -21,6 +21,7 @@ Form = dict[int, Fraction]
 ONE = -1
 
 _MOST_COMBINATIONS = 64
+_RESIDUE = Fraction(1, 2**50)
 
 
 def constant(number: float | Fraction) -> Form:
@@ -60,7 +61,12 @@ class Factoring:
 
     def row(self, form: Form, lower: Fraction | None, upper: Fraction | None) -> None:
         """Require ``lower <= form <= upper``."""
-        offset = form.get(ONE, 0)
+        offset = form.get(ONE, Fraction(0))
+        # As in ``sum``, a limit that the constant all but cancels may be meant to cancel.
+        if lower is not None and 0 < lower - offset <= _RESIDUE * abs(offset):
+            lower = offset
+        if upper is not None and 0 < offset - upper <= _RESIDUE * abs(offset):
+            upper = offset
         self._rows.append(
             (
                 {column: float(c) for column, c in form.items() if column != ONE},
@@ -68,6 +74,21 @@ class Factoring:
                 math.inf if upper is None else float(upper - offset),
             )
         )
+
+    def sum(self, forms: Sequence[Form]) -> Form:
+        """The total. A residue of cancellation may take any share of its exact value, 0 included.
+
+        In exact arithmetic ``(0.1 + 0.2 + 0.7) * x == x`` forces x to 0, which no user means.
+        """
+        result = total(*forms)
+        if as_constant(result) is not None or sum(map(len, forms)) == len(result):
+            return result
+        sizes = total(*({column: abs(c) for column, c in form.items()} for form in forms))
+        residue = {k: c for k, c in result.items() if abs(c) <= _RESIDUE * sizes[k]}
+        if not residue:
+            return result
+        share = {self.variable(0.0, 1.0, False): Fraction(1)}
+        return total(result, scaled(residue, -1), self.product(share, residue))
 
     def column(self, form: Form) -> int:
         """A column that equals the form."""

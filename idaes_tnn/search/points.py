@@ -60,8 +60,7 @@ def _plan(problem: Problem, solve: bool) -> tuple[list[_Step], list[_Step]]:
     rows, limits = problem.matrix[equal], problem.row_lower[equal]
     pattern = csr_array((np.ones(rows.nnz), rows.indices, rows.indptr), shape=rows.shape)
     known |= ~defined & (pattern.sum(axis=0) == 0)
-    guessable = np.flatnonzero(~problem.auxiliary)
-    networks = list(problem.networks)
+    networks = dict(enumerate(problem.networks))
     steps: list[_Step] = []
     checks: list[_Step] = []
 
@@ -72,8 +71,8 @@ def _plan(problem: Problem, solve: bool) -> tuple[list[_Step], list[_Step]]:
 
     while networks or not known.all():
         before = len(steps), len(networks)
-        for network in [n for n in networks if known[n.inputs].all()]:
-            networks = [other for other in networks if other is not network]
+        for k in [k for k, n in networks.items() if known[n.inputs].all()]:
+            network = networks.pop(k)
             guessed = known[network.outputs]
             if guessed.any():
                 rule = partial(_outputs, network.graph, network.inputs, guessed)
@@ -92,11 +91,19 @@ def _plan(problem: Problem, solve: bool) -> tuple[list[_Step], list[_Step]]:
             others = csr_array(rows[single].multiply(known))
             others.eliminate_zeros()
             add(unknown, _solved, others, limits[single], rows[single] @ (1.0 * ~known))
-        if before == (len(steps), len(networks)):
-            # Guess the inputs of the network that waits least on others, or else one variable.
-            waiting = [n.inputs[~known[n.inputs]] for n in networks]
-            first_free = guessable[~known[guessable]][:1]
-            known[min(waiting, key=lambda c: defined[c].sum(), default=first_free)] = True
+        if before != (len(steps), len(networks)):
+            continue
+        if networks:
+            # Guess the inputs of the network that waits least on others.
+            left = list(networks)
+            first = left[problem.feeds[np.ix_(left, left)].sum(axis=0).argmin()]
+            known[networks[first].inputs] = True
+        else:
+            # Leave one unknown for each equality to give, and guess the others.
+            last = pattern.multiply(np.arange(1, len(known) + 1) * (solvable & ~known)).max(axis=1)
+            free = np.flatnonzero(~problem.auxiliary & ~known)
+            spare = np.setdiff1d(free, last.toarray() - 1)
+            known[spare if len(spare) else free[:1]] = True
     return steps, checks
 
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
 from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
 from idaes_tnn.graph import Array, Graph
 from idaes_tnn.search.functions import Function
@@ -47,3 +50,31 @@ class Problem:
     terms: tuple[Terms, ...]
     networks: tuple[Network, ...]
     objective: int
+
+    @cached_property
+    def feeds(self) -> Array:
+        """A guide to heuristics: ``[j, k]`` if equations tie network j's outputs to k's inputs."""
+        networks, count = self.networks, len(self.lower)
+        if len(networks) < 2:
+            return np.zeros((len(networks),) * 2, dtype=bool)
+        equal = self.matrix[np.flatnonzero(self.row_lower == self.row_upper)]
+        groups = [
+            *np.split(equal.indices, equal.indptr[1:-1]),
+            *self.products.T,
+            *(pair for terms in self.terms for pair in zip(terms.results, terms.arguments)),
+        ]
+        row = np.arange(len(groups)).repeat([len(group) for group in groups])
+        column = np.concatenate(groups)
+        ends = np.concatenate([part for n in networks for part in (n.inputs, n.outputs)])
+        # An equation that alone holds a variable, such as a cost, only defines that variable.
+        while (alone := np.bincount(np.r_[column, ends, ends])[column] == 1).any():
+            kept = ~np.isin(row, row[alone])
+            row, column = row[kept], column[kept]
+        ties = csr_array((np.ones(len(row)), (column, count + row)), (count + len(groups),) * 2)
+        part = connected_components(ties, directed=False)[1]
+        return np.array(
+            [
+                [j is not k and np.isin(part[j.outputs], part[k.inputs]).any() for k in networks]
+                for j in networks
+            ]
+        )

@@ -164,7 +164,7 @@ class _Reader(nodes.StreamBasedExpressionVisitor):
             return self._named.setdefault(id(node), forms[0])
         match node:
             case nodes.SumExpression() | nodes.NPV_SumExpression():
-                return total(*forms)
+                return f.sum(forms)
             case nodes.NegationExpression():
                 return scaled(forms[0], -1)
             case nodes.ProductExpression():

@@ -72,6 +72,11 @@ class Relaxer:
             entries.row, entries.col, entries.data, problem.row_lower, problem.row_upper
         )
         self._solver = LinearSolver()
+        # A bound that was inferred from the rows would take the duals that belong to those rows,
+        # and hide the cause of a gap from the branching. So such bounds are eased.
+        self._ease = np.where(problem.integer, 0.0, 1e-7)
+        results = [problem.products[0], *(terms.results for terms in problem.terms)]
+        self._ease[np.concatenate(results + [n.outputs for n in problem.networks])] = 0.0
 
     def solve(
         self,
@@ -86,7 +91,7 @@ class Relaxer:
         Each enclosure must cover the box. ``hints`` are points at which to take tangents. The
         column prices say what an error in each nonlinear term or output costs the bound.
         """
-        problem, count = self._problem, len(lower)
+        problem, count, box = self._problem, len(lower), (lower, upper)
         with np.errstate(all="ignore"):
             parts = [
                 function_rows(terms, lower, upper, hints[:, terms.arguments])
@@ -98,17 +103,25 @@ class Relaxer:
                 if enclosure is not None:
                     more, lower, upper = _network_rows(network, enclosure, lower, upper, hints)
                     parts += more
+            ease = self._ease * np.nan_to_num(box[1] - box[0], posinf=0.0)
+        lower, upper = lower.copy(), upper.copy()
+        upper[:count] = np.minimum(box[1] + ease, np.maximum(problem.upper, box[1]))
+        ease[problem.objective] *= 1e7
+        lower[:count] = np.maximum(box[0] - ease, np.minimum(problem.lower, box[0]))
         rows = Rows.stack([*parts, self._rows])
         column, sign = goal or (problem.objective, 1.0)
         found = self._solver.minimise(column, rows, lower, upper, sign)
-        found = replace(found, lower=found.lower[:count], upper=found.upper[:count])
+        low, high = np.maximum(found.lower[:count], box[0]), np.minimum(found.upper[:count], box[1])
+        found = replace(found, lower=low, upper=high)
         if found.point is None or found.row_prices is None or found.column_prices is None:
             return found
         # The first entry of each row that is not the model's own is the column that it encloses.
         own = len(rows.lower) - len(self._rows.lower)
         owners = rows.column[np.searchsorted(rows.row, np.arange(own))]
         prices = found.column_prices + np.bincount(owners, found.row_prices[:own], len(lower))
-        return replace(found, point=found.point[:count], column_prices=prices[:count])
+        return replace(
+            found, point=np.clip(found.point[:count], *box), column_prices=prices[:count]
+        )
 
 
 def _network_rows(

@@ -11,7 +11,7 @@ import itertools
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
@@ -231,11 +231,12 @@ class Search:
         """Propagate the cutoff and the enclosures' ranges. False if no better point is left."""
         objective = self._problem.objective
         node.upper[objective] = min(node.upper[objective], self.incumbents.best[0])
-        node.lower[objective] = max(node.lower[objective], node.bound)
+        if node.lower[objective] == -math.inf:
+            node.lower[objective] = node.bound
         self._meet_ranges(node, node.enclosures)
         return self._propagator.shrink(node.lower, node.upper, rounds)
 
-    def _meet_ranges(self, node: Node, enclosures: list[Enclosure | None]) -> None:
+    def _meet_ranges(self, node: Node, enclosures: Sequence[Enclosure | None]) -> None:
         for network, enclosure in zip(self._problem.networks, enclosures):
             if enclosure is not None:
                 outputs = network.outputs
@@ -249,7 +250,7 @@ class Search:
             for network, enclosure in zip(self._problem.networks, node.enclosures)
             if enclosure is not None
         ]
-        self._meet_ranges(node, [*enclosures])
+        self._meet_ranges(node, enclosures)
         if not self._shrink(node):
             return None
         solution = self._relaxer.solve(node.lower, node.upper, enclosures, node.hints)
