@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 from idaes.core.surrogate.surrogate_block import SurrogateBlock
-from idaes_tnn.flowsheets.reactor_physics import CHANNELS, NOMINAL, STEPS, UNITS, Tube
-from idaes_tnn.surrogates import reference_reactor
 
 from idaes_tnn import TransformerSurrogate, check_solution
 from idaes_tnn.files import atomic_write
+from idaes_tnn.flowsheets.reactor_physics import CHANNELS, NOMINAL, STEPS, UNITS, Tube
+from idaes_tnn.surrogates import reference_reactor
 
 FREE = {"T": (450.0, 550.0), "P": (62.0, 68.0)}
 CO_LIMIT = 0.02

@@ -25,7 +25,7 @@ GivenBounds = Mapping[str, tuple[float | None, float | None]]
 
 
 class TransformerSurrogate(SurrogateBase):
-    """A trained network as an IDAES surrogate, made by ``from_huggingface`` or ``load_from_file``.
+    """A trained network as an IDAES surrogate, made by a ``from_`` method or by loading a file.
 
     ``input_bounds``, if given, has a ``(lower, upper)`` for every input; ``None`` is no bound.
     """
@@ -42,7 +42,7 @@ class TransformerSurrogate(SurrogateBase):
         if not isinstance(graph, Graph):
             raise TypeError(
                 f"TransformerSurrogate takes a Graph, not a {type(graph).__name__}. To import a "
-                "trained model, use TransformerSurrogate.from_huggingface."
+                "trained model, use from_huggingface, from_torch or from_keras."
             )
         inputs = checked_labels(input_labels, "input_labels", graph.n_inputs)
         outputs = checked_labels(output_labels, "output_labels", graph.n_outputs)
@@ -112,6 +112,39 @@ class TransformerSurrogate(SurrogateBase):
             "static_categorical": static_categorical,
         }
         return cls(**import_model(model, forecast, features, input_bounds, training_data)._asdict())
+
+    @classmethod
+    def from_torch(
+        cls,
+        module: Any,
+        example_input: Any,
+        input_labels: Sequence[str] | None = None,
+        output_labels: Sequence[str] | None = None,
+        input_bounds: GivenBounds | None = None,
+    ) -> Self:
+        """Import a ``torch.nn.Module`` as in eval mode, by tracing it. It is left as it was.
+
+        ``example_input`` has a batch axis of 1. Labels follow the flattened row-major order, and
+        default to ``x[i]`` and ``y[i]``. The surrogate agrees with the module, or the import fails.
+        """
+        from idaes_tnn.importers.pytorch import import_module
+
+        labels = input_labels, output_labels
+        return cls(**import_module(module, example_input, *labels, input_bounds)._asdict())
+
+    @classmethod
+    def from_keras(
+        cls,
+        model_or_path: Any,
+        input_labels: Sequence[str] | None = None,
+        output_labels: Sequence[str] | None = None,
+        input_bounds: GivenBounds | None = None,
+    ) -> Self:
+        """Import a Keras 3 model or a ``.keras`` file, with labels as in ``from_torch``."""
+        from idaes_tnn.importers.keras_models import import_keras
+
+        labels = input_labels, output_labels
+        return cls(**import_keras(model_or_path, *labels, input_bounds)._asdict())
 
     @property
     def graph(self) -> Graph:

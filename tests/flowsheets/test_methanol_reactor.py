@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+
 from idaes_tnn.flowsheets import methanol_reactor
 from idaes_tnn.flowsheets.reactor_physics import CHANNELS, NOMINAL, Tube
 
