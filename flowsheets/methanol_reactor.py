@@ -15,7 +15,7 @@ import pyomo.environ as pyo
 from idaes.core.surrogate.surrogate_block import SurrogateBlock
 
 from idaes_tnn import TransformerSurrogate, check_solution
-from idaes_tnn.files import atomic_write
+from idaes_tnn.flowsheets.plotting import new_figure, save
 from idaes_tnn.flowsheets.reactor_physics import CHANNELS, NOMINAL, STEPS, UNITS, Tube
 from idaes_tnn.surrogates import reference_reactor
 
@@ -57,9 +57,7 @@ def profiles(m: pyo.ConcreteModel) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def plot(m: pyo.ConcreteModel, path: Path) -> None:
     """Save the profiles at the optimum, and the objective over T and P."""
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(14, 4.2), layout="constrained")
+    figure = new_figure(figsize=(14, 4.2))
     heat, flows, surface = figure.subplots(1, 3)
     network, physics = profiles(m)
     for axes, channels in ((heat, ["T"]), (flows, ["CO", "CO2", "CH3OH", "H2O"])):
@@ -80,8 +78,7 @@ def plot(m: pyo.ConcreteModel, path: Path) -> None:
     surface.plot(m.inlet["T"].value, m.inlet["P"].value, "r*", markersize=16, clip_on=False)
     surface.set(xlabel="Inlet T (K)", ylabel="Inlet P (bar)")
     surface.set_title("Outlet methanol (hatched: too much CO)")
-    with atomic_write(path, binary=True) as stream:
-        figure.savefig(stream, format=path.suffix[1:] or "png", dpi=120)
+    save(figure, path)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

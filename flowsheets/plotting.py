@@ -1,0 +1,23 @@
+"""Figures for the case studies. They need no screen, and leave pyplot's state alone."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from idaes_tnn.files import atomic_write
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def new_figure(**options: Any) -> Figure:
+    from matplotlib.figure import Figure
+
+    return Figure(**{"layout": "constrained"} | options)
+
+
+def save(figure: Figure, path: Path) -> None:
+    """Write the figure whole or not at all, in the format of the file's suffix."""
+    with atomic_write(path, binary=True) as stream:
+        figure.savefig(stream, format=path.suffix[1:] or "png", dpi=120)
