@@ -16,21 +16,21 @@ from idaes_tnn.search.problem import Problem
 Polish = Callable[[Array, float], Array | None]
 
 _SAMPLES = 128
+_MANY_INPUTS = 100
 _LOCAL_SHARE = 0.2  # of the time, once there is an incumbent
 
 
 class Incumbents:
     """``best`` is ``(objective, point)``; it only ever holds a point that has been verified."""
 
-    def __init__(
-        self, problem: Problem, tolerance: float, polish: Polish | None, deadline: float
-    ) -> None:
+    def __init__(self, problem: Problem, tolerance: float, polish: Polish, deadline: float) -> None:
         self.best: tuple[float, Array | None] = (math.inf, None)
         self._problem, self._tolerance, self._polish = problem, tolerance, polish
         self._completer = Completer(problem)
         self._started, self._deadline, self._spent = time.monotonic(), deadline, 0.0
         self._guesses: list[Array] = []
         self._offered = 0
+        self._next: Array | None = None
         # Seconds for a local solve. On an infeasible model one could take longer than the proof.
         self._allowance = 1.0
 
@@ -43,8 +43,11 @@ class Incumbents:
         low, high = np.where(finite, lower, start), np.where(finite, upper, start)
         self._try(start[None], False)
         self._try(np.vstack([start, low + shares * (high - low)]), True)
-        # Where no sample is feasible, the model's own values are likely to be an initialisation.
-        self._improve(start if self.best[1] is None else self.best[1])
+        # With many inputs a local solve is dear, and the first LP's point often makes it needless.
+        if sum((lower < upper)[n.inputs].sum() for n in self._problem.networks) <= _MANY_INPUTS:
+            # Where no sample is feasible, the model's own values may well be an initialisation.
+            self._next = start if self.best[1] is None else self.best[1]
+            self.improve()
 
     def offer(self, guess: Array) -> None:
         """Queue a guess. Batches grow as the search goes on, as a batch costs little more."""
@@ -53,29 +56,29 @@ class Incumbents:
         if len(self._guesses) >= min(32, 1 + self._offered // 4):
             self.flush()
 
-    def flush(self, urgent: bool = False) -> None:
-        """Try the queued guesses, and polish one if local solves have time in hand."""
+    def flush(self) -> None:
+        """Try the queued guesses, and choose from them where the next local solve starts."""
         if not self._guesses:
             return
         guesses, self._guesses = np.array(self._guesses), []
         before = self.best[0]
         points, violations = self._try(guesses, True)
-        share = _LOCAL_SHARE * (2 if self.best[1] is None else 1)
-        if not urgent and self._spent > share * (time.monotonic() - self._started):
-            return
-        if self.best[1] is not None and self.best[0] < before:
-            self._improve(self.best[1])
-            return
-        # The guess that promised most, from among those that are nearest to feasible.
-        near = np.argsort(np.where(violations > self._tolerance, violations, np.inf))[:4]
-        chosen = near[guesses[near, self._problem.objective].argmin()]
-        self._improve((points if violations[chosen] <= self._tolerance else guesses)[chosen])
+        if self.best[0] < before:
+            self._next = self.best[1]
+        elif self._next is None or self._next is not self.best[1]:
+            # The guess that promised most, from among those that are nearest to feasible.
+            near = np.argsort(np.where(violations > self._tolerance, violations, np.inf))[:4]
+            chosen = near[guesses[near, self._problem.objective].argmin()]
+            self._next = (points if violations[chosen] <= self._tolerance else guesses)[chosen]
 
-    def _improve(self, start: Array) -> None:
+    def improve(self, urgent: bool = False) -> None:
+        """Run a local solve, if a start is waiting and local solves have time in hand."""
         began = time.monotonic()
-        if self._polish is None or began >= self._deadline:
+        share = _LOCAL_SHARE * (2 if self.best[1] is None else 1)
+        due = urgent or self._spent <= share * (began - self._started)
+        if self._next is None or not due or began >= self._deadline:
             return
-        start = np.clip(start, self._problem.lower, self._problem.upper)
+        start, self._next = np.clip(self._next, self._problem.lower, self._problem.upper), None
         allowance = self._allowance * (1 if self.best[1] is None else 5)
         polished = self._polish(start, min(allowance, self._deadline - began))
         if polished is not None and self._try(polished[None], False)[1][0] > self._tolerance:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import highspy
 import numpy as np
@@ -44,7 +45,7 @@ class Rows:
     @staticmethod
     def dense(columns: Array, values: Array, lower: Array, upper: Array) -> Rows:
         """Rows of equal length. One that is not finite says nothing, and nor does a NaN limit."""
-        usable = np.isfinite(values).all(axis=1)
+        usable = np.asarray(np.isfinite(values).all(axis=1))
         return Rows(
             np.arange(len(values)).repeat(values.shape[1]),
             columns.ravel(),
@@ -82,7 +83,7 @@ class LinearSolver:
     """Minimises one column over rows and a box."""
 
     def __init__(self) -> None:
-        self._highs = highspy.Highs()
+        self._highs: Any = highspy.Highs()
         for name, value in _OPTIONS.items():
             self._highs.setOptionValue(name, value)
 

@@ -178,6 +178,7 @@ class Search:
     def _step(self) -> None:
         workable = bool(self._heap) and self._heap[0][0] < self._target()
         self._send(flush=not workable or self.nodes - self._last_sent > _PATIENCE)
+        self.incumbents.improve()
         # With one thread, or with enough boxes queued for every worker, the tree waits.
         ahead = len(self._unsent) >= _BATCH * self._workers.count
         if workable and not ahead and not (self._workers.count == 1 and self._workers.busy):
@@ -268,11 +269,11 @@ class Search:
             before, cutoff = node.bound, self._target()
             if (relaxed := self._relax(node)) is None:
                 return
+            solution, enclosures = relaxed
             # Again only while tangents and a smaller box take a good part of the gap.
             gain = node.bound - before
             if node.bound >= cutoff or not gain > 0.6 * (cutoff - before):
                 break
-        solution, enclosures = relaxed
         if node.bound >= self._target():
             self._push(node)
             return
@@ -300,6 +301,7 @@ class Search:
             self._push(left)
             self._push(right)
         else:
-            self.incumbents.flush(urgent=self._stuck < 8)
+            self.incumbents.flush()
+            self.incumbents.improve(urgent=self._stuck < 8)
             self._floor = min(self._floor, node.bound)
             self._stuck += node.bound < self._target()

@@ -140,7 +140,25 @@ def assert_point_survives(problem, point, lower, upper, enclosures=()):
 
 
 @pytest.mark.parametrize(
-    "name", ["exp", "log", "log10", "sqrt", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"]
+    "name",
+    [
+        "exp",
+        "log",
+        "log10",
+        "sqrt",
+        "sin",
+        "cos",
+        "tan",
+        "asin",
+        "acos",
+        "atan",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asinh",
+        "acosh",
+        "atanh",
+    ],
 )
 def test_a_model_is_read_as_pyomo_evaluates_it_and_its_points_survive(name):
     rng = np.random.default_rng(5)
