@@ -17,7 +17,7 @@ from idaes_tnn.graph import Array
 from idaes_tnn.search.functions import EPS, LOOSE
 
 _NEGLIGIBLE = 1e-9
-_OPTIONS = {
+_OPTIONS: dict[str, Any] = {
     "output_flag": False,
     "presolve": "off",
     "solver": "simplex",
