@@ -36,6 +36,7 @@ _CACHED = 256
 class Status(Enum):
     OPTIMAL = auto()
     INFEASIBLE = auto()
+    SETTLED = auto()
     TIME_LIMIT = auto()
     INTERRUPTED = auto()
     STALLED = auto()
@@ -67,12 +68,13 @@ class Search:
         gaps: tuple[float, float],
         deadline: float,
         report: Callable[[Search], None] = lambda search: None,
+        threshold: float | None = None,
     ) -> None:
         self.incumbents = incumbents
         self.boxes = self.nodes = 0
         self.trusted = False  # whether any step took an LP's tolerance on trust
         self._problem, self._workers, self._gaps = problem, workers, gaps
-        self._deadline, self._report = deadline, report
+        self._deadline, self._report, self._threshold = deadline, report, threshold
         self._propagator, self._relaxer = Propagator(problem), Relaxer(problem)
         self._bounders = [Bounder(network.graph) for network in problem.networks]
         self._proved, self._floor, self._stuck = -math.inf, math.inf, 0
@@ -173,6 +175,9 @@ class Search:
                 return Status.STALLED
         if self._proved >= self._target():
             return Status.INFEASIBLE if self.incumbents.best[1] is None else Status.OPTIMAL
+        best = self.incumbents.best[0]
+        if self._threshold is not None and not self._proved <= self._threshold <= best:
+            return Status.SETTLED
         return Status.TIME_LIMIT if time.monotonic() >= self._deadline else None
 
     def _step(self) -> None:

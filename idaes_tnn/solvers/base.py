@@ -28,6 +28,7 @@ from idaes_tnn.formulations.options import check_choice
 _log = logging.getLogger(__name__)
 # Arguments of Pyomo's ``solve`` that concern files which these solvers never write.
 _WITHOUT_EFFECT = ("symbolic_solver_labels", "keepfiles", "report_timing", "warmstart")
+_AS_ASKED = (TerminationCondition.optimal, TerminationCondition.minFunctionValue)
 
 
 @dataclass
@@ -175,7 +176,7 @@ class SolverBase(ABC):
                 _load(model, outcome)
             else:
                 _attach(results, outcome)
-        if load_solutions and outcome.termination != TerminationCondition.optimal:
+        if load_solutions and outcome.termination not in _AS_ASKED:
             _log.warning("%s ended with %s: %s", self.name, outcome.termination, outcome.message)
         return results
 

@@ -27,6 +27,10 @@ _log = logging.getLogger(__name__)
 _ENDINGS = {
     Status.OPTIMAL: (TerminationCondition.optimal, "Certified: the gap is closed."),
     Status.INFEASIBLE: (TerminationCondition.infeasible, "Proved that no point is feasible."),
+    Status.SETTLED: (
+        TerminationCondition.minFunctionValue,
+        "The gap is open, but it is proved on which side of the threshold the optimum lies.",
+    ),
     Status.TIME_LIMIT: (TerminationCondition.maxTimeLimit, "Reached the time limit."),
     Status.INTERRUPTED: (TerminationCondition.userInterrupt, "Interrupted."),
     Status.STALLED: (
@@ -49,6 +53,7 @@ class GlobalSolver(SolverBase):
         "abs_gap": 1e-9,
         "feasibility_tol": 1e-8,
         "time_limit": None,
+        "threshold": None,
         "threads": None,
         "executor": None,
     }
@@ -59,6 +64,8 @@ class GlobalSolver(SolverBase):
             options[key] = check_number(key, options[key])
             if math.isinf(options[key]):
                 raise ValueError(f"The option {key} must be finite.")
+        if options["threshold"] is not None:
+            options["threshold"] = check_number("threshold", options["threshold"], -math.inf)
         threads = available_cores() if options["threads"] is None else options["threads"]
         if not check_number("threads", threads, 1).is_integer():
             raise ValueError(f"The option threads takes a whole number, not {threads!r}.")
@@ -88,9 +95,10 @@ class GlobalSolver(SolverBase):
         polish = _Polisher(problem, reading, tolerance)
         incumbents = Incumbents(reading.problem, tolerance, polish, deadline)
         gaps = options["abs_gap"], options["rel_gap"]
+        threshold = None if options["threshold"] is None else sign * options["threshold"]
         workers = Workers(options["threads"], options["executor"])
         with closing(workers), threadpool_limits(1, "blas"):
-            search = Search(reading.problem, incumbents, workers, gaps, deadline, progress)
+            search = Search(reading.problem, incumbents, workers, gaps, deadline, progress, threshold)
             try:
                 status = search.run(
                     start, lambda k, *box: reading.embedded[k].surrogate.check_box(*box)
