@@ -10,12 +10,22 @@ import numpy as np
 from idaes_tnn.graph import Array, Graph, evaluate
 from idaes_tnn.importers.checkpoint import Checkpoint
 from idaes_tnn.importers.forecast import Forecast
+from idaes_tnn.importers.patchtst import PatchTST
 from idaes_tnn.importers.time_series_transformer import TimeSeriesTransformer
 from idaes_tnn.jumps import Jump
 from idaes_tnn.labels import Bounds, checked_bounds, data_bounds
 
 # By config.model_type. A new architecture is one class with the same members as this one.
-IMPORTERS = {"time_series_transformer": TimeSeriesTransformer}
+IMPORTERS: dict[str, type[TimeSeriesTransformer] | type[PatchTST]] = {
+    "time_series_transformer": TimeSeriesTransformer,
+    "patchtst": PatchTST,
+}
+_REFUSED = {
+    "informer": "Informer's ProbSparse attention samples keys at random and keeps the queries that "
+    "score highest, so its forecast is neither repeatable nor continuous.",
+    "autoformer": "Autoformer's autocorrelation picks the delays that score highest for the data "
+    "in hand, so its forecast jumps wherever two delays change places.",
+}
 TOLERANCE = 1e-9
 _TRIALS = 4
 
@@ -38,9 +48,10 @@ def import_model(
     """The parts of a surrogate. Every argument is checked before the weights are read."""
     checkpoint = Checkpoint(source)
     if checkpoint.model_type not in IMPORTERS:
+        reason = _REFUSED.get(checkpoint.model_type, "from_torch may be able to trace it.")
         raise ValueError(
-            f"The model type {checkpoint.model_type!r} is not supported. These are: "
-            f"{', '.join(kind.architecture for kind in IMPORTERS.values())}."
+            f"The model type {checkpoint.model_type!r} is not supported. {reason} from_huggingface "
+            f"takes: {', '.join(kind.architecture for kind in IMPORTERS.values())}."
         )
     kind = IMPORTERS[checkpoint.model_type]
     importer = kind(checkpoint.config(kind.architecture), forecast, features)

@@ -59,6 +59,29 @@ def layer_norm(builder: GraphBuilder, parent: Any, name: str, x: Operand) -> Ope
         return builder.layer_norm(x, layer.eps, array(layer.weight), array(layer.bias))
 
 
+def batch_norm(builder: GraphBuilder, parent: Any, name: str, x: Operand) -> Operand:
+    """Apply the ``nn.BatchNorm1d`` under ``name`` to the last axis, as in evaluation mode."""
+    layer = parent.get_submodule(name)
+    factor = array(layer.weight) / (array(layer.running_var) + layer.eps) ** 0.5
+    with builder.scope(name):
+        return builder.scale(x, factor, array(layer.bias) - factor * array(layer.running_mean))
+
+
+def unit_mean(builder: GraphBuilder, head: Any, x: Operand) -> Operand:
+    """The mean that a HuggingFace ``ParameterProjection`` gives, before the scaler is undone."""
+
+    def parameter(name: str) -> Operand:
+        return linear(builder, head, f"proj.{list(head.args_dim).index(name)}", x)
+
+    if "loc" in head.args_dim:
+        return parameter("loc")
+    # The negative binomial's count is the squareplus of its parameter.
+    raw = parameter("total_count")
+    root = builder.elementwise("sqrt", builder.add(builder.multiply(raw, raw), 4.0))
+    count = builder.scale(builder.add(raw, root), 0.5)
+    return builder.multiply(count, builder.elementwise("exp", parameter("logits")))
+
+
 def split_heads(builder: GraphBuilder, x: Operand, heads: int) -> Operand:
     """``(..., tokens, width)`` becomes ``(..., heads, tokens, width / heads)``."""
     return builder.rearrange(x, lambda e: e.reshape(*e.shape[:-1], heads, -1).swapaxes(-3, -2))

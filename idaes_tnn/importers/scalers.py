@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,20 @@ class Scaled(NamedTuple):
     values: Operand
     loc: Operand
     scale: Operand
+
+
+def by_config(
+    builder: GraphBuilder, forecast: Forecast, config: Any, scaler: Any
+) -> tuple[Scaled, list[Jump]]:
+    """The history as the model's ``scaler`` module leaves it, and where that jumps."""
+    with builder.scope("scaler"):
+        history, context = forecast.history(builder), config.context_length
+        if config.scaling == "std":
+            return std_scaler(builder, history, context, scaler.minimum_scale), []
+        if config.scaling == "mean" or config.scaling is True:
+            jumps = mean_scaler_jumps(forecast, context, scaler.minimum_scale)
+            return mean_scaler(builder, history, context, scaler.minimum_scale), jumps
+        return no_scaler(history), []
 
 
 def no_scaler(history: Operand) -> Scaled:

@@ -13,7 +13,15 @@ from idaes_tnn.graph.core import check_size
 from idaes_tnn.importers import scalers
 from idaes_tnn.importers.features import Features
 from idaes_tnn.importers.forecast import Forecast
-from idaes_tnn.importers.layers import activation, array, attend, layer_norm, linear, split_heads
+from idaes_tnn.importers.layers import (
+    activation,
+    array,
+    attend,
+    layer_norm,
+    linear,
+    split_heads,
+    unit_mean,
+)
 from idaes_tnn.jumps import Jump
 
 Memory = tuple[Operand, Operand]  # Keys and values, each (heads, tokens, head width).
@@ -44,8 +52,7 @@ class TimeSeriesTransformer:
     def translate(self, model: Any) -> tuple[Graph, list[Jump]]:
         """The model's graph, and where it jumps."""
         builder = GraphBuilder(len(self.input_labels))
-        with builder.scope("scaler"):
-            scaled, jumps = self._scale(builder, model)
+        scaled, jumps = scalers.by_config(builder, self.forecast, model.config, model.model.scaler)
         steps = _Unrolling(builder, model, self.features, scaled).forecast(self.forecast.horizon)
         return builder.build(self.forecast.outputs(builder, steps)), jumps
 
@@ -73,17 +80,6 @@ class TimeSeriesTransformer:
             ),
         ).sequences
         return array(sequences).reshape(len(points), self.forecast.horizon, -1)
-
-    def _scale(self, builder: GraphBuilder, model: Any) -> tuple[scalers.Scaled, list[Jump]]:
-        history, context = self.forecast.history(builder), model.config.context_length
-        if model.config.scaling == "std":
-            eps = model.model.scaler.minimum_scale
-            return scalers.std_scaler(builder, history, context, eps), []
-        if model.config.scaling == "mean" or model.config.scaling is True:
-            least = model.model.scaler.minimum_scale
-            jumps = scalers.mean_scaler_jumps(self.forecast, context, least)
-            return scalers.mean_scaler(builder, history, context, least), jumps
-        return scalers.no_scaler(history), []
 
 
 class _Unrolling:
@@ -223,18 +219,10 @@ class _Unrolling:
         """The distribution's mean, and ``(mean - loc) / scale``, which the decoder is fed."""
         builder, head = self.builder, self.model.parameter_projection
         _, loc, scale = self.scaled
-
-        def parameter(name: str) -> Operand:
-            return linear(builder, head, f"proj.{list(head.args_dim).index(name)}", x)
-
+        unit = unit_mean(builder, head, x)
         if self.config.distribution_output != "negative_binomial":
-            unit = parameter("loc")
             return builder.add(builder.multiply(unit, scale), loc), unit
-        # The count is the squareplus of its parameter. This head applies scale, but not loc.
-        raw = parameter("total_count")
-        root = builder.elementwise("sqrt", builder.add(builder.multiply(raw, raw), 4.0))
-        count = builder.scale(builder.add(raw, root), 0.5)
-        unit = builder.multiply(count, builder.elementwise("exp", parameter("logits")))
+        # This head applies scale, but not loc.
         if isinstance(loc, Tensor):
             return builder.multiply(unit, scale), builder.subtract(unit, builder.divide(loc, scale))
         return builder.multiply(unit, scale), unit
