@@ -89,7 +89,7 @@ def _power(exponent: float) -> Callable[..., tuple[Array, Array]]:
         largest = np.maximum(near**exponent, far**exponent)
         if exponent == 0:
             largest = np.maximum(np.abs(np.log(near)), np.abs(np.log(far))) + 2
-        minor = np.sqrt(0.9 * gap * (major + radius))
+        minor = np.sqrt(0.9 * gap) * np.sqrt(major + radius)  # The product could overflow.
         return _in_ellipse(largest, major, minor, radius), gap ** (exponent - 1)
 
     return remainder

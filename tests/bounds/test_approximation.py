@@ -51,3 +51,11 @@ def test_a_pole_gives_no_fit():
     with np.errstate(all="ignore"):
         _, error = fit("reciprocal", np.array([0.1]), np.array([1.0]), np.zeros(1), 4)
     assert not np.isfinite(error).any()
+
+
+@pytest.mark.parametrize("name", ["log", "sqrt"])
+def test_a_huge_interval_keeps_its_remainder(name):
+    """The square of its width overflows, which must not make the interpolant look exact."""
+    centre = np.array([1.0, 1e160])
+    remainder, _ = RULES[name].remainder(centre, 0.999 * centre)
+    assert remainder[1] >= remainder[0] > 0
