@@ -190,6 +190,13 @@ class GraphBuilder:
         rank = len(parts[0].shape)
         return self._emit("concatenate", parts, axis=axis % rank - rank)
 
+    def origin(self, x: Operand | None, op: str) -> tuple[Any, list[Operand]] | None:
+        """The parameters and arguments of the node that gave ``x``, if it is an ``op``."""
+        node = None if x is None else self._source(x, op)
+        if node is None:
+            return None
+        return node.params, [self._argument(node, k) for k in range(len(node.args))]
+
     def build(self, output: Operand) -> Graph:
         """The graph that gives ``output``, flattened."""
         last = self._tensor(self.reshape(output, [-1])).position

@@ -1,0 +1,228 @@
+"""Runs torch code once, and records what it does to its input as a graph.
+
+The trace follows memory, not tensor objects: each storage that depends on the input has one graph
+value, and a tensor is a window on it. So views need no rule, and a write through one is seen by
+all. Whatever does not depend on the input runs in torch alone, control flow included.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from idaes_tnn.graph import Array, Graph, GraphBuilder, Operand, Tensor
+from idaes_tnn.importers import torch_ops_layers, torch_ops_maths, torch_ops_moves
+
+RULES = torch_ops_maths.RULES | torch_ops_layers.RULES | torch_ops_moves.RULES
+
+_SUPPORTED = (
+    "Supported are linear layers, convolutions, attention, softmax, normalisations, pooling, "
+    "continuous activations, arithmetic, sums and maxima, and any reshaping, indexing or masking "
+    "that does not depend on the input; docs/torch.md has the list"
+)
+_BRANCHES = (
+    "makes control flow or a choice depend on the data, and a surrogate is one continuous function "
+    "for all inputs. Write it with relu, clamp, abs, maximum or minimum, or remove it"
+)
+_CHOICES = {
+    *("gt", "ge", "lt", "le", "eq", "ne", "equal", "allclose", "isnan", "isinf", "any", "all"),
+    *("_local_scalar_dense", "nonzero", "argmax", "argmin", "sort", "topk", "sign"),
+}
+_ESCAPES = {"numpy", "tolist", "__array__", "__dlpack__", "data_ptr", "apply_", "__reduce_ex__"}
+_CONSTRUCTORS = {"tensor", "as_tensor", "asarray", "new_tensor"}
+_SHAPE_ONLY = {
+    *("zeros_like", "ones_like", "full_like", "empty_like"),
+    *("new_zeros", "new_ones", "new_full", "new_empty", "new_empty_strided"),
+}
+
+
+class Refusal(ValueError):
+    """The model does something that a graph cannot hold."""
+
+
+class Traced(NamedTuple):
+    graph: Graph
+    precision: float  # The machine epsilon of the coarsest type that the input passed through.
+
+
+def trace(
+    forward: Callable[[torch.Tensor], torch.Tensor], example: torch.Tensor, root: torch.nn.Module
+) -> Traced:
+    """The graph of ``forward``, from its flattened input to its flattened result.
+
+    Nodes and refusals are named after the modules of ``root``. Raises ``Refusal``.
+    """
+    recorder = _Recorder(example.numel(), type(root).__name__)
+    builder = recorder.builder
+    with torch.inference_mode(), np.errstate(all="ignore"), recorder.following(root):
+        x = example.detach().clone(memory_format=torch.contiguous_format)
+        recorder.write(x, builder.reshape(builder.input, tuple(x.shape)))
+        try:
+            with _Guard(recorder), recorder:
+                result = forward(x)
+        finally:
+            # The model's own code may have caught the refusal, or wrapped it in another error.
+            if recorder.refusal is not None:
+                raise recorder.refusal from None
+        return Traced(builder.build(recorder.read(result)), recorder.precision)
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self, n_inputs: int, kind: str) -> None:
+        super().__init__()
+        self.builder = GraphBuilder(n_inputs)
+        self.precision = 0.0
+        self.refusal: Refusal | None = None
+        self._modules = [("", kind)]
+        self._calls: list[str] = []
+        # By storage, which the key keeps alive. A name stands for a result that has no rule.
+        self._memory: dict[torch.UntypedStorage, Operand | str] = {}
+
+    @contextmanager
+    def following(self, root: torch.nn.Module) -> Iterator[None]:
+        """Keep track of which of the modules in ``root`` is running."""
+
+        def enter(name: str, module: Any, _: Any) -> None:
+            self._modules.append((name, type(module).__name__))
+
+        def leave(*_: Any) -> None:
+            self._modules.pop()
+
+        with ExitStack() as hooks:
+            for name, part in root.named_modules():
+                if not isinstance(part, torch.jit.ScriptModule):
+                    hooks.enter_context(part.register_forward_pre_hook(partial(enter, name)))
+                    hooks.enter_context(part.register_forward_hook(leave, always_call=True))
+            yield
+
+    def refuse(self, operation: str, reason: str) -> Refusal:
+        name, kind = self._modules[-1]
+        where = f"{name!r} ({kind})" if name else kind
+        within = f" (in {self._calls[0]!r})" if self._calls else ""
+        self.refusal = self.refusal or Refusal(
+            f"Cannot import the module {where}: the operation {operation!r}{within} {reason}."
+        )
+        return self.refusal
+
+    def follows(self, value: Any) -> bool:
+        """Whether ``value`` holds a tensor in memory that the input has reached."""
+        return any(x.untyped_storage() in self._memory for x in _tensors(value))
+
+    def read(self, x: Any) -> Any:
+        """An argument as the rules take it: each tensor becomes a graph value or an array."""
+        if isinstance(x, (list, tuple)):
+            return [self.read(item) for item in x]
+        if not isinstance(x, torch.Tensor):
+            return x
+        held = self._memory.get(x.untyped_storage())
+        if isinstance(held, str):
+            raise self.refuse(held, f"is supported for its first result alone. {_SUPPORTED}")
+        if held is None or not x.numel():
+            return np.array((x.double() if x.is_floating_point() else x).detach().numpy())
+        return self.builder.gather(held, _addresses(x))
+
+    def write(self, x: torch.Tensor, value: Operand) -> None:
+        if not x.numel():
+            return
+        storage, addresses = x.untyped_storage(), _addresses(x).ravel()
+        size = storage.nbytes() // x.element_size()
+        value = self.builder.broadcast(value, tuple(x.shape))
+        parts, index = [value], np.arange(size) + addresses.size
+        index[addresses] = np.arange(addresses.size)
+        if (index >= addresses.size).any():
+            rest = self.read(x.as_strided((size,), (1,), 0))
+            # What is still to be written of torch.empty() may hold anything.
+            parts.append(rest if isinstance(rest, Tensor) else np.where(np.isnan(rest), 0, rest))
+        self._memory[storage] = torch_ops_moves.assemble(self.builder, parts, index)
+        self.precision = max(self.precision, torch.finfo(x.dtype).eps)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        name = func.overloadpacket.__name__.removesuffix("_") if func.namespace == "aten" else ""
+        random = torch.Tag.nondeterministic_seeded in func.tags
+        if not random and (name in _SHAPE_ONLY or not self.follows([args, *kwargs.values()])):
+            return func(*args, **kwargs)
+        if name in RULES:
+            with self.builder.scope(self._modules[-1][0]):
+                return self._record(name, func, args, kwargs)
+        self._calls.append(name)
+        try:
+            with self:
+                result = func.decompose(*args, **kwargs)
+        finally:
+            self._calls.pop()
+        if result is not NotImplemented:
+            return result
+        if random:
+            raise self.refuse(name, "is random, even in eval mode. Tie it to self.training")
+        if func.is_view or torch.Tag.inplace_view in func.tags or name.startswith("_unsafe_view"):
+            result = func(*args, **kwargs)
+            if all(x.dtype == args[0].dtype for x in _tensors(result)):
+                return result
+        if name in _CHOICES:
+            raise self.refuse(name.replace("_local_scalar_dense", "item"), _BRANCHES)
+        raise self.refuse(name or str(func), f"is not supported. {_SUPPORTED}")
+
+    def _record(self, name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        operands = self.read(args)
+        ignored = ("out", "dtype", "layout", "device", "pin_memory", "memory_format")
+        options = {key: self.read(value) for key, value in kwargs.items() if key not in ignored}
+        result = func(*args, **kwargs)
+        outputs = list(_tensors(result))
+        if not outputs[0].is_floating_point():
+            raise self.refuse(name, f"gives {outputs[0].dtype}: it {_BRANCHES}")
+        try:
+            values = RULES[name](self.builder, *operands, **options)
+        except (ValueError, TypeError) as error:
+            raise self.refuse(name, f"is not supported as it is used here: {error}") from error
+        values = values if isinstance(values, tuple) else (values,)
+        for output, value in zip(outputs, values):
+            if output.numel() and np.prod(value.shape) == output.numel():
+                value = self.builder.reshape(value, tuple(output.shape))
+            self.write(output, value)
+        for output in outputs[len(values) :]:
+            self._memory[output.untyped_storage()] = name
+        return result
+
+
+class _Guard(TorchFunctionMode):
+    """Refuses the ways in which numbers leave a tensor unseen by torch's dispatcher."""
+
+    def __init__(self, recorder: _Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        lists = [x for x in (*args, *kwargs.values()) if isinstance(x, (list, tuple))]
+        leaving = args if name in _ESCAPES else lists if name in _CONSTRUCTORS else ()
+        if self._recorder.follows(leaving):
+            raise self._recorder.refuse(
+                name,
+                "takes values that depend on the data out of torch, where they cannot be traced. "
+                "Keep them in tensors, and join tensors with torch.stack or torch.cat",
+            )
+        return func(*args, **kwargs)
+
+
+def _tensors(value: Any) -> Iterator[torch.Tensor]:
+    if isinstance(value, (list, tuple)):
+        for item in value:
+            yield from _tensors(item)
+    elif isinstance(value, torch.Tensor) and value.layout == torch.strided:
+        yield value
+
+
+def _addresses(x: torch.Tensor) -> Array:
+    """Where each entry of ``x`` lies in its storage."""
+    addresses = np.array(x.storage_offset())
+    for length, stride in zip(x.shape, x.stride()):
+        addresses = addresses[..., None] + stride * np.arange(length)
+    return addresses
