@@ -1,0 +1,127 @@
+"""Keras on its torch back end, and ``.keras`` files read without running anything that they name."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+import zipfile
+from pathlib import Path
+from typing import Any
+
+# A file may name only the parts that models are made of. Keras's safe mode is a second guard: it
+# works by exclusion, and any code in the process can switch it off.
+_PARTS = re.compile(
+    r"builtins|keras|keras(\.src)?\.(activations|constraints|dtype_policies|initializers|layers"
+    r"|losses|metrics|models|ops|optimizers|regularizers)(\.\w+)*"
+)
+_FUNCTIONS = re.compile(r"builtins|keras(\.src)?\.(activations|losses|metrics|ops)(\.\w+)*")
+# Layers that hold code or pickles, or that open whatever path their configuration gives.
+_UNSAFE = re.compile(
+    r"__lambda__|__typespec__|Lambda|TorchModuleWrapper|(TFSM|Jax|Flax)Layer"
+    r"|\w*Lookup|TextVectorization|FeatureSpace"
+)
+_LARGEST_CONFIG = 2**26
+_IF_TRUSTED = "If you trust the file, load it with keras.saving.load_model and pass the model."
+
+
+def keras_on_torch() -> Any:
+    """The ``keras`` module. The back end is chosen here only if nobody has chosen one yet."""
+    if (loaded := sys.modules.get("keras")) is None:
+        backend = os.environ.get("KERAS_BACKEND") or _configured_backend()
+    elif not loaded.__version__.startswith(("1.", "2.")):
+        backend = loaded.config.backend()
+    else:
+        raise ImportError(f"from_keras needs Keras 3, not {loaded.__version__}. Upgrade keras.")
+    if backend != "torch":
+        raise RuntimeError(
+            f"from_keras needs Keras's torch back end, not {backend!r}. Save the model with "
+            "model.save('model.keras'), which any back end reads, and import that file in a "
+            "process started with KERAS_BACKEND=torch."
+        )
+    before = os.environ.get("KERAS_BACKEND")
+    os.environ["KERAS_BACKEND"] = "torch"
+    try:
+        import keras
+    except ImportError as error:
+        raise ImportError("from_keras needs Keras 3: pip install 'idaes-tnn[keras]'") from error
+    finally:
+        del os.environ["KERAS_BACKEND"]
+        if before is not None:
+            os.environ["KERAS_BACKEND"] = before
+    return keras
+
+
+def _configured_backend() -> str:
+    """Keras itself writes "tensorflow" into keras.json, so that is nobody's choice."""
+    home = Path(os.environ.get("KERAS_HOME", "~/.keras")).expanduser()
+    try:
+        backend = str(json.loads((home / "keras.json").read_bytes())["backend"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return "torch"
+    return "torch" if backend == "tensorflow" else backend
+
+
+def load(source: str | os.PathLike[str]) -> Any:
+    """The model in a file, which may name only Keras's own parts and those already registered."""
+    path = Path(source).expanduser().absolute()
+    if not path.exists():
+        raise FileNotFoundError(f"There is no file {str(source)!r}.")
+    if path.suffix != ".keras" or not zipfile.is_zipfile(path):
+        raise ValueError(
+            f"{source} is not a .keras file, as Keras 3's model.save('model.keras') writes. "
+            f"Older formats can run code, so they are never read. {_IF_TRUSTED}"
+        )
+    keras = keras_on_torch()
+    _check_names(_read_config(path), keras)
+    try:
+        return keras.saving.load_model(path, compile=False, safe_mode=True)
+    except Exception as error:  # Keras and h5py share no narrower base class.
+        raise ValueError(f"Keras cannot load {source}: {str(error)[:400]}") from error
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if "model.weights.h5" not in archive.namelist():
+                raise ValueError("it has no model.weights.h5, and other weights may be pickles")
+            if archive.getinfo("config.json").file_size > _LARGEST_CONFIG:
+                raise ValueError("its config.json is too large")
+            # The optimiser and the loss are never loaded.
+            return {**json.loads(archive.read("config.json")), "compile_config": None}
+    except Exception as error:  # Each decompressor has errors of its own.
+        raise ValueError(f"{path} is damaged, or Keras 3 did not write it: {error}") from error
+
+
+def _check_names(config: Any, keras: Any) -> None:
+    pending = [config]
+    while pending:
+        entry = pending.pop()
+        if isinstance(entry, list):
+            pending += entry
+        elif isinstance(entry, dict):
+            pending += entry.values()
+            if "class_name" in entry:
+                _check_name(entry, keras)
+
+
+def _check_name(entry: dict[str, Any], keras: Any) -> None:
+    function = entry["class_name"] == "function"
+    name = str(entry.get("config") if function else entry["class_name"])
+    alias = str(entry.get("registered_name") or name)
+    if unsafe := [given for given in (name, alias) if _UNSAFE.fullmatch(given)]:
+        raise ValueError(
+            f"The file has a {unsafe[0].strip('_')}, which can run code or open other files as it "
+            f"loads. {_IF_TRUSTED}"
+        )
+    if keras.saving.get_registered_object(name if function else alias) is not None:
+        return
+    module = str(entry.get("module", "builtins"))
+    if not (name.isidentifier() and (_FUNCTIONS if function else _PARTS).fullmatch(module)):
+        raise ValueError(
+            f"The file names {name!r} from the module {module!r}, which is not one of Keras's "
+            "building blocks, and a file is never allowed to import code. If it is your own, "
+            "define it with @keras.saving.register_keras_serializable() before the import, or "
+            "load the model yourself and pass the model."
+        )

@@ -1,0 +1,98 @@
+"""Imports a Keras 3 model by tracing what it does on the torch back end."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from idaes_tnn.importers import keras_files
+from idaes_tnn.importers.huggingface import Imported
+from idaes_tnn.importers.pytorch import _labels, check_agreement
+from idaes_tnn.importers.torch_tracing import trace
+from idaes_tnn.labels import checked_bounds, listing
+
+
+def import_keras(source: Any, input_labels: Any, output_labels: Any, input_bounds: Any) -> Imported:
+    """The parts of a surrogate. The model is left as it was."""
+    model = keras_files.load(source) if isinstance(source, (str, os.PathLike)) else source
+    keras = keras_files.keras_on_torch()
+    if not isinstance(model, keras.Model):
+        raise TypeError(
+            f"from_keras takes a Keras 3 model or a .keras file, not a {type(model).__name__}. "
+            "Put a lone layer in a keras.Sequential, and give a torch module to from_torch."
+        )
+    structure = _inputs(model, keras)
+    shapes = [tuple(x.shape[1:]) for x in keras.tree.flatten(structure)]
+    sizes = [math.prod(shape) for shape in shapes]
+    inputs = _labels(input_labels, "input_labels", "x", sum(sizes))
+    bounds = None if input_bounds is None else checked_bounds(input_bounds, inputs)
+    if bad := [weight.path for weight in model.weights if not weight.value.isfinite().all()]:
+        raise ValueError(
+            f"The model has NaN or infinity in the weights {listing(bad, 3)}. A training run "
+            "that diverged leaves such weights: retrain, or use an earlier checkpoint."
+        )
+
+    def forward(x: torch.Tensor) -> torch.Tensor:
+        parts = [part.reshape(1, *shape) for part, shape in zip(x.split(sizes, 1), shapes)]
+        # The scope discards updates to variables, such as a stateful layer's or a seed's.
+        with keras.StatelessScope(), keras.device("cpu"):
+            result = model(keras.tree.pack_sequence_as(structure, parts), training=False)
+        return torch.cat([part.reshape(-1) for part in keras.tree.flatten(result)])
+
+    # Keras casts to each layer's own type, so the trace runs in that. The graph is in float64.
+    example = torch.full((1, len(inputs)), 0.5, dtype=torch.float64)
+    with torch.random.fork_rng(devices=[]):
+        graph, precision = trace(forward, example, _Layers(model, keras))
+        outputs = _labels(output_labels, "output_labels", "y", graph.n_outputs)
+        # Points that float32 holds exactly, so that the cast of the input is no error.
+        check_agreement(graph, forward, example.float(), bounds, outputs, precision)
+    return Imported(graph, inputs, outputs, bounds, [])
+
+
+def _inputs(model: Any, keras: Any) -> Any:
+    """The model's inputs as ``KerasTensor``s, nested as its call takes them."""
+    if getattr(model, "inputs", None):
+        structure = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
+    elif model.built and (shape := (model.get_build_config() or {}).get("input_shape")):
+        shapes = keras.tree.lists_to_tuples(shape)
+        structure = keras.tree.map_shape_structure(keras.KerasTensor, shapes)
+    else:
+        raise ValueError(
+            f"The model {model.name!r} does not know the shape of its input. Start it with "
+            "keras.Input, or call it once on a batch that is its only argument."
+        )
+    for x in keras.tree.flatten(structure):
+        if None in x.shape[1:]:
+            raise ValueError(
+                f"The input {x.name!r} has the shape {x.shape}, and a surrogate needs a fixed "
+                "length on each axis but the batch. Wrap the model: x = keras.Input(shape); "
+                "keras.Model(x, model(x))."
+            )
+        if "float" not in x.dtype:
+            raise ValueError(
+                f"The input {x.name!r} is {x.dtype}, and a surrogate's inputs are real numbers. "
+                "Import the part of the model that follows its embedding."
+            )
+    return structure
+
+
+class _Layers(torch.nn.Module):
+    """A model's layers under Keras's names, for the tracer. Torch sees only some as children."""
+
+    def __init__(self, model: Any, keras: Any) -> None:
+        super().__init__()
+        self._names: dict[Any, str] = {}
+        pending = [(model, "")]
+        while pending:
+            layer, name = pending.pop()
+            if isinstance(layer, keras.Layer) and layer not in self._names:
+                self._names[layer] = name
+                for part in (*layer.children(), *getattr(layer, "layers", ())):
+                    pending.append((part, f"{name}.{getattr(part, 'name', '')}".lstrip(".")))
+
+    def named_modules(self, *_: Any, **__: Any) -> Iterator[tuple[str, Any]]:
+        return ((name, layer) for layer, name in self._names.items())
