@@ -1,4 +1,4 @@
-"""Keras on its torch back end, and ``.keras`` files read without running anything that they name."""
+"""Keras on its torch back end, and ``.keras`` files read without running code from them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Any
 # works by exclusion, and any code in the process can switch it off.
 _PARTS = re.compile(
     r"builtins|keras|keras(\.src)?\.(activations|constraints|dtype_policies|initializers|layers"
-    r"|losses|metrics|models|ops|optimizers|regularizers)(\.\w+)*"
+    r"|losses|metrics|models|ops|(backend\.torch\.)?optimizers|regularizers)(\.\w+)*"
 )
 _FUNCTIONS = re.compile(r"builtins|keras(\.src)?\.(activations|losses|metrics|ops)(\.\w+)*")
 # Layers that hold code or pickles, or that open whatever path their configuration gives.

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
 import torch
 
 from idaes_tnn.importers import keras_files
@@ -46,11 +48,26 @@ def import_keras(source: Any, input_labels: Any, output_labels: Any, input_bound
     # Keras casts to each layer's own type, so the trace runs in that. The graph is in float64.
     example = torch.full((1, len(inputs)), 0.5, dtype=torch.float64)
     with torch.random.fork_rng(devices=[]):
-        graph, precision = trace(forward, example, _Layers(model, keras))
+        layers = _Layers(model, keras)
+        with ExitStack() as hooks:
+            for _, layer in layers.named_modules():
+                if type(layer) is keras.layers.Softmax and np.size(layer.axis) > 1:
+                    hooks.enter_context(layer.register_forward_hook(_joint, with_kwargs=True))
+            graph, precision = trace(forward, example, layers)
         outputs = _labels(output_labels, "output_labels", "y", graph.n_outputs)
         # Points that float32 holds exactly, so that the cast of the input is no error.
         check_agreement(graph, forward, example.float(), bounds, outputs, precision)
     return Imported(graph, inputs, outputs, bounds, [])
+
+
+def _joint(layer: Any, args: Any, kwargs: dict[str, Any], _: Any) -> torch.Tensor:
+    """A softmax over several axes as one, in place of Keras's ``exp(x - logsumexp(x))``."""
+    x, mask = args[0] if args else kwargs["inputs"], kwargs.get("mask")
+    keep = torch.as_tensor(True if mask is None else mask) > 0.5
+    axes, last = tuple(layer.axis), tuple(range(-len(layer.axis), 0))
+    scores = torch.where(keep, x, -1e9).movedim(axes, last)
+    weights = scores.flatten(last[0]).softmax(-1).reshape(scores.shape).movedim(last, axes)
+    return torch.where(keep, weights, 0.0)
 
 
 def _inputs(model: Any, keras: Any) -> Any:

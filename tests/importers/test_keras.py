@@ -51,6 +51,30 @@ def test_causal_masks_become_masks():
     assert len(masks) == 2 and all((mask == np.tri(3, dtype=bool)).all() for mask in masks)
 
 
+def test_attention_over_several_axes_is_one_softmax():
+    mask = np.tri(4, dtype=bool).reshape(1, 2, 2, 2, 2)
+    attention = layers.MultiHeadAttention(1, 2)
+    model = functional((2, 2, 3), lambda x: attention(x, x, attention_mask=mask))
+    surrogate = from_keras(model)
+    counts = Counter(node.op for node in surrogate.graph.nodes)
+    assert (counts["softmax"], counts["elementwise"]) == (1, 0)
+    assert_agrees(surrogate, model, (2, 2, 3))
+
+
+def test_a_stateful_layer_keeps_its_state():
+    layer = layers.SimpleRNN(2, stateful=True)
+    from_keras(functional((3, 1), layer, batch_size=1))
+    assert not layer.states[0].numpy().any()
+
+
+def test_a_file_with_a_compiled_model_inside(tmp_path):
+    inner = keras.Sequential([keras.Input((2,)), layers.Dense(2, kernel_regularizer="l2")])
+    inner.compile("adam", "mse", metrics=["mae"])
+    model = functional((2,), lambda x: ops.tanh(inner(x))[:, :1] * 2.0)
+    model.save(tmp_path / "model.keras")
+    assert_agrees(from_keras(tmp_path / "model.keras"), model, (2,))
+
+
 BODIES = {
     "dot attention": lambda x: layers.Attention(use_scale=True)([x, x]),
     "additive attention": lambda x: layers.AdditiveAttention()([x, x]),
