@@ -94,11 +94,12 @@ def plot(m: pyo.ConcreteModel, path: Path) -> None:
 def _read(network: Path, targets: Path | None) -> tuple[TransformerSurrogate, ArrayLike]:
     keras = network.suffix == ".keras"
     read = TransformerSurrogate.from_keras if keras else TransformerSurrogate.load_from_file
-    if targets is None and not (targets := network.with_name("case.json")).is_file():
+    path = targets or network.with_name("case.json")
+    if targets is None and not path.is_file():
         return read(network), TARGETS
-    case = json.loads(targets.read_bytes())
+    case = json.loads(path.read_bytes())
     if not isinstance(case, dict) or "targets" not in case:
-        raise ValueError(f'{targets} must hold {{"targets": [[x, y], [x, y], [x, y]]}}.')
+        raise ValueError(f'{path} must hold {{"targets": [[x, y], [x, y], [x, y]]}}.')
     return read(network), case["targets"]
 
 

@@ -1,9 +1,13 @@
 """Very small Keras and PatchTST models, for the zoo."""
 
+from contextlib import contextmanager
+from functools import partial
+
 import numpy as np
 import torch
 import transformers
 
+from idaes_tnn import TransformerSurrogate
 from idaes_tnn.importers.keras_files import keras_on_torch
 
 keras = keras_on_torch()
@@ -79,3 +83,54 @@ def keras_sequential():
 
 
 KERAS = {make.__name__: make for make in (keras_encoder, keras_causal, keras_sequential)}
+
+
+@contextmanager
+def in_float64():
+    """So that Keras is as exact an oracle as torch is."""
+    config = keras.config
+    before = config.x64_mode(), config.floatx(), config.dtype_policy()
+    setters = config.set_x64_mode, config.set_floatx, config.set_dtype_policy
+    try:
+        for setter, value in zip(setters, ("explicit_x64", "float64", "float64")):
+            setter(value)
+        yield
+    finally:
+        for setter, value in zip(setters, before):
+            setter(value)
+
+
+def _from_keras(make):
+    def original(points):
+        with in_float64(), torch.no_grad():
+            x = torch.tensor(points).reshape(-1, *model.input_shape[1:])
+            return model(x, training=False).reshape(len(x), -1).numpy()
+
+    with in_float64():
+        model = make()
+        return TransformerSurrogate.from_keras(model), original
+
+
+def _from_patchtst(**settings):
+    def original(points):
+        with torch.no_grad():
+            past = torch.tensor(points).reshape(-1, 5, 2)
+            return model(past).prediction_outputs.reshape(len(past), -1).numpy()
+
+    model = patchtst(**settings).double().eval()
+    return TransformerSurrogate.from_huggingface(model, ["a", "b"], history="free"), original
+
+
+# Each gives (surrogate, original), where original maps (points, inputs) to (points, outputs).
+MORE = {
+    **{name: partial(_from_keras, make) for name, make in KERAS.items()},
+    "patchtst": _from_patchtst,
+    "patchtst_across_channels": partial(
+        _from_patchtst,
+        scaling=None,
+        norm_type="layernorm",
+        pre_norm=False,
+        channel_attention=True,
+        use_cls_token=True,
+    ),
+}
