@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -20,8 +22,7 @@ _TRIALS = 6
 _ROUNDINGS = 1000
 _REFUSED = {
     "InformerProbSparseAttention": "Informer's attention samples keys at random and picks queries "
-    "by their scores, so its forecast is not one continuous function of the inputs. An Informer "
-    "trained with attention_type='full' has neither step",
+    "by their scores, so its forecast is not one continuous function of the inputs",
     "AutoformerAttention": "Autoformer picks the lags with the largest autocorrelation, so its "
     "forecast jumps where their ranking changes, and no bound across a jump can close",
 }
@@ -126,11 +127,10 @@ def _checked_example(given: Any) -> torch.Tensor:
         example = example.to(torch.float64, copy=True).contiguous()
     except (TypeError, ValueError) as error:
         raise TypeError(f"example_input must be a tensor or an array of numbers: {error}") from None
-    if example.shape[:1] != (1,) or not example.numel():
+    if 1 not in example.shape[:2] or not example.numel():
         raise ValueError(
             f"example_input needs a batch axis of 1, and has the shape {tuple(example.shape)}. "
-            "Pass batch[:1] or sample[None]. If the module takes its batch on another axis, wrap "
-            "it in one that transposes."
+            "Pass batch[:1], or batch[:, :1] if the module takes the sequence first."
         )
     if not example.isfinite().all():
         raise ValueError("example_input holds NaN or infinity. Pass a typical input.")
@@ -158,9 +158,10 @@ def _runnable_copy(module: Any, example: torch.Tensor) -> tuple[Any, torch.Tenso
 def _copy(module: Any, dtype: torch.dtype) -> Any:
     while isinstance(module, torch.nn.DataParallel) or hasattr(module, "_orig_mod"):
         (module,) = module.children()  # The wrappers of DataParallel and torch.compile.
+    copies: dict[int, Any] = {}
     try:
         with _Detaching():
-            model = copy.deepcopy(module)
+            model = copy.deepcopy(module, copies)
     except Exception as error:
         raise TypeError(
             f"{type(module).__name__} cannot be copied ({error}), and the import works on a copy. "
@@ -175,7 +176,24 @@ def _copy(module: Any, dtype: torch.dtype) -> Any:
         for name, value in vars(part).items():
             if isinstance(value, torch.Tensor) and value.is_floating_point():
                 vars(part)[name] = value.detach().to("cpu", dtype)
+            elif isinstance(value, FunctionType) and value.__closure__:
+                vars(part)[name] = _rebound(value, copies)
+    with suppress(NotImplementedError):
+        model.eval()
     return model.to("cpu", dtype)
+
+
+def _rebound(function: Any, copies: dict[int, Any]) -> Any:
+    """A closure on the copies. ``deepcopy`` leaves ``lambda x: self.norm(x)`` on the original."""
+    cells = list(function.__closure__)
+    for position, cell in enumerate(cells):
+        with suppress(KeyError, ValueError):  # Not part of the model, or an empty cell.
+            cells[position] = CellType(copies[id(cell.cell_contents)])
+    bound = FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, tuple(cells)
+    )
+    bound.__kwdefaults__ = function.__kwdefaults__
+    return bound
 
 
 def _prediction(result: Any) -> torch.Tensor:

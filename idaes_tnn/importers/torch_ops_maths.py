@@ -141,7 +141,7 @@ def _sum(mean: bool, b: GraphBuilder, x: Operand, dim: Axes = None, *_: Any) -> 
 def _max(sign: float, b: GraphBuilder, x: Operand, dim: Any = None, *_: Any) -> Operand:
     if isinstance(dim, (Tensor, np.ndarray)):
         return _extreme(sign, b, x, dim)
-    return along(b, x, dim, lambda rows: b.scale(b.max(b.scale(rows, sign)), sign))
+    return along(b, x, dim, lambda rows: b.scale(patterns.maximum(b, b.scale(rows, sign)), sign))
 
 
 def _variance(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from idaes_tnn.graph import Array, GraphBuilder, Operand, Tensor
@@ -29,18 +31,29 @@ def softmax(b: GraphBuilder, x: Operand) -> Operand:
     return b.softmax(b.scale(scores, factor, shift), keep)
 
 
-def _unmasked(b: GraphBuilder, x: Operand) -> tuple[Operand, Array, Array] | None:
-    """``x`` as ``(scores, factor, shift)`` with every mask in ``shift``, or None if it has none."""
+def maximum(b: GraphBuilder, x: Operand) -> Operand:
+    """The maximum over the last axis, among the entries that no constant mask hides."""
+    if (masked := _unmasked(b, x)) is None:
+        return b.max(x)
+    scores, factor, shift = masked
+    keep = shift >= shift.max(axis=-1, keepdims=True) + _MASKED
+    columns = np.where(keep, np.arange(x.shape[-1]), keep.argmax(axis=-1, keepdims=True))
+    pick = partial(np.take_along_axis, indices=columns, axis=-1)
+    return b.max(b.scale(b.rearrange(scores, pick), pick(factor), pick(shift)))
+
+
+def _unmasked(b: GraphBuilder, x: Operand, depth: int = 8) -> tuple[Operand, Array, Array] | None:
+    """``x`` as ``(scores, factor, shift)`` with every mask in ``shift``, or None if it has none.
+
+    It looks ``depth`` nodes back, so as not to walk a whole residual stream.
+    """
     for op in ("scale", "gather", "add"):
         if found := b.origin(x, op):
             break
     else:
         return None
     params, arguments = found
-    inner = [
-        _unmasked(b, argument) if op != "add" or _near(b, argument) else None
-        for argument in arguments
-    ]
+    inner = [_unmasked(b, argument, depth - 1) if depth else None for argument in arguments]
     if not any(inner) and not (op == "scale" and (params["shift"] <= _MASKED).any()):
         return None
     parts = [m or (a, np.ones(a.shape), np.zeros(a.shape)) for m, a in zip(inner, arguments)]
@@ -53,11 +66,6 @@ def _unmasked(b: GraphBuilder, x: Operand) -> tuple[Operand, Array, Array] | Non
         return scores, factor * params["factor"], shift
     total = b.add(*(b.scale(scores, factor) for scores, factor, _ in parts))
     return total, np.ones(x.shape), shift + parts[1][2]
-
-
-def _near(b: GraphBuilder, x: Operand) -> bool:
-    """Whether to look for a mask in a term of a sum. A chain of sums is a residual stream."""
-    return b.origin(x, "add") is None
 
 
 def multiply(b: GraphBuilder, x: Operand, y: Operand) -> Operand:
@@ -113,6 +121,10 @@ def _argument(b: GraphBuilder, x: Operand | None, function: str) -> Operand | No
 
 def _summed(b: GraphBuilder, x: Operand) -> tuple[Operand, float] | None:
     """``(terms, weight)``, if ``x`` is ``weight`` times the sum of ``terms`` over the last axis."""
+    scaled = b.origin(x, "scale")
+    if scaled and not scaled[0]["shift"].any() and not np.ptp(scaled[0]["factor"]):
+        inner = _summed(b, scaled[1][0])
+        return inner and (inner[0], inner[1] * float(scaled[0]["factor"].max()))
     found = b.origin(x, "affine")
     if found is None or x.shape[-1] != 1 or found[0]["bias"].any() or np.ptp(found[0]["weight"]):
         return None

@@ -2,7 +2,9 @@
 
 The trace follows memory, not tensor objects: each storage that depends on the input has one graph
 value, and a tensor is a window on it. So views need no rule, and a write through one is seen by
-all. Whatever does not depend on the input runs in torch alone, control flow included.
+all. Whatever does not depend on the input runs in torch alone, control flow included. That is why
+this is not ``torch.export``, which hides constants' values and so fails on ``nn.Transformer``'s own
+test of whether its mask is causal.
 """
 
 from __future__ import annotations
@@ -17,7 +19,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from idaes_tnn.graph import Array, Graph, GraphBuilder, Operand, Tensor
+from idaes_tnn.graph import Array, Graph, GraphBuilder, Operand
 from idaes_tnn.importers import torch_ops_layers, torch_ops_maths, torch_ops_moves
 
 RULES = torch_ops_maths.RULES | torch_ops_layers.RULES | torch_ops_moves.RULES
@@ -40,6 +42,7 @@ _CONSTRUCTORS = {"tensor", "as_tensor", "asarray", "new_tensor"}
 _SHAPE_ONLY = {
     *("zeros_like", "ones_like", "full_like", "empty_like"),
     *("new_zeros", "new_ones", "new_full", "new_empty", "new_empty_strided"),
+    "_nested_tensor_from_mask_left_aligned",
 }
 
 
@@ -137,10 +140,10 @@ class _Recorder(TorchDispatchMode):
         parts, index = [value], np.arange(size) + addresses.size
         index[addresses] = np.arange(addresses.size)
         if (index >= addresses.size).any():
-            rest = self.read(x.as_strided((size,), (1,), 0))
-            # What is still to be written of torch.empty() may hold anything.
-            parts.append(rest if isinstance(rest, Tensor) else np.where(np.isnan(rest), 0, rest))
-        self._memory[storage] = torch_ops_moves.assemble(self.builder, parts, index)
+            parts.append(self.read(x.as_strided((size,), (1,), 0)))
+        if len(parts) > 1 or not x.is_contiguous():
+            value = torch_ops_moves.assemble(self.builder, parts, index)
+        self._memory[storage] = value
         self.precision = max(self.precision, torch.finfo(x.dtype).eps)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -148,7 +151,9 @@ class _Recorder(TorchDispatchMode):
         name = func.overloadpacket.__name__.removesuffix("_") if func.namespace == "aten" else ""
         random = torch.Tag.nondeterministic_seeded in func.tags
         if not random and (name in _SHAPE_ONLY or not self.follows([args, *kwargs.values()])):
-            return func(*args, **kwargs)
+            result = func(*args, **kwargs)
+            # Memory that is written piece by piece must not bring its old contents into the graph.
+            return result.zero_() if "empty" in name.split("_") else result
         if name in RULES:
             with self.builder.scope(self._modules[-1][0]):
                 return self._record(name, func, args, kwargs)
