@@ -180,7 +180,8 @@ def _copy(module: Any, dtype: torch.dtype) -> Any:
                 vars(part)[name] = _rebound(value, copies)
     with suppress(NotImplementedError):
         model.eval()
-    return model.to("cpu", dtype)
+    # Unlike to(dtype), these keep the imaginary parts of complex buffers.
+    return model.cpu().double() if dtype == torch.float64 else model.cpu().float()
 
 
 def _rebound(function: Any, copies: dict[int, Any]) -> Any:

@@ -202,9 +202,10 @@ def _convolution(
         return _by_channel(b, y, None, bias)
     steps, margins, gaps = (np.broadcast_to(v, rank) for v in (stride, padding, dilation))
     spans = (np.array(weight.shape[2:]) - 1) * gaps + 1
+    axes = tuple(range(2, 2 + rank))
 
     def windows(group: int, entries: Array) -> Array:
-        view = sliding_window_view(np.split(entries, groups, 1)[group], spans, range(2, 2 + rank))
+        view = sliding_window_view(np.split(entries, groups, 1)[group], spans, axes)
         view = view[(..., *(slice(None, None, step) for step in (*steps, *gaps)))]
         return np.moveaxis(view, 1, rank + 1).reshape(len(view), -1, weight[0].size)
 

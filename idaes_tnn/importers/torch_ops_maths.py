@@ -32,6 +32,16 @@ def _multiply(b: GraphBuilder, x: Any, y: Any) -> Operand:
     return b.multiply(operand(x), operand(y))
 
 
+def complex_product(b: GraphBuilder, x: Operand, y: Operand) -> Operand:
+    """For numbers held as (real, imaginary) on the last axis, as rotary positions often are."""
+
+    def pick(z: Operand, *order: int) -> Operand:
+        return b.rearrange(z, lambda entries: entries[..., order])
+
+    crossed = b.multiply(pick(x, 1, 0), b.scale(pick(y, 1, 1), [-1, 1]))
+    return b.add(b.multiply(x, pick(y, 0, 0)), crossed)
+
+
 def _divide(b: GraphBuilder, x: Any, y: Any, rounding_mode: str | None = None) -> Operand:
     if rounding_mode is not None:
         raise ValueError("rounding makes it jump")

@@ -169,13 +169,15 @@ class _Recorder(TorchDispatchMode):
             raise self.refuse(name, "is random, even in eval mode. Tie it to self.training")
         if func.is_view or torch.Tag.inplace_view in func.tags or name.startswith("_unsafe_view"):
             result = func(*args, **kwargs)
-            if all(x.dtype == args[0].dtype for x in _tensors(result)):
+            if all(x.dtype.to_real() == args[0].dtype.to_real() for x in _tensors(result)):
                 return result
         if name in _CHOICES:
             raise self.refuse(name.replace("_local_scalar_dense", "item"), _BRANCHES)
         raise self.refuse(name or str(func), f"is not supported. {_SUPPORTED}")
 
     def _record(self, name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if any(x.is_complex() for x in _tensors(args)):
+            return self._record_complex(name, func, args, kwargs)
         operands = self.read(args)
         ignored = ("out", "dtype", "layout", "device", "pin_memory", "memory_format")
         options = {key: self.read(value) for key, value in kwargs.items() if key not in ignored}
@@ -194,6 +196,16 @@ class _Recorder(TorchDispatchMode):
             self.write(output, value)
         for output in outputs[len(values) :]:
             self._memory[output.untyped_storage()] = name
+        return result
+
+    def _record_complex(self, name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        factors = [x for x in _tensors(args) if x.is_complex() and not x.is_conj()]
+        if name != "mul" or len(factors) != 2:
+            raise self.refuse(name, "is not supported on complex numbers; the product of two is")
+        pairs = self.read([torch.view_as_real(x) for x in factors])
+        result = func(*args, **kwargs)
+        product = torch_ops_maths.complex_product(self.builder, *pairs)
+        self.write(torch.view_as_real(result), product)
         return result
 
 

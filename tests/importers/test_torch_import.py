@@ -70,6 +70,13 @@ def test_modules_that_insist_on_float32():
     assert_agrees(model.eval(), torch.rand(1, *shape))
 
 
+def test_complex_buffers_keep_their_imaginary_parts():
+    def forward(m, x):
+        return torch.view_as_real(torch.view_as_complex(x.float().view(1, 6, 2)) * m.turns)
+
+    assert_agrees(Net(forward, turns=torch.polar(torch.ones(6), torch.arange(6.0))))
+
+
 def test_rms_norm_keeps_the_eps_of_its_type():
     assert_agrees(nn.RMSNorm(4), 1e-4 * X)
 
@@ -102,6 +109,7 @@ def swallowing(x):
         (lambda x: torch.tensor(x.tolist()), "'tolist'"),
         (lambda x: torch.from_numpy(x.detach().numpy()), "'numpy'"),
         (lambda x: torch.tensor([x[0, 0, 0], x[0, 0, 1]]), "'tensor'.*torch.stack"),
+        (lambda x: torch.view_as_complex(x.view(6, 2)).exp().real, "'exp'.*complex"),
         (torch.floor, "'floor' is not supported. Supported are"),
         (lambda x: torch.fft.rfft(x).real, "fft"),
         (lambda x: F.dropout(x, 0.1), "random"),

@@ -49,6 +49,11 @@ def branches_on_constants(x):
     return x * W[0, 0].item() if FUTURE.any() and x.shape[1] == 4 else x
 
 
+def rotated_as_complex_numbers(x):
+    turns = torch.polar(torch.ones_like(W[:4, :3]), W[:4, :3])
+    return torch.view_as_real(torch.view_as_complex(x.reshape(1, 4, 3, 2)) * turns).flatten(2)
+
+
 def image(x):
     return x.reshape(1, 2, 3, 4)
 
@@ -58,6 +63,7 @@ def scores(x):
 
 
 FUNCTIONS = [
+    rotated_as_complex_numbers,
     *(written_through_views, filled_step_by_step, changes_its_input, branches_on_constants),
     *(torch.abs, torch.neg, torch.sin, torch.cos, torch.exp, torch.expm1, torch.exp2),
     *(torch.sinh, torch.cosh, torch.square, torch.tril, torch.diag_embed, F.normalize),
