@@ -205,7 +205,7 @@ def _convolution(
     axes = tuple(range(2, 2 + rank))
 
     def windows(group: int, entries: Array) -> Array:
-        view = sliding_window_view(np.split(entries, groups, 1)[group], spans, axes)
+        view: Any = sliding_window_view(np.split(entries, groups, 1)[group], spans, axes)
         view = view[(..., *(slice(None, None, step) for step in (*steps, *gaps)))]
         return np.moveaxis(view, 1, rank + 1).reshape(len(view), -1, weight[0].size)
 
