@@ -66,7 +66,7 @@ def plot(m: pyo.ConcreteModel, path: Path) -> None:
             axes.plot(network[channel], "o", color=line.get_color())
         axes.set(xlabel="Position (m)", ylabel=UNITS[channels[0]])
         axes.set_title("Network (dots) and first principles (lines)")
-        axes.legend()
+        axes.legend(loc="upper right", ncols=4, fontsize="small")
 
     temperature, pressure = np.meshgrid(np.linspace(*FREE["T"], 41), np.linspace(*FREE["P"], 25))
     grid = pd.DataFrame(NOMINAL | {"T": temperature.ravel(), "P": pressure.ravel()})
@@ -77,7 +77,7 @@ def plot(m: pyo.ConcreteModel, path: Path) -> None:
     surface.contourf(temperature, pressure, excess, [0, np.inf], colors="none", hatches=["//"])
     surface.plot(m.inlet["T"].value, m.inlet["P"].value, "r*", markersize=16, clip_on=False)
     surface.set(xlabel="Inlet T (K)", ylabel="Inlet P (bar)")
-    surface.set_title("Outlet methanol (hatched: too much CO)")
+    surface.set_title("Outlet methanol (hatched: too much CO)", pad=12)
     save(figure, path)
 
 

@@ -98,7 +98,9 @@ class GlobalSolver(SolverBase):
         threshold = None if options["threshold"] is None else sign * options["threshold"]
         workers = Workers(options["threads"], options["executor"])
         with closing(workers), threadpool_limits(1, "blas"):
-            search = Search(reading.problem, incumbents, workers, gaps, deadline, progress, threshold)
+            search = Search(
+                reading.problem, incumbents, workers, gaps, deadline, progress, threshold
+            )
             try:
                 status = search.run(
                     start, lambda k, *box: reading.embedded[k].surrogate.check_box(*box)
