@@ -73,7 +73,7 @@ class TransformerSurrogate(SurrogateBase):
         input_bounds: GivenBounds | None = None,
         training_data: pd.DataFrame | None = None,
     ) -> Self:
-        """Import a ``TimeSeriesTransformerForPrediction``: an object, a folder or a hub id.
+        """Import a time-series transformer or PatchTST for prediction: object, folder or hub id.
 
         The surrogate agrees to 1e-9 with the model's ``generate()`` fed its means, or the import
         fails. ``model`` is left as it was. Labels are ``channel[step]``: step 0 is the latest known

@@ -63,20 +63,19 @@ RULES: dict[str, Callable[..., Model]] = {
 class Propagation:
     """The plan for one graph: which products are attention scores, and where errors are retied."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, shift_scores: bool = True) -> None:
         self.graph = graph
         self.scores = {
             position: path
             for position, node in enumerate(graph.nodes)
-            if node.op == "matmul" and (path := self._path_to_softmax(position))
+            if shift_scores and node.op == "matmul" and (path := self._path_to_softmax(position))
         }
         self.retie = self._forks()
 
     def run(self, basis: Basis, free: Array, lower: Array, upper: Array) -> Iterator[Model]:
         """Yield each node's model over ``(boxes, inputs)``. The basis is in the ``free`` inputs.
 
-        The models of ``self.scores``, and of the nodes between those and their softmaxes, are
-        each less some function common to a row. Call it with floating-point warnings off.
+        See ``shifted_nodes`` for an exception. Call it with floating-point warnings off.
         """
         centre, radius = cover(lower, upper)
         poly = np.zeros((len(lower), 1, basis.size, self.graph.n_inputs))
@@ -105,6 +104,11 @@ class Propagation:
             for arg in set(node.args):
                 if self.graph.consumers[arg][-1] == position:
                     del live[arg]
+
+    def shifted_nodes(self) -> set[int]:
+        """The nodes whose models ``run`` gives only up to a function common to each row."""
+        paths = self.scores.values()
+        return {step.args[0] for path in paths for step in path}
 
     def _matmul(self, position: int, a: Model, b: Model) -> Model:
         node = self.graph.nodes[position]

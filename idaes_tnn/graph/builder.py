@@ -95,7 +95,7 @@ class GraphBuilder:
         if not isinstance(b, Tensor) and b.size == b.shape[-2] * b.shape[-1]:
             product = self.affine(a, b.reshape(b.shape[-2:]).T)
             return self.broadcast(product, (1,) * (b.ndim - len(a.shape)) + product.shape)
-        if a.shape[-1] == b.shape[-2] == 1:
+        if a.shape[-1] == b.shape[-2] == 1 and not isinstance(a, Tensor):
             return self.multiply(a, b)
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         a, b = (self.broadcast(x, batch + x.shape[-2:]) for x in (a, b))

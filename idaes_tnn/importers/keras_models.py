@@ -13,7 +13,7 @@ import torch
 
 from idaes_tnn.importers import keras_files
 from idaes_tnn.importers.huggingface import Imported
-from idaes_tnn.importers.pytorch import _labels, check_agreement
+from idaes_tnn.importers.pytorch import check_agreement, flat_labels
 from idaes_tnn.importers.torch_tracing import trace
 from idaes_tnn.labels import checked_bounds, listing
 
@@ -30,7 +30,7 @@ def import_keras(source: Any, input_labels: Any, output_labels: Any, input_bound
     structure = _inputs(model, keras)
     shapes = [tuple(x.shape[1:]) for x in keras.tree.flatten(structure)]
     sizes = [math.prod(shape) for shape in shapes]
-    inputs = _labels(input_labels, "input_labels", "x", sum(sizes))
+    inputs = flat_labels(input_labels, "input_labels", "x", sum(sizes))
     bounds = None if input_bounds is None else checked_bounds(input_bounds, inputs)
     if bad := [weight.path for weight in model.weights if not weight.value.isfinite().all()]:
         raise ValueError(
@@ -54,7 +54,7 @@ def import_keras(source: Any, input_labels: Any, output_labels: Any, input_bound
                 if type(layer) is keras.layers.Softmax and np.size(layer.axis) > 1:
                     hooks.enter_context(layer.register_forward_hook(_joint, with_kwargs=True))
             graph, precision = trace(forward, example, layers)
-        outputs = _labels(output_labels, "output_labels", "y", graph.n_outputs)
+        outputs = flat_labels(output_labels, "output_labels", "y", graph.n_outputs)
         # Points that float32 holds exactly, so that the cast of the input is no error.
         check_agreement(graph, forward, example.float(), bounds, outputs, precision)
     return Imported(graph, inputs, outputs, bounds, [])

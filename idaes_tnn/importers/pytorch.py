@@ -34,7 +34,7 @@ def import_module(
     """The parts of a surrogate. ``module`` and torch's random state are left as they were."""
     _check_module(module)
     example = _checked_example(example_input)
-    inputs = _labels(input_labels, "input_labels", "x", example.numel())
+    inputs = flat_labels(input_labels, "input_labels", "x", example.numel())
     bounds = None if input_bounds is None else checked_bounds(input_bounds, inputs)
     with torch.random.fork_rng(devices=[]):
         model, example = _runnable_copy(module, example)
@@ -43,7 +43,7 @@ def import_module(
             return _prediction(model(x))
 
         graph, precision = trace(forward, example, model)
-        outputs = _labels(output_labels, "output_labels", "y", graph.n_outputs)
+        outputs = flat_labels(output_labels, "output_labels", "y", graph.n_outputs)
         check_agreement(graph, forward, example, bounds, outputs, precision)
     return Imported(graph, inputs, outputs, bounds, [])
 
@@ -98,7 +98,7 @@ def _trial_points(example: torch.Tensor, bounds: Bounds | None) -> Array:
     return np.vstack([centre, points]).clip(lower, upper)
 
 
-def _labels(given: Any, what: str, letter: str, count: int) -> list[str]:
+def flat_labels(given: Any, what: str, letter: str, count: int) -> list[str]:
     default = (f"{letter}[{position}]" for position in range(count))
     return checked_labels(default if given is None else given, what, count)
 

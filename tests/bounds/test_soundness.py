@@ -7,8 +7,8 @@ import pytest
 from exact import evaluate_exactly, exact
 from graphs import CASES, N_INPUTS, make
 
-from idaes_tnn.bounds import Bounder, ellipsoids, output_range, propagation
-from idaes_tnn.graph import evaluate
+from idaes_tnn.bounds import Bounder, ellipsoids, node_ranges, output_range, propagation
+from idaes_tnn.graph import evaluate, evaluate_nodes
 
 RADII = np.array([0.0, 1e-12, 1e-6, 1e-3, 0.02, 0.1, 0.4, 2.0, 50.0])
 
@@ -98,3 +98,13 @@ def test_output_range_is_sound_and_close_on_a_narrow_box(name, width):
     least, most = output_range(graph, lower, upper)
     assert (least <= values).all() and (values <= most).all()
     assert width > 1 or (most - least <= 1.5 * np.ptp(values, axis=0)).all()
+
+
+@pytest.mark.parametrize("name", ["attention", "post_norm_encoder", "relu_encoder", "scalar"])
+def test_every_node_lies_in_its_range(name):
+    graph, _ = make(name)
+    lower, upper = np.full(3, 0.3), np.full(3, 0.31)
+    values = evaluate_nodes(graph, sample(np.random.default_rng(0), lower, upper))
+    for (least, most), value in zip(node_ranges(graph, lower, upper), values, strict=True):
+        assert (least <= value).all() and (value <= most).all()
+        assert (most - least).max() <= 2 * np.ptp(value, axis=0).max()
