@@ -1,0 +1,159 @@
+"""The rows of a layer of ReLUs: OMLT's three formulations under our bounds, and ReLU+.
+
+Everything that depends on how OMLT lays out a layer's block is in this file.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+from pyomo.core import Block, Constraint, Var, value
+from pyomo.core.expr import LinearExpression, MonomialTermExpression
+
+from idaes_tnn.graph import Array
+
+METHODS = ("big_m", "partition", "complementarity", "relu_plus")
+
+_PARTITIONS = 2
+
+
+class _Layer(NamedTuple):
+    method: str
+    weight: Array
+    bias: Array
+    inputs: list[Any]
+
+
+def add_relus(
+    block: Any,
+    method: str,
+    weight: Array,
+    bias: Array,
+    inputs: Sequence[Any],
+    input_bounds: tuple[Array, Array],
+    bounds: tuple[Array, Array],
+) -> list[Any]:
+    """Write ``relu(weight @ inputs + bias)`` on an empty block, and return its output variables.
+
+    ``input_bounds`` and ``bounds`` are the lower and upper bounds of the inputs and of the
+    pre-activations. The rows rest on these alone, not on the variables' own bounds or fixed values.
+    """
+    if method not in METHODS:
+        raise ValueError(f"relu must be one of {', '.join(map(repr, METHODS))}, not {method!r}.")
+    needed = {"big_m": bounds, "partition": input_bounds}.get(method, ())
+    if not np.isfinite(needed).all():
+        raise ValueError(
+            f"relu={method!r} needs finite bounds, and {block.name} has none. Bound every input "
+            "of the surrogate, narrow those bounds, or use relu='complementarity'."
+        )
+    weight = np.asarray(weight, dtype=float)
+    layer = _Layer(method, weight, np.broadcast_to(bias, len(weight)).astype(float), list(inputs))
+    block._relus = layer
+    units = range(len(weight))
+    lower, upper = (np.asarray(ends, dtype=float).tolist() for ends in bounds)
+    block.z = Var(units)
+    if method == "relu_plus":
+        block.above = Constraint(units, rule=lambda b, j: b.z[j] >= _preactivation(layer, j))
+    elif method == "partition":
+        _partition(block, layer, input_bounds, upper)
+    else:
+        _activation(block, layer, lower, upper)
+    for j, z in block.z.items():
+        z.bounds = (max(0.0, lower[j]), max(0.0, upper[j]))
+    return list(block.z.values())
+
+
+def initialize(block: Any) -> None:
+    """Set every variable that ``add_relus`` made to the network's value at the current inputs."""
+    layer = block._relus
+    x, before = _current(layer)
+    after = np.maximum(before, 0.0)
+    _assign(block.z.values(), after)
+    if layer.method == "partition":
+        _assign(block.x.values(), x)
+        for j, unit in block.output_node_block.items():
+            on, row = before[j] > 0, layer.weight[j]
+            _assign([unit.sig], [not on])
+            _assign(unit.z2.values(), [on * (row[part] @ x[part]) for part in _split(row)])
+    elif layer.method != "relu_plus":
+        _assign(block.zhat.values(), before)
+        if layer.method == "big_m":
+            _assign(block.q_relu.values(), before > 0)
+        else:
+            _assign((pair.v for pair in block._complementarity.values()), after)
+
+
+def slack(block: Any) -> float:
+    """The most by which a ReLU+ unit under ``block`` exceeds its ReLU, at the current values."""
+    most = 0.0
+    for part in block.block_data_objects(active=True, descend_into=Block):
+        layer = getattr(part, "_relus", None)
+        if layer is not None and layer.method == "relu_plus":
+            held = np.array([z.value for z in part.z.values()], dtype=float)
+            most = np.fmax.reduce(held - np.maximum(_current(layer)[1], 0.0), initial=most)
+    return float(most)
+
+
+def _current(layer: _Layer) -> tuple[Array, Array]:
+    """The inputs and the pre-activations; NaN where an input has no value."""
+    x = np.array([value(var, exception=False) for var in layer.inputs], dtype=float)
+    return x, layer.weight @ x + layer.bias
+
+
+def _assign(variables: Any, numbers: Any) -> None:
+    for var, number in zip(variables, numbers, strict=True):
+        var.set_value(None if np.isnan(number) else float(number), skip_validation=True)
+
+
+def _preactivation(layer: _Layer, unit: int) -> Any:
+    pairs = zip(layer.weight[unit].tolist(), layer.inputs, strict=True)
+    terms = [MonomialTermExpression(pair) for pair in pairs if pair[0]]
+    return LinearExpression([float(layer.bias[unit]), *terms])
+
+
+def _dense(layer: _Layer) -> Any:
+    from omlt.neuralnet.layer import DenseLayer
+
+    outputs, inputs = layer.weight.shape
+    return DenseLayer([inputs], [outputs], layer.weight.T, layer.bias, activation="relu")
+
+
+def _activation(block: Any, layer: _Layer, lower: list[float], upper: list[float]) -> None:
+    """Big-M or complementarity, which OMLT writes between ``zhat`` and ``z``."""
+    from omlt.neuralnet import activations
+
+    units = block.z.index_set()
+    block.zhat = Var(units, bounds=lambda _, j: (lower[j], upper[j]))
+    block.affine = Constraint(units, rule=lambda b, j: b.zhat[j] == _preactivation(layer, j))
+    if layer.method == "big_m":
+        activations.bigm_relu_activation_constraint(None, None, block, _dense(layer))
+    else:
+        activations.ComplementarityReLUActivation()(None, None, block, _dense(layer))
+
+
+def _split(row: Array) -> list[Array]:
+    """A unit's non-zero weights, in groups of like value."""
+    from omlt.neuralnet.layers.partition_based import default_partition_split_func
+
+    used = np.flatnonzero(row) if row.any() else np.zeros(1, dtype=int)
+    return [used[part] for part in default_partition_split_func(row[used], _PARTITIONS)]
+
+
+def _partition(block: Any, layer: _Layer, box: tuple[Array, Array], upper: list[float]) -> None:
+    from omlt.neuralnet.layers.partition_based import partition_based_dense_relu_layer
+
+    # OMLT reads its constants off the input variables, fixed values included. Copies give it ours.
+    columns = range(len(layer.inputs))
+    block.x = Var(columns, bounds=lambda _, i: (float(box[0][i]), float(box[1][i])))
+    block.link = Constraint(columns, rule=lambda b, i: b.x[i] == layer.inputs[i])
+    source = SimpleNamespace(z=block.x)
+    network = SimpleNamespace(predecessors=lambda _: [source], layer={id(source): source})
+    partition_based_dense_relu_layer(network, network, block, _dense(layer), _split)
+    # OMLT's sums are interval bounds. Ours on the whole pre-activation can be far tighter.
+    block.cap = Constraint(
+        [j for j, end in enumerate(upper) if 0 < end < np.inf],
+        rule=lambda b, j: b.z[j] <= upper[j] * (1 - b.output_node_block[j].sig),
+    )
