@@ -83,7 +83,7 @@ def initialize(block: Any) -> None:
         if layer.method == "big_m":
             _assign(block.q_relu.values(), before > 0)
         else:
-            _assign((pair.v for pair in block._complementarity.values()), after)
+            _assign((pair.v for pair in block._complementarity.values()), after - before)
 
 
 def slack(block: Any) -> float:

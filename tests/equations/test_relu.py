@@ -1,4 +1,4 @@
-"""Each ReLU formulation admits the network's point and no other, under the bounds that it is fed."""
+"""Each ReLU formulation admits the network's point and no other, under the bounds given."""
 
 import numpy as np
 import pyomo.environ as pyo
