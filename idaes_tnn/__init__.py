@@ -1,6 +1,6 @@
 """Trained transformers as IDAES surrogates, optimised to certified global optimality.
 
-Importing registers the solvers ``tnn_local`` and ``tnn_global`` with Pyomo. Everything else loads
+Importing registers the solvers ``tnn_local``, ``tnn_global`` and ``tnn_scip``. Everything else loads
 on first use, because worker processes and command lines import this package too.
 """
 
@@ -11,14 +11,16 @@ from pyomo.opt import SolverFactory
 
 if TYPE_CHECKING:
     from idaes_tnn.checking import check_solution
+    from idaes_tnn.equations.comparison import compare_formulations
     from idaes_tnn.solvers.idaes_defaults import use_in_idaes
     from idaes_tnn.surrogate import TransformerSurrogate
 
-__all__ = ["TransformerSurrogate", "check_solution", "use_in_idaes"]
+__all__ = ["TransformerSurrogate", "check_solution", "compare_formulations", "use_in_idaes"]
 
 _MODULES = {
     "TransformerSurrogate": "surrogate",
     "check_solution": "checking",
+    "compare_formulations": "equations.comparison",
     "use_in_idaes": "solvers.idaes_defaults",
 }
 
@@ -41,3 +43,8 @@ def _local_solver(**settings: Any) -> Any:
 @SolverFactory.register("tnn_global", doc="Certified global solver for transformer surrogates")
 def _global_solver(**settings: Any) -> Any:
     return import_module("idaes_tnn.solvers.global_solver").GlobalSolver(**settings)
+
+
+@SolverFactory.register("tnn_scip", doc="SCIP, started from a forward pass of each surrogate")
+def _scip_solver(**settings: Any) -> Any:
+    return import_module("idaes_tnn.solvers.scip").ScipSolver(**settings)

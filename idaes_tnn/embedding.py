@@ -9,7 +9,7 @@ to no block, and the model is never changed.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,7 +29,7 @@ class Embedded:
     ``inputs`` follow the surrogate's labels, and may repeat a variable. ``positions`` ascend, and
     omit outputs with no active row. Any variable may be fixed. No variable is an output twice in a
     model, or an input and an output of one network; it may be an input of another.
-    ``rows[i]`` is the model's row for ``outputs[i]``, or ``None`` if that is a stand-in.
+    ``rows[i]`` is the model's row for ``outputs[i]``, or ``None`` if it has no one row.
     """
 
     block: Any
@@ -44,8 +44,11 @@ class Embedded:
         return "a deleted block" if self.block is None else self.block.name
 
 
-def split_model(model: Any) -> tuple[list[Embedded], list[Any]]:
-    """The networks under a block, and its other active constraints, which call no network."""
+def split_model(model: Any, aside: Sequence[Any] = ()) -> tuple[list[Embedded], list[Any]]:
+    """The networks under a block, and its other active constraints, which call no network.
+
+    Each surrogate block in ``aside`` counts as its network, in place of its ``equations``.
+    """
     splitter = _Splitter()
     for objective in model.component_data_objects(Objective, active=True):
         if any(True for _ in splitter.calls(objective.expr)):
@@ -53,7 +56,10 @@ def split_model(model: Any) -> tuple[list[Embedded], list[Any]]:
                 f"The objective {objective.name} calls a surrogate's network directly. Write it "
                 "in terms of the block's output variables."
             )
-    seen = set()
+    seen: set[int] = set()
+    for block in aside:
+        splitter.add_block(block)
+        seen.update(map(id, block.equations.component_data_objects(Constraint)))
     for row in model.component_data_objects(Constraint, active=True, descend_into=Block):
         if id(row) not in seen:  # References list a row again
             seen.add(id(row))
@@ -87,6 +93,18 @@ class _Splitter:
                 return
         plain = self._without_calls(row.expr)
         self._others.append(row if plain is row.expr else _loose_row(plain, row.name, row))
+
+    def add_block(self, block: Any) -> None:
+        use = Embedded(block, block.surrogate, list(block.input_vars_as_dict().values()))
+        outputs: dict[int, tuple[Any, Any]] = {}
+        self._uses[id(block)] = use, outputs
+        inputs = set(map(id, use.inputs))
+        for position, (label, var) in enumerate(block.output_vars_as_dict().items()):
+            if id(var) in self._outputs or id(var) in inputs:
+                taken, var = var, _loose_var(f"{use.name}'s output {label}", var.value)
+                self._others.append(_loose_row(var == taken, f"the link to {var.name}", None))
+            outputs[position] = var, None
+            self._outputs.add(id(var))
 
     def finish(self) -> tuple[list[Embedded], list[Any]]:
         for use, outputs in self._uses.values():

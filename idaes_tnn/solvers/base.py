@@ -7,7 +7,7 @@ import math
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -24,6 +24,7 @@ from pyomo.opt import Solution, SolutionStatus, SolverResults, SolverStatus, Ter
 from idaes_tnn.embedding import Embedded, origin, split_model
 from idaes_tnn.formulations.inputs import check_inputs
 from idaes_tnn.formulations.options import check_choice
+from idaes_tnn.solvers.equation_blocks import EquationBlock, alterations, find_blocks, restoring
 
 _log = logging.getLogger(__name__)
 # Arguments of Pyomo's ``solve`` that concern files which these solvers never write.
@@ -33,13 +34,18 @@ _AS_ASKED = (TerminationCondition.optimal, TerminationCondition.minFunctionValue
 
 @dataclass
 class Problem:
-    """A model that has passed the checks. ``objective`` is ``None`` if it has none."""
+    """A model that has passed the checks. ``objective`` is ``None`` if it has none.
+
+    The blocks ``aside`` count as networks, and the rows of those ``kept`` as constraints.
+    """
 
     model: Any
     networks: list[Embedded]
     constraints: list[Any]
     objective: Any
     warnings: list[str] = field(default_factory=list)
+    aside: list[EquationBlock] = field(default_factory=list)
+    kept: list[EquationBlock] = field(default_factory=list)
 
     @property
     def maximising(self) -> bool:
@@ -63,8 +69,16 @@ class Outcome:
     statistics: dict[str, Any] = field(default_factory=dict)
 
 
-def read_problem(model: Any) -> Problem:
-    """Split a model, refusing what no solver here takes. Warns of inputs fixed out of range."""
+def read_problem(
+    model: Any,
+    keeps: Callable[[EquationBlock], bool] = lambda block: False,
+    altered: Mapping[Any, str] | None = None,
+) -> Problem:
+    """Split a model, refusing what no solver here takes. Warns of inputs fixed out of range.
+
+    A block's network stands in for its equations, unless the solver ``keeps`` them or they are
+    altered. ``altered`` gives reasons already known, by surrogate block.
+    """
     if not isinstance(model, BlockData | Block):
         raise TypeError(f"Expected a Pyomo model or block, not {type(model).__name__}.")
     if not model.parent_component().is_constructed():
@@ -80,7 +94,20 @@ def read_problem(model: Any) -> Problem:
     if len(objectives) > 1:
         names = ", ".join(objective.name for objective in objectives)
         raise ValueError(f"The model has several active objectives ({names}). Keep one active.")
-    problem = Problem(model, *split_model(model), objectives[0] if objectives else None)
+    blocks = find_blocks(model)
+    reasons = {b: altered[b.block] for b in blocks if altered and b.block in altered}
+    reasons |= alterations(model, [b for b in blocks if b not in reasons and not keeps(b)])
+    kept = [block for block in blocks if block in reasons or keeps(block)]
+    aside = [block for block in blocks if block not in kept]
+    networks, constraints = split_model(model, [block.block for block in aside])
+    objective = objectives[0] if objectives else None
+    problem = Problem(model, networks, constraints, objective, aside=aside, kept=kept)
+    for block, reason in reasons.items():
+        problem.warnings.append(
+            f"The equations of {block.block.name} are solved as they stand, which is far slower "
+            f"than its network, because {reason}."
+        )
+        _log.warning(problem.warnings[-1])
     for network in problem.networks:
         for var in (*network.inputs, *network.outputs):
             if var.fixed and (var.value is None or not math.isfinite(var.value)):
@@ -163,12 +190,20 @@ class SolverBase(ABC):
         chosen = self._check_options(given)
         if chosen["time_limit"] is not None:
             chosen["time_limit"] = check_number("time_limit", chosen["time_limit"])
-        problem = read_problem(model)
+        problem = read_problem(model, self._keeps)
         with ExitStack() as stack:
             if logfile is not None:
                 streams = [stack.enter_context(open(logfile, "w")), *[sys.stdout] * bool(tee)]
                 stack.enter_context(capture_output(streams, capture_fd=True))
-            outcome = self._solve(problem, chosen, bool(tee) or logfile is not None)
+            shown, limit = bool(tee) or logfile is not None, chosen["time_limit"]
+            outcome = self._solve(problem, dict(chosen), shown)
+            altered: dict[Any, str] = {}
+            while faults := _fill(problem, outcome):
+                altered |= faults
+                problem = read_problem(model, self._keeps, altered)
+                if limit is not None:
+                    chosen["time_limit"] = max(0.0, limit - (time.perf_counter() - started))
+                outcome = self._solve(problem, dict(chosen), shown)
         results = _results(self.name, problem, outcome)
         results.solver.time = results.solver.wallclock_time = time.perf_counter() - started
         if outcome.values is not None:
@@ -186,9 +221,30 @@ class SolverBase(ABC):
             check_choice(f"{self.name} option", key, self.defaults)
         return {**self.defaults, **given}
 
+    def _keeps(self, block: EquationBlock) -> bool:
+        """Whether to solve a block's equations although its network could stand in for them."""
+        return False
+
     @abstractmethod
     def _solve(self, problem: Problem, options: dict[str, Any], tee: bool) -> Outcome:
         """Solve without changing the model."""
+
+
+def _fill(problem: Problem, outcome: Outcome) -> dict[Any, str]:
+    """Add the inner values of the blocks set aside to the point. Returns those that refuse it."""
+    if outcome.values is None or not problem.aside:
+        return {}
+    point, faults = _in_model(outcome.values), {}
+    inner: list[tuple[Any, float]] = []
+    for block in problem.aside:
+        with restoring([*block.variables, *(var for var, _ in point)]):
+            for var, x in point:
+                var.set_value(x, skip_validation=True)
+            if fault := block.fault():
+                faults[block.block] = fault
+            inner += [(var, var.value) for var in block.inner]
+    outcome.values = [*outcome.values, *inner]
+    return faults
 
 
 def _results(name: str, problem: Problem, outcome: Outcome) -> SolverResults:

@@ -10,6 +10,7 @@ from pyomo.common.errors import InfeasibleConstraintException
 from pyomo.opt import TerminationCondition
 
 from idaes_tnn.solvers.base import Outcome, Problem, SolverBase
+from idaes_tnn.solvers.equation_blocks import EquationBlock, forward_pass, is_own, restoring
 from idaes_tnn.solvers.interior_point import ipopt_options
 from idaes_tnn.solvers.nlp import NLP
 
@@ -24,12 +25,18 @@ class LocalSolver(SolverBase):
         theirs = {key: value for key, value in given.items() if key not in self.defaults}
         return {"time_limit": given.get("time_limit"), **ipopt_options(theirs)}
 
+    def _keeps(self, block: EquationBlock) -> bool:
+        return bool(block.free_binaries()) and not all(var.fixed for var in block.inputs)
+
     def _solve(self, problem: Problem, options: dict[str, Any], tee: bool) -> Outcome:
         started, limit = time.perf_counter(), options.pop("time_limit")
         try:
-            nlp = NLP(problem, self.config.writer_config.get("scale_model", True))
+            with restoring(var for block in problem.kept for var in block.variables):
+                forward_pass(problem.kept)
+                nlp = NLP(problem, self.config.writer_config.get("scale_model", True))
         except InfeasibleConstraintException as error:
             return Outcome(TerminationCondition.infeasible, str(error))
+        held = _hold_own_binaries(nlp)
         _refuse_free_integers(nlp)
         if tee:
             print(
@@ -40,6 +47,11 @@ class LocalSolver(SolverBase):
         if limit is not None:
             limit -= time.perf_counter() - started
         found = nlp.solve(options=options, time_limit=limit, tee=tee)
+        if held:
+            found.message += (
+                f" Held {held} binaries of the networks at the start's values; "
+                "formulation='reduced_space' is free to cross the kinks."
+            )
         if tee:
             print(found.message)
         outcome = Outcome(found.termination, found.message)
@@ -54,6 +66,12 @@ class LocalSolver(SolverBase):
         if found.termination == TerminationCondition.optimal and problem.objective is not None:
             outcome.objective = found.objective
         return outcome
+
+
+def _hold_own_binaries(nlp: NLP) -> int:
+    held = [k for k, var in enumerate(nlp.variables) if var.is_integer() and is_own(var)]
+    nlp.lower[held] = nlp.upper[held] = nlp.start[held].round()
+    return len(held)
 
 
 def _refuse_free_integers(nlp: NLP) -> None:
