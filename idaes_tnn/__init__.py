@@ -1,6 +1,6 @@
 """Trained transformers as IDAES surrogates, optimised to certified global optimality.
 
-Importing registers the solvers ``tnn_local``, ``tnn_global`` and ``tnn_scip``. Everything else loads
+Importing registers the solvers ``tnn_local``, ``tnn_global`` and ``tnn_scip``. The rest loads
 on first use, because worker processes and command lines import this package too.
 """
 
