@@ -12,12 +12,20 @@ from pyomo.opt import SolverFactory
 if TYPE_CHECKING:
     from idaes_tnn.checking import check_solution
     from idaes_tnn.equations.comparison import compare_formulations
+    from idaes_tnn.relu_plus_trainer import ReluPlusTrainer
     from idaes_tnn.solvers.idaes_defaults import use_in_idaes
     from idaes_tnn.surrogate import TransformerSurrogate
 
-__all__ = ["TransformerSurrogate", "check_solution", "compare_formulations", "use_in_idaes"]
+__all__ = [
+    "ReluPlusTrainer",
+    "TransformerSurrogate",
+    "check_solution",
+    "compare_formulations",
+    "use_in_idaes",
+]
 
 _MODULES = {
+    "ReluPlusTrainer": "relu_plus_trainer",
     "TransformerSurrogate": "surrogate",
     "check_solution": "checking",
     "compare_formulations": "equations.comparison",

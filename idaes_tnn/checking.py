@@ -18,6 +18,12 @@ from idaes_tnn.graph import evaluate
 from idaes_tnn.surrogate import TransformerSurrogate
 
 _SHOWN = 5
+_ROUNDING = 1e-10
+_SLACK = (
+    "  ReLU+ only holds an output at or above the network's. It is exact where the model pushes "
+    "the output down; here the objective or a constraint gains from a higher value, nothing "
+    "depends on it, or the solver stopped early. Give the output a cost, or use relu='big_m'."
+)
 
 
 class _Line(NamedTuple):
@@ -29,6 +35,7 @@ class _Line(NamedTuple):
     error: float
     distance: float
     ok: bool
+    slack: bool = False
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,13 +62,22 @@ class SolutionReport:
             faults = lines[~lines.ok]
             text.append(
                 f"{block}: {'NOT OK' if len(faults) else 'ok'}. Largest output error "
-                f"{lines.error.max():.3g}; distance from the training range "
-                f"{lines.distance.max():.3g}."
+                f"{lines.error.max():.3g}; {_range(lines[lines.kind == 'input'])}."
             )
             text += [f"  {_fault(line)}" for line in faults.head(_SHOWN).itertuples()]
             if len(faults) > _SHOWN:
                 text.append(f"  and {len(faults) - _SHOWN} more: see to_frame().")
+            if faults.slack.any():
+                text.append(_SLACK)
         return "\n".join(text) or "The model has no active transformer surrogate."
+
+
+def _range(inputs: pd.DataFrame) -> str:
+    if inputs.distance.notna().any():
+        return f"distance from the training range {inputs.distance.max():.3g}"
+    if inputs.value.isna().any():
+        return "distance from the training range unknown"
+    return "the surrogate has no input bounds, so extrapolation is not checked"
 
 
 def _fault(line: Any) -> str:
@@ -70,7 +86,8 @@ def _fault(line: Any) -> str:
         return f"{start} has no value."
     if line.kind == "input":
         return f"{start} is {line.value:.8g}, outside the surrogate's bounds."
-    return f"{start} is {line.value:.8g}, but the network gives {line.network:.8g}."
+    state = "came out slack under ReLU+: it is" if line.slack else "is"
+    return f"{start} {state} {line.value:.8g}, but the network gives {line.network:.8g}."
 
 
 def check_solution(model: Any, tolerance: float = 1e-6) -> SolutionReport:
@@ -140,7 +157,8 @@ def _compare(use: Embedded, outputs: list[float], tolerance: float) -> Iterator[
         surrogate.input_labels(), point, surrogate_bounds(surrogate)
     ):
         width = upper - lower if 0 < upper - lower < math.inf else 1.0
-        distance = abs(x - min(max(x, lower), upper)) / width
+        bounded = math.isfinite(lower) or math.isfinite(upper)
+        distance = abs(x - min(max(x, lower), upper)) / width if bounded else nan
         yield _Line(
             use.name, label, "input", x, nan, nan, distance, not is_outside(x, lower, upper)
         )
@@ -150,4 +168,11 @@ def _compare(use: Embedded, outputs: list[float], tolerance: float) -> Iterator[
     for position, y in zip(use.positions, outputs):
         error = abs(y - exact[position])
         ok = math.isfinite(error) and error <= tolerance * max(1.0, abs(exact[position]))
-        yield _Line(use.name, labels[position], "output", y, exact[position], error, nan, ok)
+        slack = not ok and y > exact[position] and _has_slack_units(use.block)
+        yield _Line(use.name, labels[position], "output", y, exact[position], error, nan, ok, slack)
+
+
+def _has_slack_units(block: Any) -> bool:
+    from idaes_tnn.equations import relu
+
+    return block is not None and relu.slack(block) > _ROUNDING
