@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,10 @@ from idaes_tnn.formulations.inputs import check_inputs, start_value, surrogate_b
 from idaes_tnn.formulations.options import check_choice
 from idaes_tnn.graph import evaluate
 
-FORMULATIONS: dict[str, Callable[[Any, Any], None]] = {"reduced_space": reduced_space.build}
+FORMULATIONS = ("reduced_space", "full_space", "minlp")
 DOMAINS = ("box", None)
 
-_DEFAULTS = {"formulation": "reduced_space", "domain": "box"}
+_EQUATION_OPTIONS = ("enhancements", "relu", "gelu")
 # What IDAES's ``build_model`` puts on a block before it calls ``populate``.
 _FROM_IDAES = (
     *("inputs_set", "inputs", "outputs_set", "outputs"),
@@ -34,21 +33,50 @@ def populate(block: Any, surrogate: Any, options: dict[str, Any] | None) -> None
         if hasattr(block, "_as_built"):
             raise ValueError(f"{block.name} already holds a surrogate. Use a new SurrogateBlock.")
         for key in options:
-            check_choice("build_model option", key, _DEFAULTS)
-        chosen = {key: options.pop(key, default) for key, default in _DEFAULTS.items()}
-        check_choice("formulation", chosen["formulation"], FORMULATIONS)
-        check_choice("domain", chosen["domain"], DOMAINS)
-        check_inputs(block.name, surrogate, list(block.input_vars_as_dict().values()))
-        FORMULATIONS[chosen["formulation"]](block, surrogate)
-        block.domain = Block(concrete=True)
+            check_choice("build_model option", key, ("formulation", "domain", *_EQUATION_OPTIONS))
+        domain = options.pop("domain", "box")
+        settings = _settings(options)
+        check_choice("domain", domain, DOMAINS)
+        inputs = list(block.input_vars_as_dict().values())
+        check_inputs(block.name, surrogate, inputs)
+        if domain is None:
+            _lift_box(block, surrogate)
         _start(block, surrogate)
+        if settings is None:
+            reduced_space.build(block, surrogate)
+        else:
+            from idaes_tnn.equations.block import Equations
+
+            outputs = list(block.output_vars_as_dict().values())
+            block.equations = Equations(surrogate, inputs, outputs)
+            block.equations.build(settings)
+        block.domain = Block(concrete=True)
     except BaseException:
         _undo(block, surrogate, before)
         raise
-    if chosen["domain"] is None:
-        _lift_box(block, surrogate)
     block.surrogate = surrogate
     block._as_built = {name: getattr(block, name) for name in _FROM_IDAES if hasattr(block, name)}
+
+
+def _settings(options: dict[str, Any]) -> Any:
+    """Pop the formulation and its options. Reduced space has none, and gives ``None``."""
+    from idaes_tnn.equations.settings import choose
+
+    formulation = options.pop("formulation", None)
+    given = {key: options.pop(key) for key in _EQUATION_OPTIONS if key in options}
+    if formulation is not None:
+        check_choice("formulation", formulation, FORMULATIONS)
+    settings = choose(formulation, **given)
+    if formulation in ("full_space", "minlp"):
+        return settings
+    if settings.auto and given.get("relu") is None and settings.gelu is None:
+        return None
+    if formulation is not None:
+        raise ValueError(
+            f"{' and '.join(given)} shape a network's equations, and formulation='reduced_space' "
+            "writes none. Use formulation='minlp' or 'full_space', or leave them out."
+        )
+    return settings
 
 
 def _is_own(block: Any, var: Any) -> bool:

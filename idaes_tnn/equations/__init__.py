@@ -1,0 +1,1 @@
+"""A network as plain Pyomo equations, for any solver."""
