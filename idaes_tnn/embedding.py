@@ -29,7 +29,7 @@ class Embedded:
     ``inputs`` follow the surrogate's labels, and may repeat a variable. ``positions`` ascend, and
     omit outputs with no active row. Any variable may be fixed. No variable is an output twice in a
     model, or an input and an output of one network; it may be an input of another.
-    ``rows[i]`` is the model's row for ``outputs[i]``, or ``None`` if it has no one row.
+    ``rows[i]`` is the model's row for ``outputs[i]``, or ``None`` if that is a stand-in.
     """
 
     block: Any
@@ -100,10 +100,12 @@ class _Splitter:
         self._uses[id(block)] = use, outputs
         inputs = set(map(id, use.inputs))
         for position, (label, var) in enumerate(block.output_vars_as_dict().items()):
+            row = block.equations.output_rows[label]
             if id(var) in self._outputs or id(var) in inputs:
                 taken, var = var, _loose_var(f"{use.name}'s output {label}", var.value)
-                self._others.append(_loose_row(var == taken, f"the link to {var.name}", None))
-            outputs[position] = var, None
+                self._others.append(_loose_row(var == taken, row.name, row))
+                row = None
+            outputs[position] = var, row
             self._outputs.add(id(var))
 
     def finish(self) -> tuple[list[Embedded], list[Any]]:

@@ -23,12 +23,29 @@ class EquationBlock:
 
     def __init__(self, block: Any) -> None:
         self.block, self.equations = block, block.equations
+        self.equations.check()
         self.inputs = list(block.input_vars_as_dict().values())
         self.outputs = list(block.output_vars_as_dict().values())
         ends = {id(var) for var in (*self.inputs, *self.outputs)}
         self.inner = [v for v in self.equations.component_data_objects(Var) if id(v) not in ends]
         self.rows = list(self.equations.component_data_objects(Constraint))
         self.variables = [*self.inputs, *self.inner, *self.outputs]
+        # core.scale_model multiplies each variable by a factor, and leaves this record.
+        factors = getattr(block.model(), "component_scaling_factor_map", None)
+        every = {id(var): var for var in self.variables}.values() if factors else ()
+        self._scaled = [(v, factors[v]) for v in every if factors and factors.get(v, 1) != 1]
+
+    def initialize(self) -> None:
+        """A forward pass from the inputs, in the model's scaling. Fixed variables stay."""
+        with restoring(var for var in self.variables if var.fixed):
+            self._rescale(-1)
+            self.equations.initialize()
+            self._rescale(1)
+
+    def _rescale(self, power: int) -> None:
+        for var, factor in self._scaled:
+            if var.value is not None:
+                var.set_value(var.value * factor**power, skip_validation=True)
 
     def free_binaries(self) -> list[Any]:
         return [var for var in self.inner if var.is_integer() and not var.fixed]
@@ -39,7 +56,7 @@ class EquationBlock:
         with restoring(fixed):
             for var in fixed:
                 var.unfix()
-            self.equations.initialize()
+            self.initialize()
             for part in (*self.inner, *self.rows):
                 if not _holds(part):
                     return f"{part.name} does not hold at the network's own values"
@@ -55,7 +72,10 @@ class EquationBlock:
         active = self.equations.component_data_objects(Constraint, active=True)
         if off := set(map(id, self.rows)) - set(map(id, active)):
             return f"{next(row for row in self.rows if id(row) in off).name} is deactivated"
-        # A transformation such as scale_model rewrites the rows; a point in general position tells.
+        ends = {id(var) for var in (*self.inputs, *self.outputs)}
+        if scaled := [var for var, _ in self._scaled if id(var) in ends]:
+            return f"{scaled[0].name} is scaled"
+        # Other transformations rewrite the rows and leave no record. A random point shows that.
         random = np.random.default_rng(0)
         with restoring(self.variables):
             for var in self.inputs:
@@ -68,7 +88,10 @@ class EquationBlock:
 
 
 def find_blocks(model: Any) -> list[EquationBlock]:
-    """The active equations under ``model``, each after those that feed it, unless in a loop."""
+    """The active equations under ``model``, each after those that feed it, unless in a loop.
+
+    Raises ``RuntimeError`` if an input can leave the box that its equations were built for.
+    """
     parts = model.block_data_objects(active=True, descend_into=Block)
     found = {id(part): part for part in parts if _is_equations(part)}
     blocks = [EquationBlock(part.parent_block()) for part in found.values()]
@@ -108,7 +131,7 @@ def forward_pass(blocks: Iterable[EquationBlock]) -> None:
         for var in block.inputs:
             if not var.fixed:
                 var.set_value(_start(var), skip_validation=True)
-        block.equations.initialize()
+        block.initialize()
 
 
 @contextmanager
