@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import product
 from multiprocessing import get_context
 
 import numpy as np
@@ -23,7 +24,10 @@ from idaes_tnn import TransformerSurrogate
 from idaes_tnn.flowsheets.methanol_reactor import build
 from idaes_tnn.surrogates import FOLDER, reference_reactor
 
+FULL_SPACE = {"formulation": "full_space"}
 HORIZONS = (8, 16, 32, 64, 80)  # The reactor's is 8.
+# By default Ipopt first pushes each variable well inside its bounds, off the network.
+IN_PLACE = {"bound_push": 1e-10, "bound_frac": 1e-10, "mu_init": 1e-9}
 
 
 def run(settings: Settings) -> Iterator[Row]:
@@ -37,16 +41,18 @@ def run(settings: Settings) -> Iterator[Row]:
             # A process for each, because peak memory never falls.
             with ProcessPoolExecutor(1, get_context("spawn")) as pool:
                 yield {"case": case, **pool.submit(_measure, formulation, horizon).result()}
-    for start in ("a forward pass", "tnn_local's optimum"):
-        if settings.wants(case := f"Ipopt from {start}"):
+    starts = ("a forward pass", "tnn_local's optimum")
+    for start, (how, options) in product(starts, {"defaults": {}, "in place": IN_PLACE}.items()):
+        if settings.wants(case := f"Ipopt from {start}, {how}"):
             if not shutil.which("ipopt"):
                 yield {"case": case, "status": "ipopt is not on PATH"}
                 continue
             make = partial(_started, start != "a forward pass")
-            yield compared(case, make, {"formulation": "full_space"}, "ipopt", settings.limit)
+            row = compared(case, make, FULL_SPACE, "ipopt", settings.limit, options)
+            yield row | {"build_seconds": ""}  # which would count the search for the start
     if settings.wants(case := "tnn_local on the same block"):
         make = partial(build, reference_reactor())
-        yield compared(case, make, {"formulation": "full_space"}, "tnn_local", settings.limit)
+        yield compared(case, make, FULL_SPACE, "tnn_local", settings.limit)
 
 
 def _started(at_optimum: bool, **options: str) -> pyo.ConcreteModel:
