@@ -12,11 +12,11 @@ from pyomo.contrib.solver.solvers.highs import Highs
 
 from benchmarks.harness import Row, Settings
 from idaes_tnn import check_solution
-from idaes_tnn.flowsheets.knapsack import build, random_items, square_network
+from idaes_tnn.flowsheets.knapsack import build, random_items, remove_slack, square_network
 
 GAP = 1e-4
 # Classes: (instances, the ratio of the mean times in Table 1 of the ReLU+ report, with Gurobi).
-SIZES = {10: (5, 1.8), 100: (5, 2.4), 1000: (3, 3.2), 10000: (1, 2.4)}
+SIZES = {10: (10, 1.8), 100: (10, 2.4), 1000: (3, 3.2), 10000: (1, 2.4)}
 
 
 def solve(items: pd.DataFrame, relu: str, limit: float) -> Row:
@@ -36,10 +36,12 @@ def solve(items: pd.DataFrame, relu: str, limit: float) -> Row:
     done = results.termination_condition == TerminationCondition.convergenceCriteriaSatisfied
     if done:
         results.solution_loader.load_vars()
+    exact = done and check_solution(m).ok
+    remove_slack(m)
     return {
         "finished": done,
-        "exact": done and check_solution(m).ok,
-        "profit": results.incumbent_objective,
+        "exact": exact,
+        "profit": m.profit(),
         "build s": built - started,
         "solve s": seconds,
         "HiGHS s": results.timing_info.highs_time,
@@ -70,7 +72,7 @@ def run(settings: Settings) -> Iterator[Row]:
                 "case": case.rstrip("."),
                 "relu": relu,
                 "finished": f"{runs.finished.sum()} of {instances}",
-                "exact outputs": int(runs.exact.sum()),
+                "without slack": int(runs.exact.sum()),
                 **runs[["build s", "solve s", "HiGHS s"]].mean().to_dict(),
                 **more,
             }

@@ -92,6 +92,15 @@ def build(
     return m
 
 
+def remove_slack(m: pyo.ConcreteModel) -> None:
+    """Set each square to the network's at the current counts, which cannot lower the profit.
+
+    A solver that stops within a gap may return a point with a little slack in ReLU+ units.
+    """
+    for block in m.network.values():
+        block.equations.initialize()
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Solve with HiGHS and report. Returns 0 for an optimum whose outputs are the network's."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -106,6 +115,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     results = pyo.SolverFactory("highs").solve(m)
     if not pyo.check_optimal_termination(results):
         return 1
+    if options.relu == "relu_plus":
+        remove_slack(m)
     report = check_solution(m)
     print(
         f"Profit: {pyo.value(m.profit):.4f}, from {sum(round(x.value) for x in m.count.values())} "

@@ -42,6 +42,17 @@ def test_highs_finds_the_optimum_of_dynamic_programming(relu, n, seed):
     assert check_solution(m).ok
 
 
+def test_slack_in_a_solution_is_reported_and_can_be_removed():
+    m = knapsack.build(NETWORK, knapsack.random_items(3))
+    m.push = pyo.Constraint(expr=m.square[0] >= 2)
+    m.count[0].setub(1)
+    pyo.SolverFactory("highs").solve(m)
+    profit = pyo.value(m.profit)
+    assert check_solution(m).to_frame().query("slack").block.tolist() == ["network[0]"]
+    knapsack.remove_slack(m)
+    assert check_solution(m).ok and pyo.value(m.profit) > profit
+
+
 def test_the_script_reports_the_optimum(capsys):
     assert knapsack.main(["--classes", "4"]) == 0
     assert f"Profit: {best_profit(knapsack.random_items(4)):.4f}" in capsys.readouterr().out
