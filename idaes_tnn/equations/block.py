@@ -1,4 +1,4 @@
-"""``block.equations``: a network's variables and rows, and the guard on the box that they assume."""
+"""``block.equations``: a network's variables and rows, and a guard on the box they assume."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pyomo.common.gc_manager import PauseGC
+from pyomo.contrib.solver.solvers.scip.base import _operator_map as _scip_handlers
 from pyomo.core import Constraint, Var
 from pyomo.core.base.block import ScalarBlock
 from pyomo.core.base.param import ScalarParam
@@ -32,6 +33,10 @@ class _Guard(ScalarParam):
         if (block := self.parent_block()) is not None:
             block.check()
         return 1.0
+
+
+# Pyomo's SCIP interface looks up each node by its exact type.
+_scip_handlers[_Guard] = _scip_handlers[ScalarParam]
 
 
 class Equations(ScalarBlock):
@@ -208,7 +213,10 @@ class Equations(ScalarBlock):
         try:
             return lower_graph(graph, settings, lower, upper)
         except Unbounded as layer:
-            overflow = f"The bounds of {layer} are not finite, so it has no big-M. Narrow the inputs' bounds, or use formulation='full_space'."
+            overflow = (
+                f"The bounds of {layer} are not finite, so it has no big-M. Narrow the inputs' "
+                "bounds, or use formulation='full_space'."
+            )
             raise ValueError(refusal if unbounded else overflow) from None
 
     def _point(self, strict: bool) -> Array:

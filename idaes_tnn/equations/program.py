@@ -75,7 +75,7 @@ class Variables(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """``linear @ x + products + weight * function(*arguments) + constant``, ``== 0`` or ``<= 0``."""
+    """``linear @ x + products + weight * function(*arguments) + constant`` against 0."""
 
     layer: str
     role: str

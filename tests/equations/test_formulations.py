@@ -1,0 +1,113 @@
+"""The equations are the network: on the zoo, on the thesis's counterexamples, and after changes."""
+
+import numpy as np
+import pyomo.environ as pyo
+import pytest
+from idaes.core.surrogate.surrogate_block import SurrogateBlock
+from numpy.testing import assert_allclose
+from zoo import ZOO
+
+from idaes_tnn import TransformerSurrogate
+from idaes_tnn.equations import gelu
+from idaes_tnn.equations.settings import GROUPS, PRESETS
+from idaes_tnn.graph import GraphBuilder, evaluate
+
+CHOICES = ["auto", list(GROUPS), *PRESETS]
+
+
+def built(surrogate, **options):
+    m = pyo.ConcreteModel()
+    m.b = SurrogateBlock()
+    m.b.build_model(surrogate, **options)
+    m.goal = pyo.Objective(expr=next(iter(m.b.outputs.values())))
+    return m
+
+
+def small(body, bounds):
+    builder = GraphBuilder(len(bounds))
+    graph = builder.build(body(builder, builder.input))
+    inputs, outputs = [f"x{k}" for k in range(len(bounds))], map(str, range(graph.n_outputs))
+    return TransformerSurrogate(graph, inputs, list(outputs), dict(zip(inputs, bounds)))
+
+
+def violation(m, point):
+    """The worst row or bound after a forward pass from ``point``."""
+    for var, x in zip(m.b.inputs.values(), point):
+        var.fix(float(x))
+    m.b.equations.initialize()
+    parts = [(c.lb, pyo.value(c.body), c.ub) for c in m.component_data_objects(pyo.Constraint)]
+    parts += [(v.lb, v.value, v.ub) for v in m.component_data_objects(pyo.Var)]
+    low, x, high = np.array(parts, dtype=float).T
+    assert np.isfinite(x).all()
+    return np.nanmax([low - x, x - high])
+
+
+@pytest.mark.parametrize("formulation", ["minlp", "full_space"])
+@pytest.mark.parametrize("name", ZOO)
+def test_a_forward_pass_is_feasible(name, formulation):
+    entry = ZOO[name]()
+    inside, corner = entry.points(2)
+    corner = np.where(corner < entry.box.mean(axis=0), *entry.box)
+    for enhancements in CHOICES:
+        m = built(entry.surrogate, formulation=formulation, enhancements=enhancements, gelu="tanh")
+        assert max(violation(m, inside), violation(m, corner)) < 1e-8, enhancements
+        assert formulation == "minlp" or not m.b.equations.binaries()
+
+
+@pytest.mark.parametrize("choice", [("minlp", "auto"), ("minlp", "All"), ("full_space", "auto")])
+@pytest.mark.parametrize("name", ZOO)
+def test_a_solve_with_fixed_inputs_gives_the_outputs(name, choice):
+    entry = ZOO[name]()
+    m = built(entry.surrogate, formulation=choice[0], enhancements=choice[1], gelu="tanh")
+    points = entry.points(1, seed=3)
+    for var, x in zip(m.b.inputs.values(), points[0]):
+        var.fix(x)
+    pyo.assert_optimal_termination(pyo.SolverFactory("scip_direct").solve(m, timelimit=20))
+    exact = m.b.equations.graph is entry.surrogate.graph
+    expected = entry.original(points) if exact else evaluate(m.b.equations.graph, points)
+    assert_allclose([y.value for y in m.b.outputs.values()], expected[0], rtol=0, atol=1e-6)
+
+
+def test_a_wide_layer_norm_with_negative_gain_reaches_past_five_deviations():
+    s = small(lambda b, x: b.layer_norm(x, 1e-6, weight=-np.ones(40)), [(0, 1)] * 40)
+    m = built(s, enhancements="All")
+    assert violation(m, np.eye(40)[0]) < 1e-8
+    assert m.b.outputs["0"].value < -6
+
+
+@pytest.mark.parametrize(
+    "bounds, point", [([(-2, 2)] * 2, (1, -2)), ([(-1, 1), (2, 4)], (-1, 2))], ids=["3.56", "3.72"]
+)
+def test_the_softmax_keeps_the_points_that_the_thesis_cuts_off(bounds, point):
+    m = built(small(GraphBuilder.softmax, bounds), enhancements=["STD", "MHA_SE"])
+    assert violation(m, point) < 1e-8
+
+
+@pytest.mark.parametrize("function", ["sigmoid", "tanh", "silu", "softplus"])
+def test_activations_do_not_overflow(function):
+    s = small(lambda b, x: b.elementwise(function, x), [(-1000, 1000)])
+    m = built(s, formulation="full_space")
+    assert max(violation(m, [x]) for x in (-1000, -0.3, 1000)) < 1e-8
+
+
+def test_gelu_needs_consent_and_keeps_its_stated_error():
+    s = small(lambda b, x: b.elementwise("gelu", x), [(-3, 3)])
+    with pytest.raises(ValueError, match="gelu='tanh'"):
+        built(s, formulation="minlp")
+    x = np.linspace(-12, 12, 4801)[:, None]
+    error = np.abs(evaluate(gelu.with_tanh_gelu(s.graph), x) - evaluate(s.graph, x)).max()
+    assert 0.9 * gelu.ERROR < error <= gelu.ERROR
+
+
+@pytest.mark.parametrize("solver", ["highs", "scip_direct", "pounce_v2"])
+def test_a_widened_box_fails_loudly_until_rebuilt(solver):
+    s = small(lambda b, x: b.elementwise("relu", b.affine(x, [[-1.0]])), [(-2, -1)])
+    m, solver = built(s, formulation="minlp").clone(), pyo.SolverFactory(solver)
+    solver.solve(m)
+    assert m.goal() == pytest.approx(1, abs=1e-6)
+    m.b.inputs["x0"].setub(-0.5)
+    with pytest.raises(RuntimeError, match=r"'x0'.*rebuild\(\)"):
+        solver.solve(m)
+    m.b.equations.rebuild()
+    solver.solve(m)
+    assert m.goal() == pytest.approx(0.5, abs=1e-6)
