@@ -30,22 +30,13 @@ class EquationBlock:
         self.inner = [v for v in self.equations.component_data_objects(Var) if id(v) not in ends]
         self.rows = list(self.equations.component_data_objects(Constraint))
         self.variables = [*self.inputs, *self.inner, *self.outputs]
-        # core.scale_model multiplies each variable by a factor, and leaves this record.
-        factors = getattr(block.model(), "component_scaling_factor_map", None)
-        every = {id(var): var for var in self.variables}.values() if factors else ()
-        self._scaled = [(v, factors[v]) for v in every if factors and factors.get(v, 1) != 1]
+        # core.scale_model changes what the variables mean, and leaves this record.
+        self.scaled = hasattr(block.model(), "component_scaling_factor_map")
 
     def initialize(self) -> None:
-        """A forward pass from the inputs, in the model's scaling. Fixed variables stay."""
+        """A forward pass from the inputs. Fixed variables stay."""
         with restoring(var for var in self.variables if var.fixed):
-            self._rescale(-1)
             self.equations.initialize()
-            self._rescale(1)
-
-    def _rescale(self, power: int) -> None:
-        for var, factor in self._scaled:
-            if var.value is not None:
-                var.set_value(var.value * factor**power, skip_validation=True)
 
     def free_binaries(self) -> list[Any]:
         return [var for var in self.inner if var.is_integer() and not var.fixed]
@@ -72,9 +63,8 @@ class EquationBlock:
         active = self.equations.component_data_objects(Constraint, active=True)
         if off := set(map(id, self.rows)) - set(map(id, active)):
             return f"{next(row for row in self.rows if id(row) in off).name} is deactivated"
-        ends = {id(var) for var in (*self.inputs, *self.outputs)}
-        if scaled := [var for var, _ in self._scaled if id(var) in ends]:
-            return f"{scaled[0].name} is scaled"
+        if self.scaled:
+            return "core.scale_model has rewritten them"
         # Other transformations rewrite the rows and leave no record. A random point shows that.
         random = np.random.default_rng(0)
         with restoring(self.variables):
@@ -131,7 +121,8 @@ def forward_pass(blocks: Iterable[EquationBlock]) -> None:
         for var in block.inputs:
             if not var.fixed:
                 var.set_value(_start(var), skip_validation=True)
-        block.initialize()
+        if not block.scaled:
+            block.initialize()
 
 
 @contextmanager
