@@ -16,7 +16,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from idaes_tnn.bounds.rounding import EPS, TINY, gamma, widen
+from idaes_tnn.bounds.compiled import gamma, strict
+from idaes_tnn.bounds.rounding import EPS, TINY, widen
 from idaes_tnn.graph import Array
 from idaes_tnn.graph.functions import FUNCTIONS
 
@@ -25,7 +26,7 @@ _STEPS = np.arange(_DEGREE + 1)
 _POINTS = np.cos(_STEPS * np.pi / _DEGREE)[:, None]
 _HALVED = np.where(_STEPS % _DEGREE, 1.0, 0.5)
 _ANGLES = np.outer(_STEPS, _STEPS) % (2 * _DEGREE) * np.pi / _DEGREE
-_TO_SERIES = 2 / _DEGREE * np.outer(_HALVED, _HALVED) * np.cos(_ANGLES)
+_TO_SERIES = 2 / _DEGREE * np.outer(_HALVED, _HALVED) * np.cos(_ANGLES)  # symmetric
 _TO_POWERS = np.array(
     [np.pad(chebyshev.cheb2poly(np.eye(k + 1)[k]), (0, _DEGREE - k)) for k in range(_DEGREE + 1)]
 ).T
@@ -170,26 +171,48 @@ def fit(name: str, centre: Array, radius: Array, noise: Array, degree: int) -> F
     """
     if name == "relu":
         return _fit_relu(centre, radius, noise, degree)
-    rule, degree = RULES[name], min(degree, _DEGREE // 2)
-    values = rule.value(centre + radius * _POINTS)
-    base = values[_DEGREE // 2]
-    series = _TO_SERIES @ (values - base)
+    rule = RULES[name]
     error, slope = rule.remainder(centre, radius)
-    wobble = _LIBRARY * np.abs(values).max(axis=0) + 8 * EPS * slope * (np.abs(centre) + radius)
-    error = error + (_LEBESGUE + 1) * wobble
-    error += 2 * len(values) * gamma(len(values) + 16) * np.abs(values - base).max(axis=0)
-    series[0] += base
-    sizes = np.abs(series)
-    tails = np.cumsum(sizes[:1:-1], axis=0)[::-1][:degree]
-    bends = np.cumsum(sizes[1 : degree + 1] * (_STEPS**2 * (_STEPS > 1))[1 : degree + 1, None], 0)
-    # A term is not worth its products if it is far below the error that is there anyway.
-    floor = 0.01 * (tails[-1] + error + noise * sizes[1])
-    chosen = np.argmin(np.maximum(tails, floor) + noise * bends, axis=0)
-    error += np.take_along_axis(tails, chosen[None], axis=0)[0]
-    top = chosen.max() + 2
-    kept = np.where(_STEPS[:top, None] <= chosen + 1, series[:top], 0.0)
-    rounding = np.abs(_TO_POWERS[:top, :top]).sum(axis=0) @ np.abs(kept)
-    return Fit(_TO_POWERS[:top, :top] @ kept, error + gamma(top) * rounding)
+    # The points themselves are rounded, which moves the values by the slope.
+    wobble = 8 * EPS * slope * (np.abs(centre) + radius)
+    values = rule.value(centre + radius * _POINTS)
+    return Fit(*_interpolate(values, error, wobble, noise, min(degree, _DEGREE // 2)))
+
+
+@strict
+def _interpolate(
+    values: Array, remainder: Array, wobble: Array, noise: Array, degree: int
+) -> tuple[Array, Array]:
+    count = values.shape[1]
+    powers, errors, top = np.zeros((degree + 1, count)), np.empty(count), 1
+    series, tails = np.empty(_DEGREE + 1), np.zeros(_DEGREE + 1)
+    for e in range(count):
+        base, largest, spread = values[_DEGREE // 2, e], 0.0, 0.0
+        for j in range(_DEGREE + 1):
+            largest = max(largest, abs(values[j, e]))
+            spread = max(spread, abs(values[j, e] - base))
+            series[j] = 0.0
+        for j in range(_DEGREE + 1):
+            for k in range(_DEGREE + 1):
+                series[k] += _TO_SERIES[j, k] * (values[j, e] - base)
+        series[0] += base
+        error = remainder[e] + (_LEBESGUE + 1) * (_LIBRARY * largest + wobble[e])
+        error += 2 * (_DEGREE + 1) * gamma(_DEGREE + 17) * spread
+        for k in range(_DEGREE - 1, 0, -1):
+            tails[k] = tails[k + 1] + abs(series[k + 1])
+        # A term is not worth its products if it is far below the error that is there anyway.
+        floor = 0.01 * (tails[degree] + error + noise[e] * abs(series[1]))
+        chosen, least, bend = 1, max(tails[1], floor), 0.0
+        for k in range(2, degree + 1):
+            bend += k * k * abs(series[k])
+            if max(tails[k], floor) + noise[e] * bend < least:
+                chosen, least = k, max(tails[k], floor) + noise[e] * bend
+        for k in range(chosen + 1):
+            for m in range(k + 1):
+                powers[m, e] += _TO_POWERS[m, k] * series[k]
+                error += gamma(chosen + 1) * abs(_TO_POWERS[m, k] * series[k])
+        errors[e], top = error + tails[chosen], max(top, chosen)
+    return powers[: top + 1], errors
 
 
 def _fit_relu(centre: Array, radius: Array, noise: Array, degree: int) -> Fit:

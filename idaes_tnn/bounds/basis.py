@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -36,7 +35,7 @@ class Basis:
     """
 
     def __init__(self, weights: tuple[int, ...], order: int) -> None:
-        self.order = order
+        self.weights, self.order = weights, order
         monomials = [m for degree in range(order + 1) for m in _monomials(weights, degree)]
         self.size = len(monomials)
         self.exponents = np.zeros((self.size, len(weights)), dtype=np.int64)
@@ -77,5 +76,10 @@ def basis(weights: tuple[int, ...], order: int) -> Basis:
     return Basis(weights, order)
 
 
-def count_monomials(variables: int, order: int) -> int:
-    return math.comb(variables + order, order)
+def count_monomials(weights: tuple[int, ...], order: int) -> int:
+    """The size that the basis would have."""
+    counts = [1] + [0] * order
+    for weight in weights:
+        for degree in range(weight, order + 1):
+            counts[degree] += counts[degree - weight]
+    return sum(counts)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from idaes_tnn.bounds import ellipsoids
 from idaes_tnn.bounds.basis import Basis, basis, count_monomials
 from idaes_tnn.bounds.enclosure import Enclosure, cover
 from idaes_tnn.bounds.propagation import Propagation
-from idaes_tnn.graph import Array, Graph
+from idaes_tnn.graph import Array, Graph, GraphBuilder
 
 _MONOMIALS = 160
 _MAX_ORDER = 8
+_DECAY = 0.2  # About how each degree compares with the one before, on a box that is just bounded.
 
 
 class Bounder:
@@ -23,22 +25,39 @@ class Bounder:
         self._propagation = Propagation(graph)
 
     def enclose(
-        self, lower: ArrayLike, upper: ArrayLike, effort: int = 0, order: int | None = None
+        self,
+        lower: ArrayLike,
+        upper: ArrayLike,
+        blame: Array | None = None,
+        order: int | None = None,
     ) -> list[Enclosure]:
-        """One enclosure for each box of ``(boxes, inputs)``. ``effort`` raises the order."""
+        """One enclosure for each box of ``(boxes, inputs)``.
+
+        ``blame`` is what is expected of each, as from a larger box's enclosure. Inputs with little
+        get few powers, which leaves room for a higher order in the others.
+        """
         low, high, free = _checked(self.graph, lower, upper)
         with np.errstate(all="ignore"):
-            return self._enclose(_basis(len(free), effort, order), free, low, high)
+            shares = np.ones(len(free))
+            if blame is not None and len(free):
+                shares = (blame[:, free] / blame[:, free].max(axis=1, keepdims=True)).max(axis=0)
+            return self._enclose(_basis(np.nan_to_num(shares, nan=1.0), order), free, low, high)
 
     def _enclose(self, terms: Basis, free: Array, lower: Array, upper: Array) -> list[Enclosure]:
         exponents = np.zeros((terms.size, self.graph.n_inputs), dtype=np.int64)
         exponents[:, free] = terms.exponents
         top = np.searchsorted(terms.degree, terms.degree[-1])
-        blame = np.zeros(lower.shape)
+        masses = np.zeros((len(lower), terms.size - top))
         for node, model in zip(self.graph.nodes, self._propagation.run(terms, free, lower, upper)):
             if node.op in ("layer_norm", "elementwise", "softmax", "multiply", "max"):
-                mass = ellipsoids.lengths(model.poly[:, :, top:]).sum(axis=1)
-                blame += mass @ exponents[top:]
+                # What is dropped resembles the highest terms that are kept.
+                highest = model.poly[:, :, top:]
+                mass = np.sqrt(np.einsum("brmc,brmc->bm", highest, highest))
+                # A root of it grows as the box does, so no one node that blows up decides.
+                total = mass.sum(axis=1, keepdims=True)
+                masses += np.where(total > 0, mass * total ** (1 / terms.order - 1), 0.0)
+        blame = masses @ exponents[top:]
+        blame[:, free] *= _DECAY ** (np.array(terms.weights) - 1)
         centre, radius = cover(lower, upper)
         blame = np.where(radius > 0, blame, 0.0)
         outputs = (x[:, 0].copy() for x in (model.poly, model.cap, model.lower, model.upper))
@@ -48,7 +67,7 @@ class Bounder:
 def node_ranges(graph: Graph, lower: ArrayLike, upper: ArrayLike) -> list[tuple[Array, Array]]:
     """Bounds on every node over one box, each shaped like its node."""
     low, high, free = _checked(graph, lower, upper)
-    terms, shifted = _basis(len(free)), Propagation(graph)
+    terms, shifted = _basis(np.ones(len(free))), Propagation(graph)
     with np.errstate(all="ignore"):
         ranges = [model.range for model in shifted.run(terms, free, low, high)]
         if hidden := shifted.shifted_nodes():
@@ -67,9 +86,26 @@ def _checked(graph: Graph, lower: ArrayLike, upper: ArrayLike) -> tuple[Array, A
     return low, high, np.flatnonzero((low < high).any(axis=0))
 
 
-def _basis(variables: int, effort: int = 0, order: int | None = None) -> Basis:
+def _basis(shares: Array, order: int | None = None) -> Basis:
+    """For inputs with these shares of the largest blame: the highest order within the budget."""
+    powers = 1 + np.log(shares.clip(1e-12, 1.0)) / np.log(_DECAY)
+
+    def weights(order: int) -> tuple[int, ...]:
+        if count_monomials(even := (1,) * len(shares), order) <= _MONOMIALS:
+            return even
+        return tuple(powers.astype(int).clip(1, order).tolist())
+
     if order is None:
-        order, budget = 1, _MONOMIALS * 2.5**effort
-        while order < _MAX_ORDER + 2 * effort and count_monomials(variables, order + 1) <= budget:
+        order = 1
+        while order < _MAX_ORDER and count_monomials(weights(order + 1), order + 1) <= _MONOMIALS:
             order += 1
-    return basis((1,) * variables, order)
+    return basis(weights(order), order)
+
+
+@cache
+def compile_rules() -> None:
+    """Compile every rule, or load it from the cache, so that no time limit is spent on that."""
+    b = GraphBuilder(4)
+    x = b.layer_norm(b.elementwise("silu", b.reshape(b.input, (2, 2))), 1.0)
+    x = b.add(b.matmul(b.softmax(b.matmul(x, b.swap(x))), x), b.multiply(x, b.swap(x)))
+    Bounder(b.build(b.max(x))).enclose(np.zeros(4), np.full(4, 0.1), order=2)

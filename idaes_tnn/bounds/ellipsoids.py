@@ -1,117 +1,171 @@
-"""Centred ellipsoids, as stacks of shape matrices.
+"""Centred ellipsoids, one shape matrix at a time.
 
 The matrix ``Q`` stands for the vectors ``e`` with ``w . e <= sqrt(w Q w)`` for every ``w``. A
 linear map takes an ellipsoid to an ellipsoid, so an error held this way does not grow by being
-passed through layer after layer, as an interval does. Every function returns a superset of the
-exact result, rounding included.
+passed through layer after layer, as an interval does. Every result covers the exact one, rounding
+included.
+
+A sum of points, one from each of several ellipsoids, lies in ``sum(s) * sum(Q / s)`` for any
+positive ``s``, by Cauchy-Schwarz, and ``s = sqrt(trace(Q))`` gives the least trace. So each
+``absorb`` adds its ``Q / s`` to a matrix and returns its ``s``; ``close`` multiplies by the total.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 import numpy as np
 
-from idaes_tnn.bounds.rounding import TINY, gamma
+from idaes_tnn.bounds.compiled import BOX, CAP, add_into, strict, summing, times
+from idaes_tnn.bounds.rounding import EPS, TINY
 from idaes_tnn.graph import Array
 
 # Rows wider than this hold their errors as intervals, since a shape matrix would cost too much.
 MAX_WIDTH = 512
+# An interval error with a larger share than this is worth the cost of an ellipsoid.
+_BOX_SHARE = 0.02
 
 
-def diagonal(shapes: Array) -> Array:
-    """A writeable view of the diagonals."""
-    return np.einsum("...ii->...i", shapes)
+@strict
+def margin(width: int, terms: int) -> float:
+    """Adding ``margin * a**2`` to the diagonal covers errors of ``gamma(terms) * a[i] * a[j]``.
 
-
-def pad(shapes: Array, terms: int = 0, squares: Array | None = None) -> Array:
-    """Cover, in place, a rounding error of ``gamma(terms) * a[i] * a[j]`` in each entry.
-
-    Such an error is below ``gamma * width * diag(a**2)`` by Cauchy-Schwarz. ``squares`` is
-    ``a**2``, by default the diagonal. The margin also covers one later quadratic form, inner
-    product of shapes or Cholesky factorisation.
+    Such errors are below ``gamma * width * diag(a**2)`` by Cauchy-Schwarz. The margin also
+    covers one later quadratic form, inner product of shapes or Cholesky factorisation.
     """
-    width, entries = shapes.shape[-1], diagonal(shapes)
-    margin = width * gamma(2 * terms + 4 * width * width + 64)
-    entries += margin * (entries if squares is None else squares) + TINY**2
-    return shapes
+    return width * (2 * terms + 4 * width * width + 68) * EPS
 
 
-def extent(shapes: Array) -> Array:
-    """The root of the trace, which is positive."""
-    return np.sqrt(np.einsum("...ii->...", shapes)) + TINY
+@summing
+def close(shape: Array, total: float, terms: int) -> None:
+    """Finish a sum whose entries each add up at most ``terms`` products."""
+    for i in range(len(shape)):
+        for j in range(len(shape)):
+            shape[i, j] *= total
+        shape[i, i] += margin(len(shape), terms) * shape[i, i] + TINY**2
 
 
-def lengths(vectors: Array) -> Array:
-    """Euclidean lengths along the last axis, which are positive."""
-    return np.sqrt(np.einsum("...i,...i->...", vectors, vectors)) + TINY
+@summing
+def absorb(into: Array, shape: Array, amount: float) -> float:
+    """``shape``, times any number of size at most ``amount``."""
+    trace = 0.0
+    for i in range(len(shape)):
+        trace += shape[i, i]
+    extent = np.sqrt(trace) + TINY
+    add_into(into, shape, amount / extent)
+    return amount * extent
 
 
-def gram(generators: Array) -> Array:
-    """The image ``u @ generators`` of the unit ball."""
-    return pad(generators.mT @ generators, generators.shape[-2])
+@summing
+def absorb_box(into: Array, box: Array) -> float:
+    total = 0.0
+    for i in range(len(box)):
+        into[i, i] += box[i]
+        total += box[i]
+    return total
 
 
-def hull(vectors: Array, amounts: Array | float = 1.0) -> Array:
-    """Covers every sum of the ``vectors``, each times a number of size at most its amount."""
-    length = lengths(vectors)
-    total = (amounts * length).sum(axis=-1, keepdims=True)
-    return gram(vectors * np.sqrt(amounts * total / length)[..., None])
+@summing
+def absorb_vectors(into: Array, vectors: Array, amounts: Array) -> float:
+    """Each of the ``vectors``, times any number of size at most its amount."""
+    scaled, total, count = np.empty(vectors.shape), 0.0, 0
+    for m in range(len(vectors)):
+        if amounts[m] != 0:
+            square = 0.0
+            for c in range(vectors.shape[1]):
+                square += vectors[m, c] * vectors[m, c]
+            length = np.sqrt(square) + TINY
+            total += amounts[m] * length
+            factor = np.sqrt(amounts[m] / length)
+            for c in range(vectors.shape[1]):
+                scaled[count, c] = vectors[m, c] * factor
+            count += 1
+    add_into(into, outer(scaled[:count]), 1.0)
+    return total
 
 
-def transform(shapes: Array, matrix: Array) -> Array:
+@strict
+def outer(generators: Array) -> Array:
+    """The image ``u @ generators`` of the unit ball, once closed."""
+    if len(generators) == 0:
+        return np.zeros((generators.shape[1], generators.shape[1]))
+    return np.dot(generators.T, generators)
+
+
+@summing
+def transform(shape: Array, matrix: Array, out: Array) -> None:
     """The image ``e @ matrix``."""
-    reach = (np.sqrt(diagonal(shapes))[..., None, :] @ np.abs(matrix))[..., 0, :]
-    return pad(matrix.mT @ (shapes @ matrix), 2 * shapes.shape[-1], reach * reach)
+    half, reach = np.empty(matrix.shape), np.zeros(matrix.shape[1])
+    times(shape, matrix, half)
+    np.dot(matrix.T, half, out)
+    for i in range(len(shape)):
+        root = np.sqrt(shape[i, i])
+        for j in range(len(reach)):
+            reach[j] += root * abs(matrix[i, j])
+    for j in range(len(reach)):
+        out[j, j] += margin(len(reach), 2 * len(shape)) * reach[j] * reach[j] + TINY**2
 
 
-def stretch(shapes: Array, factors: Array) -> Array:
-    """The image ``e * factors``."""
-    result = shapes * factors[..., None, :]
-    result *= factors[..., None]
-    return pad(result)
-
-
-def add(parts: Iterable[Array | None], box: Array | None = None) -> Array | None:
-    """Covers a sum of one point from each ellipsoid and one from ``[-box, box]``.
-
-    ``sum(Q / p)`` does so for any positive ``p`` that sum to 1, by Cauchy-Schwarz, and ``p``
-    in proportion to the extents gives the least trace.
-    """
-    shapes = [part for part in parts if part is not None]
-    if box is None and len(shapes) < 2:
-        return shapes[0] if shapes else None
-    extents = [extent(part) for part in shapes]
-    total = np.asarray(sum(extents) + (0.0 if box is None else box.sum(axis=-1)))
-    if shapes:
-        result = shapes[0] * (total / extents[0])[..., None, None]
-        for part, size in zip(shapes[1:], extents[1:]):
-            result += part * (total / size)[..., None, None]
-    elif box is not None:
-        result = np.zeros((*box.shape, box.shape[-1]))
-    if box is not None:
-        diagonal(result)[...] += box * total[..., None]
-    return pad(result, len(shapes))
-
-
-def blend(amounts: Array, shapes: Array) -> Array:
-    """Covers ``sum_j c[i, j] * e[j]``, for ``|c| <= amounts`` and ``e[j]`` in ``shapes[j]``."""
-    size = extent(shapes)[..., None, :]
-    weights = amounts * ((amounts * size).sum(axis=-1, keepdims=True) / size)
-    flat = weights @ shapes.reshape(*shapes.shape[:-2], -1)
-    return pad(flat.reshape(*flat.shape[:-1], *shapes.shape[-2:]), shapes.shape[-3])
-
-
-def support(shapes: Array, directions: Array) -> Array:
+@summing
+def support(shape: Array, directions: Array) -> Array:
     """The largest ``w . e``, for each row ``w`` of ``directions``."""
-    return np.sqrt(np.einsum("...i,...i->...", directions @ shapes, directions) + TINY**2)
+    images, out = np.empty(directions.shape), np.empty(len(directions))
+    times(directions, shape, images)
+    for m in range(len(directions)):
+        square = TINY**2
+        for c in range(directions.shape[1]):
+            square += images[m, c] * directions[m, c]
+        out[m] = np.sqrt(square)
+    return out
 
 
-def overlap(left: Array, right: Array) -> Array:
-    """Bounds ``e . f`` for ``e`` in ``left[i]`` and ``f`` in ``right[j]``, as ``[i, j]``.
+@summing
+def overlap(left: Array, right: Array) -> float:
+    """Bounds ``e . f`` for ``e`` in ``left`` and ``f`` in ``right``.
 
     The largest value is the top singular value of ``P**0.5 Q**0.5``, which is at most its
     Frobenius norm ``sqrt(trace(P Q))``.
     """
-    rows, columns = (x.reshape(*x.shape[:-2], -1) for x in (left + left.mT, right))
-    return np.sqrt(rows @ columns.mT / 2 + TINY**2)
+    total = TINY**2
+    for i in range(len(left)):
+        for j in range(len(left)):
+            total += (left[i, j] + left[j, i]) * right[i, j]
+    return np.sqrt(total / 2)
+
+
+@summing
+def cholesky(shape: Array, out: Array) -> bool:
+    """Fill the zero ``out`` so that ``out.T @ out`` is the symmetric part, if that can be done."""
+    lower = np.zeros(shape.shape)
+    for i in range(len(shape)):
+        for j in range(i + 1):
+            total = 0.0
+            for k in range(j):
+                total += lower[i, k] * lower[j, k]
+            rest = (shape[i, j] + shape[j, i]) / 2 - total
+            lower[i, j] = np.sqrt(rest) if i == j else rest / lower[j, j]
+        if not 0 < lower[i, i] < np.inf:
+            return False
+    for i in range(len(shape)):
+        for j in range(i + 1):
+            out[j, i] = lower[i, j]
+    return True
+
+
+@summing
+def box_matters(facts: Array) -> bool:
+    """Whether a row's interval error is better held in its ellipsoid."""
+    box = cap = 0.0
+    for c in range(facts.shape[1]):
+        box += facts[BOX, c]
+        cap += facts[CAP, c]
+    return facts.shape[1] > 1 and _BOX_SHARE * cap < box < np.inf
+
+
+@strict
+def unshared(loose: Array, facts: Array, with_box: bool) -> Array:
+    """A row's loose ellipsoid, which may be absent, with or without its interval error."""
+    if len(loose) and not with_box:
+        return loose
+    shape = np.zeros((loose.shape[1], loose.shape[1]))
+    total = absorb(shape, loose, 1.0) + (absorb_box(shape, facts[BOX]) if with_box else 0.0)
+    close(shape, total, len(shape))
+    return shape

@@ -1,19 +1,34 @@
-"""Rules for the operations that keep a polynomial whole: they add nothing but rounding."""
+"""Rules for affine maps and sums, which keep a polynomial whole and add nothing but rounding."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from idaes_tnn.bounds import ellipsoids, kernels
+from idaes_tnn.bounds import ellipsoids
 from idaes_tnn.bounds.basis import Basis
-from idaes_tnn.bounds.model import Error, Model, with_symbols
-from idaes_tnn.bounds.rounding import EPS, around, gamma, middle, widen
+from idaes_tnn.bounds.compiled import (
+    BOX,
+    CAP,
+    LOWER,
+    SIZE,
+    UPPER,
+    Data,
+    above,
+    add_into,
+    below,
+    blank,
+    gamma,
+    middle,
+    set_range,
+    strict,
+    summing,
+    times,
+    transposed,
+)
+from idaes_tnn.bounds.ellipsoids import absorb, box_matters, close, margin, transform, unshared
+from idaes_tnn.bounds.model import Error, Model
+from idaes_tnn.bounds.rounding import EPS, TINY
 from idaes_tnn.graph import Array
-
-# An interval error with a larger share than this is worth the cost of an ellipsoid.
-_BOX_SHARE = 0.02
 
 
 def constant(basis: Basis, value: Array) -> Model:
@@ -23,130 +38,196 @@ def constant(basis: Basis, value: Array) -> Model:
     return Model.of(basis, poly, Error.interval(np.zeros(value.shape)), (value, value))
 
 
-def _apply(x: Array, matrix: Array) -> Array:
-    if matrix.ndim > 2:
-        return x @ matrix
-    return (x.reshape(-1, x.shape[-1]) @ matrix).reshape(*x.shape[:-1], matrix.shape[-1])
-
-
-def rounded_off(x: Model) -> Error:
-    """The error of ``x``, with its interval part moved into the ellipsoid where that pays."""
-    error = x.error
-    if x.width > ellipsoids.MAX_WIDTH or not np.isfinite(total := error.box.sum(axis=-1)).all():
-        return error
-    if x.width == 1 or (total <= _BOX_SHARE * x.cap.sum(axis=-1)).all():
-        return error
-    return error._replace(loose=ellipsoids.add([error.loose], error.box), box=0 * error.box)
+def _spread(value: Array | float, rank: int) -> Array:
+    """With leading axes added. A rule reads an axis of length 1 as repeated."""
+    return np.array(value, dtype=float, order="C", ndmin=rank)
 
 
 def affine(x: Model, matrix: Array, bias: Array | float = 0.0) -> Model:
     """``x @ matrix + bias``, with one matrix or one for each box and row."""
-    error = rounded_off(x) if matrix.shape[-1] <= ellipsoids.MAX_WIDTH else Error.interval(x.cap)
-    poly = _apply(x.poly, matrix)
-    poly[:, :, 0] += bias
-    centre, radius = middle(*x.range)
-    share = gamma(x.width)
-    parts = np.stack([error.box, x.cap, radius + share * np.abs(centre), share * x.size], axis=2)
-    box, cap, radius, rounding = np.moveaxis(_apply(parts, np.abs(matrix)), 2, 0)
-    rounding += EPS * np.abs(bias)
-    loose = None if error.loose is None else ellipsoids.transform(error.loose, matrix)
-    known = around(_apply(centre[:, :, None], matrix)[:, :, 0] + bias, radius)
-    error = Error(_apply(error.tied, matrix), error.balls, loose, box + rounding)
-    return Model.of(x.basis, poly, error, known, cap + rounding)
+    shaped = max(matrix.shape[-2:]) <= ellipsoids.MAX_WIDTH
+    data = (x if shaped else x.boxed()).data
+    return Model.settled(x.basis, _affine(data, _spread(matrix, 4), _spread(bias, 2), shaped))
+
+
+@strict
+def _affine(x: Data, matrices: Array, bias: Array, may_shape: bool) -> Data:
+    boxes, rows, monomials, width = x.poly.shape
+    shaped = x.loose.shape[2] > 0
+    for b in range(boxes):
+        for r in range(rows):
+            shaped |= may_shape and box_matters(x.facts[b, r])
+    y = blank(boxes, x.balls, monomials, x.tied.shape[2], matrices.shape[3], shaped)
+    for b in range(boxes):
+        for r in range(rows):
+            matrix = matrices[b % matrices.shape[0], r % matrices.shape[1]]
+            known, facts = x.facts[b, r], y.facts[b, r]
+            times(x.poly[b, r], matrix, y.poly[b, r])
+            times(x.tied[b, r], matrix, y.tied[b, r])
+            moved = shaped and box_matters(known)
+            if shaped:
+                transform(unshared(x.loose[b, r], known, moved), matrix, y.loose[b, r])
+            sums = np.zeros((5, matrix.shape[1]))
+            for k in range(width):
+                centre, radius = middle(known[LOWER, k], known[UPPER, k])
+                radius += gamma(width) * abs(centre)
+                box, cap, size = 0.0 if moved else known[BOX, k], known[CAP, k], known[SIZE, k]
+                for c in range(matrix.shape[1]):
+                    sums[0, c] += box * abs(matrix[k, c])
+                    sums[1, c] += cap * abs(matrix[k, c])
+                    sums[2, c] += size * abs(matrix[k, c])
+                for c in range(matrix.shape[1]):
+                    sums[3, c] += centre * matrix[k, c]
+                    sums[4, c] += radius * abs(matrix[k, c])
+            for c in range(matrix.shape[1]):
+                shift = bias[r % len(bias), c % bias.shape[1]]
+                y.poly[b, r, 0, c] += shift
+                rounding = gamma(width) * sums[2, c] + EPS * abs(shift)
+                facts[BOX, c], facts[CAP, c] = sums[0, c] + rounding, sums[1, c] + rounding
+                set_range(facts, c, sums[3, c] + shift, sums[4, c])
+    return y
 
 
 def scale(x: Model, factor: Array, shift: Array | float = 0.0) -> Model:
-    """``x * factor + shift``, both broadcasting to ``(boxes, rows, width)``."""
-    poly = x.poly * factor[..., None, :]
-    poly[:, :, 0] += shift
-    rounding = 2 * EPS * (x.size * np.abs(factor) + np.abs(shift))
-    ends = x.lower * factor, x.upper * factor
-    lower, upper = widen(np.minimum(*ends), np.maximum(*ends))
-    known = widen(lower + shift, upper + shift)
-    error = x.error.times(factor).widened(rounding)
-    return Model.of(x.basis, poly, error, known, x.cap * np.abs(factor) + rounding)
+    """``x * factor + shift``, both broadcasting to ``(boxes, rows, width)``.
+
+    It also allows for one rounding of ``factor`` itself.
+    """
+    factors = np.empty((x.boxes, x.rows, x.width))
+    factors[...] = factor
+    return Model.settled(x.basis, _scale(x.data, factors, _spread(shift, 2)))
+
+
+@strict
+def carry(x: Data, factors: Array) -> Data:
+    """The error of ``x`` times a factor for each entry, with no polynomial yet."""
+    boxes, rows, monomials, width = x.poly.shape
+    y = blank(boxes, x.balls, monomials, x.tied.shape[2], width, x.loose.shape[2] > 0)
+    for b in range(boxes):
+        for r in range(rows):
+            factor, known, facts = factors[b, r], x.facts[b, r], y.facts[b, r]
+            for s in range(x.tied.shape[2]):
+                for c in range(width):
+                    y.tied[b, r, s, c] = x.tied[b, r, s, c] * factor[c]
+            for k in range(x.loose.shape[2]):
+                for c in range(width):
+                    y.loose[b, r, k, c] = x.loose[b, r, k, c] * factor[c] * factor[k]
+                y.loose[b, r, k, k] += margin(width, 2) * y.loose[b, r, k, k] + TINY**2
+            for c in range(width):
+                rounding = 4 * EPS * known[SIZE, c]
+                facts[BOX, c] = (known[BOX, c] + rounding) * abs(factor[c])
+                facts[CAP, c] = (known[CAP, c] + rounding) * abs(factor[c])
+    return y
+
+
+@strict
+def _scale(x: Data, factors: Array, shifts: Array) -> Data:
+    boxes, rows, monomials, width = x.poly.shape
+    y = carry(x, factors)
+    for b in range(boxes):
+        for r in range(rows):
+            factor, known, facts = factors[b, r], x.facts[b, r], y.facts[b, r]
+            for m in range(monomials):
+                for c in range(width):
+                    y.poly[b, r, m, c] = x.poly[b, r, m, c] * factor[c]
+            for c in range(width):
+                shift = shifts[r % len(shifts), c % shifts.shape[1]]
+                y.poly[b, r, 0, c] += shift
+                facts[BOX, c] += 2 * EPS * abs(shift)
+                facts[CAP, c] += 2 * EPS * abs(shift)
+                least, most = known[LOWER, c] * factor[c], known[UPPER, c] * factor[c]
+                if factor[c] <= 0:
+                    least, most = (most, least) if factor[c] else (0.0, 0.0)
+                facts[LOWER, c] = below(below(least) + shift)
+                facts[UPPER, c] = above(above(most) + shift)
+    return y
 
 
 def add(a: Model, b: Model) -> Model:
-    rounding = EPS * (a.size + b.size)
-    known = widen(a.lower + b.lower, a.upper + b.upper)
-    error = a.error.plus(b.error).widened(rounding)
-    return Model.of(a.basis, a.poly + b.poly, error, known, a.cap + b.cap + rounding)
+    """Of two different balls, the newer stays tied."""
+    if (a.data.balls != b.data.balls).any():
+        a, b = (a, b) if a.data.balls.max() >= b.data.balls.max() else (b, a)
+        b = b.untied()
+    return Model.settled(a.basis, _add(a.data, b.data))
 
 
-def gather(x: Model, index: Array) -> Model:
-    """Entry ``[r, c]`` of the result is entry ``index[r, c]`` of ``x``, counted row by row."""
-    row, column = np.divmod(index, x.width)
-    error = x.error
-    if index.shape[1] > ellipsoids.MAX_WIDTH:
-        error = Error.interval(x.cap)
-    elif (error.balls[row] != error.balls[row[:, :1]]).any():
-        error = error.untied()
-    loose = None if error.loose is None else _gather_shapes(error.loose, row, column)
-    facts = np.stack([error.box, x.cap, x.lower, x.upper]).reshape(4, len(x.cap), -1)
-    box, cap, lower, upper = facts[:, :, index]
-    error = Error(kernels.pick(error.tied, row, column), error.balls[row[:, 0]], loose, box)
-    return Model.of(x.basis, kernels.pick(x.poly, row, column), error, (lower, upper), cap)
+@strict
+def _add(left: Data, right: Data) -> Data:
+    boxes, rows, monomials, width = left.poly.shape
+    shaped = left.loose.shape[2] + right.loose.shape[2] > 0
+    symbols = max(left.tied.shape[2], right.tied.shape[2])
+    y = blank(boxes, left.balls, monomials, symbols, width, shaped)
+    for b in range(boxes):
+        for r in range(rows):
+            one, other, facts, loose = (
+                left.facts[b, r],
+                right.facts[b, r],
+                y.facts[b, r],
+                y.loose[b, r],
+            )
+            for m in range(monomials):
+                for c in range(width):
+                    y.poly[b, r, m, c] = left.poly[b, r, m, c] + right.poly[b, r, m, c]
+            add_into(y.tied[b, r], left.tied[b, r], 1.0)
+            add_into(y.tied[b, r], right.tied[b, r], 1.0)
+            total = absorb(loose, left.loose[b, r], 1.0) + absorb(loose, right.loose[b, r], 1.0)
+            close(loose, total, 2)
+            for c in range(width):
+                rounding = EPS * (one[SIZE, c] + other[SIZE, c])
+                facts[BOX, c] = one[BOX, c] + other[BOX, c] + rounding
+                facts[CAP, c] = one[CAP, c] + other[CAP, c] + rounding
+                facts[LOWER, c] = below(one[LOWER, c] + other[LOWER, c])
+                facts[UPPER, c] = above(one[UPPER, c] + other[UPPER, c])
+    return y
 
 
-def _gather_shapes(shapes: Array, row: Array, column: Array) -> Array:
-    """Pieces from different rows are independent, and add as ellipsoids do."""
-    width = shapes.shape[-1]
-    index = (row * width + column)[:, :, None] * width + column[:, None, :]
-    result = np.take(shapes.reshape(len(shapes), -1), index, axis=1)
-    together = (row[:, :, None] == row[:, None, :]).astype(float)
-    if not together.all():
-        traces = (together @ ellipsoids.diagonal(result)[..., None])[..., 0]
-        extent = np.sqrt(traces) + ellipsoids.TINY
-        total = (extent / together.sum(axis=-1)).sum(axis=-1, keepdims=True)
-        result *= together * (total / extent)[..., None]
-    return ellipsoids.pad(result, 2 * row.shape[1])
+def centred(x: Model) -> Model:
+    """Each row less its mean."""
+    return Model.settled(x.basis, _centred(x.data, x.width <= ellipsoids.MAX_WIDTH))
 
 
-def join_rows(parts: Sequence[Model], groups: int) -> Model:
-    """Within each of ``groups`` equal runs of rows, the rows of each part in turn."""
-
-    def join(arrays: Sequence[Array]) -> Array:
-        runs = [x.reshape(len(x), groups, x.shape[1] // groups, *x.shape[2:]) for x in arrays]
-        joined = np.concatenate(runs, axis=2)
-        return joined.reshape(len(joined), groups * joined.shape[2], *joined.shape[3:])
-
-    errors = [part.error for part in parts]
-    symbols = max(error.symbols for error in errors)
-    loose = None
-    if any(error.loose is not None for error in errors):
-        empty = [np.zeros((*e.box.shape, e.box.shape[-1])) for e in errors]
-        loose = join([z if e.loose is None else e.loose for e, z in zip(errors, empty)])
-    error = Error(
-        join([with_symbols(error.tied, symbols) for error in errors]),
-        join([error.balls[None] for error in errors])[0],
-        loose,
-        join([error.box for error in errors]),
-    )
-    fields = zip(*((x.poly, x.cap, x.lower, x.upper, x.size, x.swing) for x in parts))
-    poly, *facts = map(join, fields)
-    return Model(parts[0].basis, poly, error, *facts)
+@summing
+def _less_mean(rows: Array, out: Array) -> None:
+    for m in range(len(rows)):
+        total = 0.0
+        for c in range(rows.shape[1]):
+            total += rows[m, c]
+        total /= rows.shape[1]
+        for c in range(rows.shape[1]):
+            out[m, c] = rows[m, c] - total
 
 
-def join_columns(parts: Sequence[Model]) -> Model:
-    """Row by row, the entries of each part in turn."""
-    fields = zip(*((x.poly, x.cap, x.lower, x.upper, x.error.box) for x in parts))
-    poly, cap, lower, upper, box = (np.concatenate(field, axis=-1) for field in fields)
-    boxes, rows, width = cap.shape
-    if width > ellipsoids.MAX_WIDTH:
-        return Model.of(parts[0].basis, poly, Error.interval(cap), (lower, upper))
-    balls = max((part.error.balls for part in parts), key=np.max)
-    errors = [x.error if (x.error.balls == balls).all() else x.error.untied() for x in parts]
-    symbols = max(error.symbols for error in errors)
-    tied = np.concatenate([with_symbols(error.tied, symbols) for error in errors], axis=-1)
-    ends = np.cumsum([part.width for part in parts])
-    pieces = [(e.loose, end) for e, end in zip(errors, ends) if e.loose is not None]
-    loose = None
-    if pieces:
-        loose = np.zeros((boxes, rows, width, width))
-        total = sum(ellipsoids.extent(shapes) for shapes, _ in pieces)
-        for shapes, end in pieces:
-            span = slice(end - shapes.shape[-1], end)
-            loose[:, :, span, span] = shapes * (total / ellipsoids.extent(shapes))[..., None, None]
-        ellipsoids.pad(loose, width)
-    return Model.of(parts[0].basis, poly, Error(tied, balls, loose, box), (lower, upper), cap)
+@strict
+def _centred(x: Data, shaped: bool) -> Data:
+    boxes, rows, monomials, width = x.poly.shape
+    y = blank(boxes, x.balls, monomials, x.tied.shape[2], width, shaped)
+    for b in range(boxes):
+        for r in range(rows):
+            known, facts, loose = x.facts[b, r], y.facts[b, r], y.loose[b, r]
+            _less_mean(x.poly[b, r], y.poly[b, r])
+            _less_mean(x.tied[b, r], y.tied[b, r])
+            moved = shaped and box_matters(known)
+            if shaped:
+                shape, mean = unshared(x.loose[b, r], known, moved), 0.0
+                _less_mean(shape, loose)
+                _less_mean(transposed(loose), loose)
+                for c in range(width):
+                    mean += np.sqrt(shape[c, c]) / width
+                for c in range(width):
+                    reach = np.sqrt(shape[c, c]) + mean
+                    loose[c, c] += margin(width, 2 * width) * reach * reach + TINY**2
+            parts, means = np.empty((6, width)), np.zeros(6)
+            for c in range(width):
+                parts[0, c], parts[1, c] = 0.0 if moved else known[BOX, c], known[CAP, c]
+                parts[2, c], parts[3, c] = middle(known[LOWER, c], known[UPPER, c])
+                parts[4, c], parts[5, c] = abs(parts[2, c]), known[SIZE, c]
+                for k in range(6):
+                    means[k] += parts[k, c] / width
+            own = max(1 - 2 / width, 0.0)  # Its weight on itself, less that in the mean.
+            for c in range(width):
+                rounding = 2 * EPS * known[SIZE, c] + gamma(width) * means[5]
+                facts[BOX, c] = own * parts[0, c] + means[0] + rounding
+                facts[CAP, c] = own * parts[1, c] + means[1] + rounding
+                radius = own * parts[3, c] + means[3] + gamma(width) * means[4]
+                set_range(facts, c, parts[2, c] - means[2], radius)
+    return y

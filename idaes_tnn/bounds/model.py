@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from idaes_tnn.bounds import ellipsoids, kernels
+from idaes_tnn.bounds import ellipsoids
 from idaes_tnn.bounds.basis import Basis
-from idaes_tnn.bounds.rounding import EPS
+from idaes_tnn.bounds.compiled import BOX, CAP, LOWER, SIZE, SWING, UPPER, Data, strict
+from idaes_tnn.bounds.ellipsoids import absorb, absorb_box, cholesky, close, outer
+from idaes_tnn.bounds.rounding import EPS, TINY, UP
 from idaes_tnn.graph import Array
 
 Range = tuple[Array, Array]
@@ -40,119 +40,197 @@ class Error(NamedTuple):
     def symbols(self) -> int:
         return self.tied.shape[2]
 
-    def untied(self) -> Error:
-        """The same set, shared with nothing."""
-        if not self.symbols:
-            return self
-        loose = ellipsoids.add([ellipsoids.gram(self.tied), self.loose])
-        return Error.interval(self.box)._replace(loose=loose)
 
-    def times(self, factors: Array) -> Error:
-        """Each entry times a factor, ``(..., rows, width)``. The caller allows for rounding."""
-        loose = None if self.loose is None else ellipsoids.stretch(self.loose, factors)
-        return Error(self.tied * factors[..., None, :], self.balls, loose, self.box * abs(factors))
-
-    def plus(self, other: Error) -> Error:
-        """The sum. Of two different balls, the newer stays tied. The caller allows for rounding."""
-        if self.symbols and other.symbols and (self.balls == other.balls).all():
-            count = max(self.symbols, other.symbols)
-            tied = with_symbols(self.tied, count) + with_symbols(other.tied, count)
-        elif other.balls.max() > self.balls.max():
-            return other.plus(self)
-        else:
-            tied, other = self.tied.copy(), other.untied()
-        loose = ellipsoids.add([self.loose, other.loose])
-        if loose is not None and (loose is self.loose or loose is other.loose):
-            loose = loose.copy()
-        return Error(tied, self.balls, loose, self.box + other.box)
-
-    def widened(self, box: Array) -> Error:
-        return self._replace(box=self.box + box)
+def _fact(which: int) -> property:
+    return property(lambda model: model.data.facts[:, :, which])
 
 
-def with_symbols(tied: Array, count: int) -> Array:
-    """``tied`` with rows of zeros added, up to ``count`` symbols."""
-    if tied.shape[-2] == count:
-        return tied
-    result = np.zeros((*tied.shape[:-2], count, tied.shape[-1]))
-    result[..., : tied.shape[-2], :] = tied
-    return result
-
-
-@dataclass(frozen=True, eq=False)
 class Model:
     """A tensor, as rows along its last axis, that equals ``poly(t)`` plus a point of ``error``.
 
-    This holds in exact arithmetic for every ``t`` in [-1, 1] of every box. The other arrays are
+    This holds in exact arithmetic for every ``t`` in [-1, 1] of every box. The facts are each
     ``(boxes, rows, width)``.
     """
 
-    basis: Basis
-    poly: Array  # (boxes, rows, monomials, width)
-    error: Error
-    cap: Array  # bounds |value - poly(t)|
-    lower: Array
-    upper: Array
-    size: Array  # the magnitudes of all terms, summed: what rounding errors are a share of
-    swing: Array  # bounds |poly(t) - poly(0)|
+    cap = _fact(CAP)  # bounds |value - poly(t)|
+    lower = _fact(LOWER)
+    upper = _fact(UPPER)
+    size = _fact(SIZE)  # the magnitudes of all terms, summed: what rounding errors are a share of
+    swing = _fact(SWING)  # bounds |poly(t) - poly(0)|
+
+    def __init__(self, basis: Basis, data: Data) -> None:
+        self.basis, self.data, self.poly = basis, data, data.poly
+        self.boxes, self.rows, _, self.width = data.poly.shape
+        self._shapes: tuple[Array, Array] | None = None
+
+    @staticmethod
+    def settled(basis: Basis, data: Data) -> Model:
+        """Takes over ``data``, whose box is exact, and whose cap and range are what is known."""
+        _settle(data, basis.even)
+        return Model(basis, data)
 
     @staticmethod
     def of(
         basis: Basis, poly: Array, error: Error, known: Range, cap: Array | float = np.inf
     ) -> Model:
-        """A model that is at least as tight as ``known`` and ``cap``.
-
-        It takes over the arrays of ``poly`` and ``error`` and may write to them.
-        """
-        facts = np.empty((6, *error.box.shape))
-        facts[0], facts[1], facts[2], facts[3] = error.box, cap, *known
-        poly, tied = np.ascontiguousarray(poly), np.ascontiguousarray(error.tied)
-        loose = None if error.loose is None else np.ascontiguousarray(error.loose)
-        kernels.settle(poly, tied, _NO_SHAPES if loose is None else loose, facts, basis.even)
-        return Model(basis, poly, Error(tied, error.balls, loose, facts[0]), *facts[1:])
+        """A model that is at least as tight as ``known`` and ``cap``."""
+        boxes, rows, width = error.box.shape
+        facts = np.empty((boxes, rows, 6, width))
+        for which, fact in zip((BOX, CAP, LOWER, UPPER), (error.box, cap, *known)):
+            facts[:, :, which] = fact
+        loose = np.empty((boxes, rows, 0, width)) if error.loose is None else error.loose
+        poly, tied, loose = (np.array(x, dtype=float, order="C") for x in (poly, error.tied, loose))
+        return Model.settled(basis, Data(poly, tied, error.balls.astype(np.int64), loose, facts))
 
     @property
     def range(self) -> Range:
         return self.lower, self.upper
 
     @property
-    def width(self) -> int:
-        return self.poly.shape[-1]
+    def error(self) -> Error:
+        _, tied, balls, loose, facts = self.data
+        return Error(tied, balls, loose if loose.shape[2] else None, facts[:, :, BOX])
 
-    @cached_property
-    def tied_shapes(self) -> Array | None:
-        return ellipsoids.gram(self.error.tied) if self.error.symbols else None
+    def shapes(self) -> tuple[Array, Array]:
+        """For each row, an ellipsoid that covers the tied error, and one for the whole error."""
+        if self._shapes is None:
+            self._shapes = _shapes(self.data)
+        return self._shapes
 
-    @cached_property
-    def shapes(self) -> Array:
-        """One ellipsoid for each row that covers the whole error."""
-        result = ellipsoids.add([self.tied_shapes, self.error.loose], self.error.box)
-        assert result is not None
-        return result
+    def boxed(self) -> Model:
+        """The same, with the whole error as an interval."""
+        return Model.of(self.basis, self.poly, Error.interval(self.cap), self.range)
 
-    def within(self, lower: Array | float, upper: Array | float) -> Model:
-        """This model, which must not be in use elsewhere, with a further range that it lies in."""
-        known = np.fmax(self.lower, lower), np.fmin(self.upper, upper)
-        if (self.cap > known[1] - known[0]).any():
-            return Model.of(self.basis, self.poly, self.error, known, self.cap)
-        return Model(self.basis, self.poly, self.error, self.cap, *known, self.size, self.swing)
+    def untied(self) -> Model:
+        """The same, with an error that is shared with nothing."""
+        poly, tied, balls, _, facts = self.data
+        if not tied.shape[2]:
+            return self
+        loose = _untie(self.data, self.shapes()[0])
+        return Model(
+            self.basis, Data(poly, tied[:, :, :0].copy(), 0 * balls + UNTIED, loose, facts)
+        )
 
     def retied(self, first_ball: int) -> Model:
         """The whole error of each row as one new ball. It forgets what it shared with others."""
         if self.width > ellipsoids.MAX_WIDTH:
             return self
-        shapes = self.shapes
-        tied = kernels.cholesky(shapes.reshape(-1, self.width, self.width)).reshape(shapes.shape)
-        failed: Array = np.asarray(~np.isfinite(ellipsoids.diagonal(tied)).all(axis=-1))
-        tied[failed] = 0.0
-        balls = first_ball + np.arange(shapes.shape[1])
-        error = Error(tied, balls, None, np.where(failed[..., None], self.cap, 0.0))
-        spread = np.where(failed[..., None], self.cap, np.sqrt(ellipsoids.diagonal(shapes)))
-        size = self.size + spread * (1 + 4 * self.width * EPS)
-        model = Model(self.basis, self.poly, error, self.cap, *self.range, size, self.swing)
-        if not failed.any():
-            model.__dict__.update(shapes=shapes, tied_shapes=shapes)
+        whole = self.shapes()[1]
+        data, complete = _retie(self.data, whole, first_ball)
+        model = Model(self.basis, data)
+        model._shapes = (whole, whole) if complete else None
         return model
 
+    def within(self, lower: Array | float, upper: Array | float) -> Model:
+        """This model, which must not be in use elsewhere, with a further range that it lies in."""
+        least, most = self.range
+        np.fmax(least, lower, out=least)
+        np.fmin(most, upper, out=most)
+        return Model.settled(self.basis, self.data) if (self.cap > most - least).any() else self
 
-_NO_SHAPES = np.empty((0, 0, 0, 0))
+
+@strict
+def _shapes(x: Data) -> tuple[Array, Array]:
+    boxes, rows, symbols, width = x.tied.shape
+    tied, whole = np.empty((boxes, rows, width, width)), np.zeros((boxes, rows, width, width))
+    for b in range(boxes):
+        for r in range(rows):
+            own, shape = outer(x.tied[b, r]), whole[b, r]
+            close(own, 1.0, symbols)
+            for i in range(width):
+                for j in range(width):
+                    tied[b, r, i, j] = own[i, j]
+            total = absorb(shape, own, 1.0) + absorb(shape, x.loose[b, r], 1.0)
+            close(shape, total + absorb_box(shape, x.facts[b, r, BOX]), width)
+    return tied, whole
+
+
+@strict
+def _untie(x: Data, tied: Array) -> Array:
+    loose = np.zeros(tied.shape)
+    for b in range(tied.shape[0]):
+        for r in range(tied.shape[1]):
+            shape = loose[b, r]
+            close(shape, absorb(shape, tied[b, r], 1.0) + absorb(shape, x.loose[b, r], 1.0), 2)
+    return loose
+
+
+@strict
+def _retie(x: Data, whole: Array, first_ball: int) -> tuple[Data, bool]:
+    boxes, rows, _, width = whole.shape
+    tied, facts, complete = np.zeros(whole.shape), x.facts.copy(), True
+    for b in range(boxes):
+        for r in range(rows):
+            found = cholesky(whole[b, r], tied[b, r])
+            complete &= found
+            for c in range(width):
+                spread = np.sqrt(whole[b, r, c, c]) * UP if found else facts[b, r, CAP, c]
+                facts[b, r, BOX, c] = 0.0 if found else spread
+                facts[b, r, SIZE, c] += spread
+    balls = np.empty(rows, np.int64)
+    for r in range(rows):
+        balls[r] = first_ball + r
+    return Data(x.poly, tied, balls, np.empty((boxes, rows, 0, width)), facts), complete
+
+
+@strict
+def _settle(x: Data, even: Array) -> None:
+    """Complete the facts in place.
+
+    An entry that is not finite, or whose error is far wider than its known range, is replaced by
+    that range.
+    """
+    boxes, rows, monomials, width = x.poly.shape
+    for b in range(boxes):
+        for r in range(rows):
+            poly, tied, loose, facts = x.poly[b, r], x.tied[b, r], x.loose[b, r], x.facts[b, r]
+            # The polynomial's terms lie in [-1, 1], or in [0, 1] where they are even.
+            odd, sizes, signed, square = (
+                np.zeros(width),
+                np.zeros(width),
+                np.zeros(width),
+                np.zeros(width),
+            )
+            for m in range(1, monomials):
+                if even[m]:
+                    for c in range(width):
+                        sizes[c] += abs(poly[m, c])
+                        signed[c] += poly[m, c]
+                else:
+                    for c in range(width):
+                        odd[c] += abs(poly[m, c])
+            for s in range(len(tied)):
+                for c in range(width):
+                    square[c] += tied[s, c] * tied[s, c]
+            for c in range(width):
+                box = facts[BOX, c] * UP + TINY
+                spread = box + np.sqrt(square[c]) + (np.sqrt(loose[c, c]) if len(loose) else 0.0)
+                spread *= UP
+                cap = facts[CAP, c] * UP + TINY
+                cap = cap if cap < spread else spread
+                rise = odd[c] + (sizes[c] * UP + signed[c]) / 2
+                fall = odd[c] + (sizes[c] * UP - signed[c]) / 2
+                centre, swing = poly[0, c], max(rise, fall) * UP
+                size = (abs(centre) + odd[c] + sizes[c] + spread) * UP
+                lower = facts[LOWER, c] if facts[LOWER, c] < np.inf else -np.inf
+                upper = facts[UPPER, c] if facts[UPPER, c] > -np.inf else np.inf
+                # Beyond this size, squares and their products could overflow unseen.
+                sound = size < 1e60
+                if sound:
+                    slack = 2 * EPS * abs(centre)
+                    lower = max(lower, centre - ((fall + cap) * UP + slack))
+                    upper = min(upper, centre + ((rise + cap) * UP + slack))
+                if not sound or cap > upper - lower:
+                    for m in range(monomials):
+                        poly[m, c] = 0.0
+                    for s in range(len(tied)):
+                        tied[s, c] = 0.0
+                    for k in range(len(loose)):
+                        loose[c, k] = loose[k, c] = 0.0
+                    centre = lower / 2 + upper / 2
+                    poly[0, c] = centre = centre if abs(centre) < np.inf else 0.0
+                    box = cap = max(upper - centre, centre - lower) * UP + TINY
+                    size, swing = (abs(centre) + box) * UP, 0.0
+                facts[BOX, c], facts[CAP, c] = box, cap
+                facts[LOWER, c], facts[UPPER, c] = lower, upper
+                facts[SIZE, c], facts[SWING, c] = size, swing

@@ -6,9 +6,14 @@ import math
 
 import numpy as np
 
-from idaes_tnn.bounds import approximation, ellipsoids, kernels, linear, products
-from idaes_tnn.bounds.model import Error, Model
-from idaes_tnn.bounds.rounding import EPS, UP, around, gamma, middle, widen
+from idaes_tnn.bounds import approximation, ellipsoids, linear, moving, products, rounding
+from idaes_tnn.bounds.basis import Products
+from idaes_tnn.bounds.compiled import BOX, CAP, LOWER, SIZE, UPPER, Data, gamma, strict, summing
+from idaes_tnn.bounds.ellipsoids import support
+from idaes_tnn.bounds.linear import carry
+from idaes_tnn.bounds.model import Model
+from idaes_tnn.bounds.polynomials import compose
+from idaes_tnn.bounds.rounding import EPS, TINY, UP, widen
 from idaes_tnn.graph import Array
 
 
@@ -18,131 +23,154 @@ def elementwise(name: str, x: Model) -> Model:
     With ``t = p + d``, ``g(t) = g(p) + g'(s) d`` for some ``s`` between them. The constant term of
     ``g'`` keeps ``d`` tied, and the rest of it is bounded.
     """
-    shape, size = x.cap.shape, x.basis.size
-    centre, radius = (part.ravel() for part in middle(*x.range))
-    t = np.moveaxis(x.poly, 2, 0).reshape(size, -1).copy()
-    t[0] -= centre
-    t /= radius
-    mass = np.abs(t).sum(axis=0)
-    rounding = 2 * EPS * mass
-    noise = x.cap.ravel() / radius + rounding
-    series, rest = approximation.fit(name, centre, radius, noise, x.basis.order)
-    limit = np.clip(mass, 1.0, 1 + noise) * UP
-    poly, dropped = kernels.compose(series, t, limit, x.basis.extended)
-    powers = np.arange(2, len(series))[:, None]
-    bend = (powers * np.abs(series[2:]) * limit ** (powers - 1)).sum(axis=0)
-    slope = (series[1] / radius).reshape(shape)
-    rest = (rest + dropped + bend * noise + np.abs(series[1]) * rounding).reshape(shape)
-    rest += 4 * EPS * np.abs(slope) * x.size
-    return Model.of(
-        x.basis,
-        np.moveaxis(poly.reshape(size, *shape), 0, 2),
-        x.error.times(slope).widened(rest),
-        approximation.RULES[name].range(*x.range),
-        np.abs(slope) * x.cap + rest,
-    )
+    lower, upper = x.lower.ravel(), x.upper.ravel()
+    centre, radius = rounding.middle(lower, upper)
+    series, rest = approximation.fit(name, centre, radius, x.cap.ravel() / radius, x.basis.order)
+    data = _substitute(x.data, centre, radius, series, rest, x.basis.extended)
+    known = np.array(approximation.RULES[name].range(lower, upper))
+    data.facts[:, :, LOWER], data.facts[:, :, UPPER] = known.reshape(2, x.boxes, x.rows, x.width)
+    return Model.settled(x.basis, data)
+
+
+@strict
+def _substitute(
+    x: Data, centre: Array, radius: Array, series: Array, rest: Array, table: Products
+) -> Data:
+    boxes, rows, monomials, width = x.poly.shape
+    t, slopes = np.empty((monomials, len(centre))), np.empty((boxes, rows, width))
+    limit, error = np.empty(len(centre)), np.empty(len(centre))
+    for e in range(len(centre)):
+        b, r, c = e // (rows * width), e // width % rows, e % width
+        mass = 0.0
+        for m in range(monomials):
+            t[m, e] = (x.poly[b, r, m, c] - (0.0 if m else centre[e])) / radius[e]
+            mass += abs(t[m, e])
+        noise = x.facts[b, r, CAP, c] / radius[e] + 2 * EPS * mass
+        limit[e] = max(1.0, min(mass, 1 + noise)) * UP
+        bend = 0.0
+        for k in range(len(series) - 1, 1, -1):
+            bend = (bend + k * abs(series[k, e])) * limit[e]
+        slopes[b, r, c] = series[1, e] / radius[e]
+        error[e] = rest[e] + bend * noise + abs(series[1, e]) * 2 * EPS * mass
+    poly, dropped = compose(series, t, limit, table)
+    y = carry(x, slopes)
+    for e in range(len(centre)):
+        b, r, c = e // (rows * width), e // width % rows, e % width
+        for m in range(monomials):
+            y.poly[b, r, m, c] = poly[m, e]
+        y.facts[b, r, BOX, c] += error[e] + dropped[e]
+        y.facts[b, r, CAP, c] += error[e] + dropped[e]
+    return y
 
 
 def softmax(x: Model, mask: Array) -> Model:
     """``mask`` is ``(rows, width)``. The scores first lose a weighted mean, which is free."""
-    centre = np.where(mask, x.poly[:, :, 0], -np.inf)
-    weights = np.exp(centre - centre.max(axis=-1, keepdims=True))
-    weights /= weights.sum(axis=-1, keepdims=True)
-    # On this grid 1 - weight is exact, so every score loses the very same mean.
-    weights = np.round(weights * 2.0**40) / 2.0**40
+    mask = np.array(mask, order="C")
     if x.width <= ellipsoids.MAX_WIDTH:
-        x = linear.affine(x, (np.eye(x.width) - weights[..., None]) * mask[:, None, :])
+        x = linear.affine(x, _shifts(x.poly, mask))
     powers = elementwise("exp", x)
     if not mask.all():
-        powers = linear.scale(powers, mask.astype(float))
+        powers = linear.scale(powers, mask)
     inverse = elementwise("reciprocal", linear.affine(powers, np.ones((x.width, 1))))
-    result = products.mix(inverse, powers, len(mask))
-    return result.within(_weight(x.lower, x.upper, mask, -1), _weight(x.upper, x.lower, mask, 1))
+    return products.mix(inverse, powers, x.rows).within(*_weights(x.data.facts, mask))
 
 
-def _weight(own: Array, others: Array, mask: Array, outwards: int) -> Array:
-    """Each weight with its own score and the others' at these ends, rounded outwards."""
-    rivals = mask[:, None, :] & ~np.eye(mask.shape[-1], dtype=bool)
-    leads = np.where(rivals, others[..., None, :] - own[..., None], -np.inf)
+@strict
+def _shifts(poly: Array, mask: Array) -> Array:
+    """Matrices that subtract each row's mean, weighted as at the centre, and zero masked scores."""
+    boxes, rows, _, width = poly.shape
+    out, weights = np.zeros((boxes, rows, width, width)), np.empty(width)
+    for b in range(boxes):
+        for r in range(rows):
+            top, total = -np.inf, 0.0
+            for c in range(width):
+                top = max(top, poly[b, r, 0, c]) if mask[r, c] else top
+            for c in range(width):
+                weights[c] = np.exp(poly[b, r, 0, c] - top) if mask[r, c] else 0.0
+                total += weights[c]
+            for k in range(width):
+                # On this grid 1 - weight is exact, so every score loses the very same mean.
+                weight = np.floor(weights[k] / total * 2.0**40 + 0.5) / 2.0**40
+                for c in range(width):
+                    out[b, r, k, c] = ((k == c) - weight) * mask[r, c]
+    return out
+
+
+@strict
+def _weights(facts: Array, mask: Array) -> tuple[Array, Array]:
+    """Each weight's range: its own score at one end, and all the others at the other."""
+    boxes, rows, _, width = facts.shape
+    least, most = np.zeros((boxes, rows, width)), np.zeros((boxes, rows, width))
     # A lead that matters is below 750, so its rounding moves its power by under 750 EPS.
-    weight = (1 + outwards * gamma(1000 + mask.shape[-1])) / (1 + np.exp(leads).sum(axis=-1))
-    return np.where(mask, np.clip(weight + outwards * ellipsoids.TINY, 0.0, 1.0), 0.0)
+    slack = gamma(1000 + width)
+    for b in range(boxes):
+        for r in range(rows):
+            for c in range(width):
+                strong = weak = 1.0
+                for k in range(width):
+                    if mask[r, k] and k != c:
+                        strong += np.exp(facts[b, r, UPPER, k] - facts[b, r, LOWER, c])
+                        weak += np.exp(facts[b, r, LOWER, k] - facts[b, r, UPPER, c])
+                if mask[r, c]:
+                    least[b, r, c] = max(0.0, (1 - slack) / strong - TINY)
+                    most[b, r, c] = min(1.0, (1 + slack) / weak + TINY)
+    return least, most
 
 
 def layer_norm(x: Model, eps: float, centre: bool) -> Model:
     """The centred rows, times the inverse root of their mean square."""
-    width, rows = x.width, x.cap.shape[1]
-    c = _centred(x) if centre else x
-    square = products.dot(c, c, rows).within(_least_square(c), np.inf)
-    inverse = elementwise("inverse_root", linear.scale(square, np.array([1 / width]), eps))
-    # 1 / width was rounded, which moves the inverse root by less than EPS of itself.
-    inverse = Model.of(
-        x.basis,
-        inverse.poly,
-        inverse.error.widened(EPS * inverse.upper),
-        widen(*inverse.range),
-        inverse.cap + EPS * inverse.upper,
-    )
-    y = products.mix(inverse, c, rows)
-    if width - centre == 1:
+    c, width = linear.centred(x) if centre else x, x.width
+    shapes = c.shapes()[1] if width <= ellipsoids.MAX_WIDTH else np.empty((0, 0, 0, 0))
+    square = products.dot(c, c, x.rows).within(_least_square(c.data, shapes), np.inf)
+    inverse = elementwise("inverse_root", linear.scale(square, np.array(1 / width), eps))
+    y = products.mix(inverse, c, x.rows)
+    if width - centre == 1 and eps < 1e100:
         # Every entry has the same square, so the result is monotone in its own entry.
         ends = np.clip(c.range, -1e100, 1e100)
         least, most = ends / np.sqrt(ends * ends + eps)
         return y.within(*widen(least, most, 8 * EPS))
     reach = math.sqrt(width - centre) * (1 + 2 * EPS)
-    lost = ~(y.cap.max(axis=-1) < reach)
-    if y.error.loose is not None and lost.any():
+    poly, tied, _, loose, facts = y.data
+    if loose.shape[2] and (lost := y.cap.max(axis=-1) >= reach).any():
         # The row always lies in the ball of radius sqrt(width).
-        y.poly[lost] = y.error.tied[lost] = y.error.box[lost] = 0.0
-        y.error.loose[lost] = width * UP * np.eye(width)
-        y = Model.of(x.basis, y.poly, y.error, y.range, np.where(lost[..., None], reach, y.cap))
+        poly[lost], tied[lost], loose[lost] = 0.0, 0.0, width * UP * np.eye(width)
+        facts[lost, BOX], facts[lost, CAP] = 0.0, reach
+        y = Model.settled(x.basis, y.data)
     return y.within(-reach, reach)
 
 
-def _centred(x: Model) -> Model:
-    def less_mean(values: Array) -> Array:
-        return values - values.sum(axis=-1, keepdims=True) / x.width
-
-    def spread(sizes: Array) -> Array:
-        return sizes * (1 - 2 / x.width) + sizes.sum(axis=-1, keepdims=True) / x.width
-
-    error = linear.rounded_off(x)
-    loose = error.loose
-    if loose is not None:
-        roots = np.sqrt(ellipsoids.diagonal(loose))
-        reach = roots + roots.mean(axis=-1, keepdims=True)
-        loose = ellipsoids.pad(less_mean(less_mean(loose).mT), 2 * x.width, reach * reach)
-    rounding = 2 * EPS * x.size + gamma(x.width) * x.size.mean(axis=-1, keepdims=True)
-    error = Error(less_mean(error.tied), error.balls, loose, spread(error.box) + rounding)
-    centre, radius = middle(*x.range)
-    slack = gamma(x.width) * np.abs(centre).mean(axis=-1, keepdims=True)
-    known = around(less_mean(centre), spread(radius) + slack)
-    return Model.of(x.basis, less_mean(x.poly), error, known, spread(x.cap) + rounding)
-
-
-def _least_square(c: Model) -> Array:
-    """Below ``c . c``: from each entry's range, and as ``(c . w)**2 / (w . w)`` for any ``w``."""
-    nearest = np.maximum(np.maximum(c.lower, -c.upper), 0.0)
-    w = c.poly[:, :, :1]
-    along = (c.poly @ w.mT)[..., 0]
-    slack = np.abs(along[..., 1:]).sum(axis=-1) + gamma(c.width) * (
-        np.abs(w[:, :, 0]) * c.size
-    ).sum(-1)
-    if c.width <= ellipsoids.MAX_WIDTH:
-        slack += ellipsoids.support(c.shapes, w)[..., 0]
-    else:
-        slack += (np.abs(w[:, :, 0]) * c.cap).sum(axis=-1)
-    length = np.maximum(along[..., 0] - slack * UP, 0.0) / ellipsoids.lengths(w[:, :, 0])
-    return np.fmax(length * length, (nearest * nearest).sum(axis=-1))[..., None] / UP
+@summing
+def _least_square(x: Data, shapes: Array) -> Array:
+    """Below ``x . x``: from each entry's range, and as ``(x . w)**2 / (w . w)`` for any ``w``."""
+    boxes, rows, monomials, width = x.poly.shape
+    out = np.zeros((boxes, rows, 1))
+    for b in range(boxes):
+        for r in range(rows):
+            poly, facts = x.poly[b, r], x.facts[b, r]
+            slack = support(shapes[b, r], poly[:1])[0] if len(shapes) else 0.0
+            square = nearest = 0.0
+            for c in range(width):
+                square += poly[0, c] * poly[0, c]
+                nearest += max(facts[LOWER, c], -facts[UPPER, c], 0.0) ** 2
+                error = gamma(width) * facts[SIZE, c] + (0.0 if len(shapes) else facts[CAP, c])
+                slack += abs(poly[0, c]) * error
+            for m in range(1, monomials):
+                along = 0.0
+                for c in range(width):
+                    along += poly[m, c] * poly[0, c]
+                slack += abs(along)
+            length = (square - slack * UP) / (np.sqrt(square) + TINY)
+            out[b, r, 0] = max(nearest, length * length if length > 0 else 0.0) / UP
+    return out
 
 
 def maximum(x: Model) -> Model:
     """By a tournament of ``max(a, b) = a + relu(b - a)``."""
     while x.width > 1:
-        index = np.arange(x.cap[0].size).reshape(-1, x.width)
+        index = np.arange(x.rows * x.width).reshape(-1, x.width)
         half = (x.width + 1) // 2
-        a, b = linear.gather(x, index[:, :half]), linear.gather(x, index[:, -half:])
-        lead = linear.add(b, linear.scale(a, np.array([-1.0])))
+        a, b = moving.gather(x, index[:, :half]), moving.gather(x, index[:, -half:])
+        lead = linear.add(b, linear.scale(a, np.array(-1.0)))
         x = linear.add(a, elementwise("relu", lead))
         x = x.within(np.maximum(a.lower, b.lower), np.maximum(a.upper, b.upper))
     return x

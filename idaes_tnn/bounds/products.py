@@ -8,113 +8,187 @@ from __future__ import annotations
 
 import numpy as np
 
-from idaes_tnn.bounds import ellipsoids, kernels
-from idaes_tnn.bounds.linear import rounded_off
-from idaes_tnn.bounds.model import UNTIED, Error, Model, with_symbols
-from idaes_tnn.bounds.rounding import EPS, gamma, interval_matmul, interval_product, middle
+from idaes_tnn.bounds import ellipsoids, linear, polynomials, rounding
+from idaes_tnn.bounds.basis import Products
+from idaes_tnn.bounds.compiled import (
+    BOX,
+    CAP,
+    LOWER,
+    SIZE,
+    UPPER,
+    Data,
+    add_into,
+    blank,
+    gamma,
+    middle,
+    set_range,
+    strict,
+    summing,
+    times,
+    transposed,
+)
+from idaes_tnn.bounds.ellipsoids import (
+    absorb,
+    absorb_vectors,
+    box_matters,
+    close,
+    overlap,
+    support,
+    transform,
+)
+from idaes_tnn.bounds.model import UNTIED, Model
+from idaes_tnn.bounds.rounding import EPS, TINY, interval_product
 from idaes_tnn.graph import Array
+
+_NONE = np.empty((0, 0, 0, 0))
 
 
 def multiply(a: Model, b: Model) -> Model:
     """Elementwise. With ``p`` and ``q`` the polynomials, ``ab - pq = (a - p) q + a (b - q)``."""
-    poly, dropped = kernels.product(_stacked(a.poly), _stacked(b.poly), a.basis.extended)
-    (centre, radius), other = middle(*a.range), b.poly[:, :, 0]
-    rest = dropped.reshape(a.cap.shape) + a.cap * b.swing + radius * b.cap
-    rest += 4 * EPS * (a.size + np.abs(centre)) * b.size
-    error = a.error.times(other).plus(b.error.times(centre)).widened(rest)
-    cap = a.cap * np.abs(other) + b.cap * np.abs(centre) + rest
-    known = interval_product(a.range, b.range)
-    return Model.of(a.basis, poly.reshape(a.poly.shape), error, known, cap)
+    flat = [np.moveaxis(x.poly, 2, 0).reshape(a.basis.size, -1).copy() for x in (a, b)]
+    rest = np.zeros(flat[0].shape[1])
+    poly = polynomials.multiply(flat[0], flat[1], a.basis.extended, rest)
+    centre, radius = rounding.middle(*a.range)
+    rest = rest.reshape(a.cap.shape) + a.cap * b.swing + radius * b.cap
+    errors = []
+    for x, factor in (a, b.poly[:, :, 0].copy()), (b, centre):
+        errors.append(data := linear.carry(x.data, factor))
+        data.poly[...] = 0.0
+    total = linear.add(*(Model.settled(a.basis, data) for data in errors))
+    error = total.error._replace(box=total.error.box + rest + np.abs(total.poly[:, :, 0]))
+    poly = np.moveaxis(poly.reshape(-1, *rest.shape), 0, 2)
+    cap = total.cap + rest + np.abs(total.poly[:, :, 0])
+    return Model.of(a.basis, poly, error, interval_product(a.range, b.range), cap)
 
 
-class _Groups:
-    """Views the rows of both factors of a matrix product as ``(boxes, groups, rows, ...)``."""
-
-    def __init__(self, a: Model, b: Model, count: int) -> None:
-        self.count = count
-        left, right = a.error.balls.reshape(count, -1, 1), b.error.balls.reshape(count, 1, -1)
-        self.same_ball = (left == right) & (left != UNTIED)
-
-    def __call__(self, x: Array) -> Array:
-        return x.reshape(len(x), self.count, x.shape[1] // self.count, *x.shape[2:])
-
-
-def _rows(x: Array) -> Array:
-    return x.reshape(len(x), x.shape[1] * x.shape[2], *x.shape[3:])
+@strict
+def _symbols(left: Data, right: Data, groups: int) -> int:
+    """How many symbols a product's rows need: the right factor's count only on a shared ball."""
+    rows, columns = len(left.balls) // groups, len(right.balls) // groups
+    for r in range(len(left.balls)):
+        for j in range(columns):
+            if UNTIED != left.balls[r] == right.balls[r // rows * columns + j]:
+                return max(left.tied.shape[2], right.tied.shape[2])
+    return left.tied.shape[2]
 
 
-def _stacked(x: Array) -> Array:
-    return np.ascontiguousarray(x.reshape(-1, *x.shape[2:]))
-
-
-def _less_mean(poly: Array, size: Array, weights: Array | None) -> tuple[Array, Array, Array]:
-    """For each row of ``weights``: the rows of ``poly`` less their mean, the mean, and a size.
+@summing
+def _less_mean(poly: Array, facts: Array, weights: Array) -> tuple[Array, Array, Array, Array]:
+    """Some rows' polynomials less their weighted mean, their centres, their sizes, and the mean.
 
     The mean is whatever floats come out, so only the subtraction rounds.
     """
+    count, monomials, width = poly.shape
+    mean, reach = np.zeros((monomials, width)), np.zeros(width)
+    for j in range(len(weights)):
+        add_into(mean, poly[j], weights[j])
+        for c in range(width):
+            reach[c] += abs(weights[j]) * facts[j, SIZE, c]
+    rest, centres, sizes = poly, np.empty((count, width)), np.empty((count, width))
+    if len(weights):
+        rest = poly.copy()
+    for j in range(count):
+        if len(weights):
+            add_into(rest[j], mean, -1.0)
+        for c in range(width):
+            centres[j, c], sizes[j, c] = rest[j, 0, c], facts[j, SIZE, c] + reach[c]
+    return rest, centres, sizes, mean
+
+
+def _weights(a: Model, weights: Array | None) -> Array:
     if weights is None:
-        return poly[:, :, None], np.zeros(()), size[:, :, None]
-    mean = weights @ poly.reshape(*poly.shape[:3], -1)
-    mean = mean.reshape(*mean.shape[:3], *poly.shape[3:])
-    reach = np.abs(weights) @ size
-    return poly[:, :, None] - mean[:, :, :, None], mean, size[:, :, None] + reach[:, :, :, None]
+        return np.empty((a.boxes, a.rows, 0))
+    return np.array(weights, order="C").reshape(a.boxes, a.rows, -1)
 
 
 def dot(a: Model, b: Model, groups: int, weights: Array | None = None) -> Model:
     """``a @ b.mT`` in each group of rows.
 
-    With ``weights`` ``(boxes, groups, rows of a or 1, rows of b)``, each row of the result is less
+    With ``weights`` ``(boxes, groups, rows of a, rows of b)``, each row of the result is less
     some function common to the row. A softmax cannot tell, and what the rows of ``b`` share
     then adds no error.
     """
-    split = _Groups(a, b, groups)
-    left, left_size = split(a.poly), split(a.size)[..., None]
-    right, _, right_size = _less_mean(split(b.poly), split(b.size), weights)
-    poly, box = kernels.dot(_stacked(left), _stacked(right), a.basis.extended)
-    poly, box = (x.reshape(*left.shape[:2], *x.shape[1:]) for x in (poly, box))
-    box += gamma(a.width + 4) * (right_size @ left_size)[..., 0]
-    known = interval_matmul(
-        (split(a.lower), split(a.upper)), (split(b.lower).mT, split(b.upper).mT)
+    square = a is b and a.rows == groups and weights is None
+    if max(a.width, b.rows // groups) > ellipsoids.MAX_WIDTH:
+        a, b, shapes = a.boxed(), b.boxed(), (_NONE, _NONE)
+    else:
+        shapes = a.shapes()[1], b.shapes()[1]
+    data = _dot(a.data, b.data, groups, _weights(a, weights), shapes, a.basis.extended, square)
+    return Model.settled(a.basis, data)
+
+
+@summing
+def _dot(
+    left: Data,
+    right: Data,
+    groups: int,
+    weights: Array,
+    shapes: tuple[Array, Array],
+    table: Products,
+    square: bool,
+) -> Data:
+    boxes, rows, monomials, width = left.poly.shape
+    count, shaped = len(right.balls) // groups, len(shapes[0]) > 0
+    y = blank(
+        boxes, left.balls, monomials, _symbols(left, right, groups), count, left.loose.shape[2] > 0
     )
-    if weights is not None:
-        known = np.full_like(box, -np.inf), np.full_like(box, np.inf)
-    if max(a.width, box.shape[-1]) > ellipsoids.MAX_WIDTH:
-        box += (right_size @ split(a.cap)[..., None])[..., 0] + split(a.size) @ split(b.cap).mT
-        error = Error.interval(_rows(box))
-    else:
-        error = _dot_error(a, b, split, right, box)
-    return Model.of(a.basis, _rows(poly), error, (_rows(known[0]), _rows(known[1])))
+    for b in range(boxes):
+        for r in range(rows):
+            first = r // (rows // groups) * count
+            poly, own, facts, tied = left.poly[b, r], left.facts[b, r], y.facts[b, r], y.tied[b, r]
+            others = right.facts[b, first : first + count]
+            keys, centres, sizes, _ = _less_mean(
+                right.poly[b, first : first + count], others, weights[b, r]
+            )
+            # The left error, times the right centres.
+            times(left.tied[b, r], transposed(centres), tied[: left.tied.shape[2]])
+            if left.loose.shape[2]:
+                transform(left.loose[b, r], transposed(centres), y.loose[b, r])
+            swings = np.zeros((width * (shaped and not square), width))
+            if len(swings):
+                close(swings, absorb_vectors(swings, poly[1:], np.ones(monomials - 1)), monomials)
+            for j in range(count):
+                terms, box = polynomials.inner(poly, keys[j], table)
+                for m in range(monomials):
+                    y.poly[b, r, m, j] = terms[m]
+                for c in range(width):
+                    box += gamma(width + 4) * own[SIZE, c] * sizes[j, c]
+                    box += own[BOX, c] * (abs(centres[j, c]) if shaped else sizes[j, c])
+                    box += others[j, BOX, c] * (abs(poly[0, c]) if shaped else own[SIZE, c])
+                # The left centre, times the right error.
+                shared, length = UNTIED != left.balls[r] == right.balls[first + j], 0.0
+                for s in range(right.tied.shape[2]):
+                    share = 0.0
+                    for c in range(width):
+                        share += poly[0, c] * right.tied[b, first + j, s, c]
+                    if shared:
+                        tied[s, j] += share
+                    else:
+                        length += share * share
+                box += np.sqrt(length) + TINY
+                if right.loose.shape[2]:
+                    box += support(right.loose[b, first + j], poly[:1])[0]
+                # Swings times errors, and error times error. A square's cross terms are equal.
+                if shaped:
+                    cross = support(shapes[0][b, r], keys[j, 1:]).sum()
+                    box += cross + (cross if square else overlap(swings, shapes[1][b, first + j]))
+                    box += overlap(shapes[0][b, r], shapes[1][b, first + j])
+                facts[BOX, j] = box
+                if weights.shape[2] == 0:
+                    _range_of_sum(own, others[j], facts, j)
+    return y
 
 
-def _dot_error(a: Model, b: Model, split: _Groups, right: Array, box: Array) -> Error:
-    left = split(a.poly)
-    left_centre, right_centre = left[..., 0, :], np.ascontiguousarray(right[..., 0, :]).mT
-    # The error of a, times the centre of b.
-    tied = split(a.error.tied) @ right_centre
-    box += (split(a.error.box)[..., None, :] @ np.abs(right_centre))[..., 0, :]
-    loose = a.error.loose
-    loose = None if loose is None else _rows(ellipsoids.transform(split(loose), right_centre))
-    # The centre of a, times the error of b.
-    box += np.abs(left_centre) @ split(b.error.box).mT
-    if b.error.loose is not None:
-        box += ellipsoids.support(split(b.error.loose), left_centre[:, :, None]).mT
-    if b.error.symbols:
-        shares = np.moveaxis(split(b.error.tied) @ left_centre[:, :, None].mT, (2, 4), (4, 2))
-        box += np.where(split.same_ball, 0.0, ellipsoids.lengths(shares.mT))
-        if split.same_ball.any():
-            count = max(a.error.symbols, b.error.symbols)
-            shares = np.where(split.same_ball[:, :, None], shares, 0.0)
-            tied = with_symbols(tied, count) + with_symbols(shares, count)
-    # Swings times errors, and error times error.
-    left_shapes, right_shapes = split(a.shapes), split(b.shapes)
-    swings = right.reshape(*right.shape[:3], -1, a.width)
-    reach = ellipsoids.support(left_shapes, swings).reshape(*box.shape, -1)[..., 1:].sum(axis=-1)
-    box += reach + ellipsoids.overlap(left_shapes, right_shapes)
-    if a is b and box.shape[-1] == 1 and np.shares_memory(left, right):
-        box += reach  # A square: the two cross terms are the same.
-    else:
-        box += ellipsoids.overlap(ellipsoids.hull(left[..., 1:, :]), right_shapes)
-    return Error(_rows(tied), a.error.balls, loose, _rows(box))
+@strict
+def _range_of_sum(left: Array, right: Array, facts: Array, where: int) -> None:
+    """Set the range of the sum of products of the entries that two sets of facts describe."""
+    total = radius = 0.0
+    for c in range(left.shape[1]):
+        x, dx = middle(left[LOWER, c], left[UPPER, c])
+        y, dy = middle(right[LOWER, c], right[UPPER, c])
+        total += x * y
+        radius += (dx + gamma(left.shape[1]) * abs(x)) * (abs(y) + dy) + abs(x) * dy
+    set_range(facts, where, total, radius)
 
 
 def mix(a: Model, b: Model, groups: int, weights: Array | None = None) -> Model:
@@ -123,61 +197,79 @@ def mix(a: Model, b: Model, groups: int, weights: Array | None = None) -> Model:
     Give ``weights``, shaped as for ``dot``, only if each row of ``a`` is non-negative and sums to
     one. Then ``a @ b = m + a @ (b - m)`` for the mean ``m`` that they give.
     """
-    split = _Groups(a, b, groups)
-    left = split(a.poly)
-    right, mean, right_size = _less_mean(split(b.poly), split(b.size), weights)
-    results = kernels.mix(_stacked(left), _stacked(right), a.basis.kept)
-    poly, left_out, box = (x.reshape(*left.shape[:2], *x.shape[1:]) for x in results)
-    centre, radius = map(split, middle(*a.range))
-    left_size = split(a.size) + np.abs(centre)
-    box += gamma(a.width + 4) * (left_size[..., None, :] @ right_size)[..., 0, :]
-    lower, upper = interval_matmul(
-        (split(a.lower), split(a.upper)), (split(b.lower), split(b.upper))
-    )
-    if weights is not None:
-        poly += mean
-        box += EPS * right_size.max(axis=3)
-        lower = np.fmax(lower, split(b.lower).min(axis=2, keepdims=True))
-        upper = np.fmin(upper, split(b.upper).max(axis=2, keepdims=True))
-    # The error of a, times the swing of b, joins the dropped terms: both are multiples of
-    # the coefficient vectors of b.
-    left_out[..., 1:] += split(a.cap)[..., None]
-    vectors = right.reshape(*right.shape[:3], -1, b.width)
-    amounts = left_out.reshape(*left_out.shape[:3], -1)
-    right_centre = np.ascontiguousarray(right[..., 0, :])
-    reach = np.abs(centre) + radius
-    if b.width > ellipsoids.MAX_WIDTH:
-        box += (amounts[..., None, :] @ np.abs(vectors))[..., 0, :] + reach @ split(b.cap)
-        box += (split(a.cap)[..., None, :] @ np.abs(right_centre))[..., 0, :]
-        return Model.of(
-            a.basis, _rows(poly), Error.interval(_rows(box)), (_rows(lower), _rows(upper))
-        )
-    parts = [ellipsoids.hull(vectors, amounts)]
-    # The error of a, times the centre of b.
-    error = rounded_off(a)
-    tied = split(error.tied) @ right_centre
-    if a.width == 1:
-        single = error.box if error.loose is None else error.box + np.sqrt(error.loose[..., 0])
-        parts.append(ellipsoids.hull(right_centre, split(single)))
+    if max(a.width, b.width) > ellipsoids.MAX_WIDTH:
+        a, b, shapes = a.boxed(), b.boxed(), _NONE
     else:
-        box += (split(error.box)[..., None, :] @ np.abs(right_centre))[..., 0, :]
-        if error.loose is not None:
-            parts.append(ellipsoids.transform(split(error.loose), right_centre))
-    # All of a, times the error of b.
-    error = rounded_off(b)
-    box += reach @ split(error.box)
-    if error.loose is not None:
-        parts.append(ellipsoids.blend(reach, split(error.loose)))
-    if b.tied_shapes is not None:
-        amounts = np.where(split.same_ball, radius, reach)
-        parts.append(ellipsoids.blend(amounts, split(b.tied_shapes)))
-        if split.same_ball.any():
-            count, symbols = max(a.error.symbols, error.symbols), split(error.tied)
-            shares = np.where(split.same_ball, centre, 0.0) @ symbols.reshape(
-                *symbols.shape[:3], -1
+        shapes = b.shapes()[0]
+    data = _mix(a.data, b.data, groups, _weights(a, weights), shapes, a.basis.kept)
+    return Model.settled(a.basis, data)
+
+
+@strict
+def _mix(
+    left: Data, right: Data, groups: int, weights: Array, tied_shapes: Array, table: Products
+) -> Data:
+    boxes, rows, monomials, count = left.poly.shape
+    width, shaped = right.poly.shape[3], len(tied_shapes) > 0
+    y = blank(boxes, left.balls, monomials, _symbols(left, right, groups), width, shaped)
+    for b in range(boxes):
+        for r in range(rows):
+            first = r // (rows // groups) * count
+            own, facts, tied, loose = left.facts[b, r], y.facts[b, r], y.tied[b, r], y.loose[b, r]
+            others, box, total = right.facts[b, first : first + count], y.facts[b, r, BOX], 0.0
+            values, centres, sizes, mean = _less_mean(
+                right.poly[b, first : first + count], others, weights[b, r]
             )
-            shares = shares.reshape(*shares.shape[:3], *symbols.shape[3:])
-            tied = with_symbols(tied, count) + with_symbols(shares, count)
-    loose = ellipsoids.add(map(_rows, parts))
-    error = Error(_rows(tied), a.error.balls, loose, _rows(box))
-    return Model.of(a.basis, _rows(poly), error, (_rows(lower), _rows(upper)))
+            amounts = polynomials.combine(left.poly[b, r], values, table, y.poly[b, r], box)
+            add_into(y.poly[b, r], mean, 1.0)
+            # The left error, times the right centres.
+            times(left.tied[b, r], centres, tied[: left.tied.shape[2]])
+            if left.loose.shape[2]:
+                image = np.empty((width, width))
+                transform(left.loose[b, r], centres, image)
+                total += absorb(loose, image, 1.0)
+            for j in range(count):
+                # The rest of the left error joins the dropped terms: all are multiples of the
+                # coefficient vectors on the right.
+                amounts[j, 0] += own[BOX, j]
+                for m in range(1, monomials):
+                    amounts[j, m] += own[CAP, j]
+                # All of the left entry, times the right error.
+                centre, radius = middle(own[LOWER, j], own[UPPER, j])
+                reach, moved = abs(centre) + radius, shaped and box_matters(others[j])
+                shared = UNTIED != left.balls[r] == right.balls[first + j]
+                if shared:
+                    add_into(tied, right.tied[b, first + j], centre)
+                if shaped:
+                    total += absorb(loose, tied_shapes[b, first + j], radius if shared else reach)
+                    total += absorb(loose, right.loose[b, first + j], reach)
+                share = gamma(count + 4) * (own[SIZE, j] + abs(centre)) + EPS
+                for c in range(width):
+                    box[c] += share * sizes[j, c]
+                    if moved:
+                        loose[c, c] += reach * others[j, BOX, c]
+                        total += reach * others[j, BOX, c]
+                    else:
+                        box[c] += reach * others[j, BOX, c]
+                    for m in range(0 if shaped else monomials):
+                        box[c] += amounts[j, m] * abs(values[j, m, c])
+            if shaped:
+                total += absorb_vectors(loose, values.reshape(-1, width), amounts.ravel())
+                close(loose, total, count * (monomials + width + 2))
+            _range_of_mix(own, others, facts, weights.shape[2] > 0)
+    return y
+
+
+@strict
+def _range_of_mix(own: Array, others: Array, facts: Array, convex: bool) -> None:
+    column = np.empty(own.shape)
+    for c in range(facts.shape[1]):
+        least, most = np.inf, -np.inf
+        for j in range(len(others)):
+            column[LOWER, j], column[UPPER, j] = others[j, LOWER, c], others[j, UPPER, c]
+            least, most = min(least, column[LOWER, j]), max(most, column[UPPER, j])
+        _range_of_sum(own, column, facts, c)
+        if convex and not facts[LOWER, c] > least:
+            facts[LOWER, c] = least
+        if convex and not facts[UPPER, c] < most:
+            facts[UPPER, c] = most

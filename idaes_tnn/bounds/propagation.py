@@ -7,14 +7,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from idaes_tnn.bounds import linear, nonlinear, products
+from idaes_tnn.bounds import linear, moving, nonlinear, products
 from idaes_tnn.bounds.basis import Basis
 from idaes_tnn.bounds.enclosure import cover
 from idaes_tnn.bounds.model import Error, Model
 from idaes_tnn.graph import Array, Graph, Node, forward
-
-# Beyond this many pairs of tokens, all queries share one mean key and one mean value.
-_MOST_PAIRS = 1024
 
 
 def _as_rows(node: Node, array: Array) -> Array:
@@ -26,8 +23,8 @@ def _as_rows(node: Node, array: Array) -> Array:
 
 def _concatenate(node: Node, *parts: Model) -> Model:
     if node.params["axis"] == -1:
-        return linear.join_columns(parts)
-    return linear.join_rows(parts, math.prod(node.shape[: node.params["axis"]]))
+        return moving.join_columns(parts)
+    return moving.join_rows(parts, math.prod(node.shape[: node.params["axis"]]))
 
 
 def _softmax(node: Node, x: Model) -> Model:
@@ -41,7 +38,7 @@ def _scale(node: Node, x: Model) -> Model:
 
 def _gather(node: Node, x: Model) -> Model:
     index = np.atleast_1d(node.params["index"])
-    return linear.gather(x, index.reshape(-1, index.shape[-1]))
+    return moving.gather(x, index.reshape(-1, index.shape[-1]))
 
 
 RULES: dict[str, Callable[..., Model]] = {
@@ -98,7 +95,7 @@ class Propagation:
                 model = RULES[node.op](node, *arguments)
             if position in self.retie:
                 model = model.retied(balls)
-                balls += model.cap.shape[1]
+                balls += model.rows
             live[position] = model
             yield model
             for arg in set(node.args):
@@ -117,14 +114,14 @@ class Propagation:
         left = a.poly[:, :, 0].reshape(len(a.poly), groups, -1, a.width)
         if not node.params["transposed"]:
             if self.graph.nodes[node.args[0]].op == "softmax":
-                weights = _shared(left)
+                weights = left
             return products.mix(a, b, groups, weights)
         if position in self.scores:
             scores = left @ b.poly[:, :, 0].reshape(len(left), groups, -1, a.width).mT
             values = scores.reshape(len(left), *node.shape)
             for step in self.scores[position]:
                 values = forward.RULES[step.op](step, values)
-            weights = _shared(np.nan_to_num(values.reshape(scores.shape)))
+            weights = np.nan_to_num(values.reshape(scores.shape))
         return products.dot(a, b, groups, weights)
 
     def _path_to_softmax(self, position: int) -> list[Node]:
@@ -164,9 +161,3 @@ class Propagation:
                 forks.add(root := position)
             trunk.append(root)
         return forks
-
-
-def _shared(weights: Array) -> Array:
-    if weights.shape[-2] * weights.shape[-1] > _MOST_PAIRS:
-        return weights.mean(axis=-2, keepdims=True)
-    return weights

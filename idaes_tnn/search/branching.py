@@ -16,6 +16,7 @@ _NARROWEST = 1e-12  # of a column's magnitude
 _FARTHEST = 1e15
 # A network is bounded again once its error costs this share of what cheap splits could win.
 _ERROR_SHARE = 0.5
+_USELESS = 0.4  # an error above this share of the range says no more than the range does
 _LOOSE = 0.2  # an error above this share of an output's range inflates the boxes downstream
 
 
@@ -100,8 +101,8 @@ class Brancher:
                 inputs, original = problem.networks[k].inputs, originals[k]
                 kept = np.where(original.radius > 0, width[inputs] / (2 * original.radius), 1.0)
                 blame = np.nan_to_num(original.blame, nan=0.0, posinf=1.0)
-                useless = not (original.error < original.upper - original.lower).any()
-                if useless or not blame.any():
+                useless = not (original.error < _USELESS * (original.upper - original.lower)).any()
+                if not blame.any():
                     blame = original.radius / self._root[inputs]
                 if kept.prod() < (0.3 if useless else 0.6):
                     return Advice(int(k), None, loss)

@@ -27,7 +27,7 @@ from idaes_tnn.search.propagation import Propagator
 from idaes_tnn.search.relaxation import Relaxer
 from idaes_tnn.search.workers import Task, Workers
 
-_BATCH = 4
+_BATCH = 2
 _PATIENCE = 16  # nodes for which an idle worker waits for a full batch
 _MOST_STUCK = 200
 _CACHED = 256
@@ -219,8 +219,16 @@ class Search:
             keys = [key for key in self._unsent if key[0] == k][:size]
             self._unsent = [key for key in self._unsent if key not in keys]
             boxes = np.array([np.frombuffer(key[1]).reshape(2, -1) for key in keys])
-            self._workers.submit(Task(keys, self._bounders[k], boxes[:, 0], boxes[:, 1]))
+            blame = np.array([self._blame(self._waiting[key][0], k) for key in keys])
+            self._workers.submit(Task(keys, self._bounders[k], boxes[:, 0], boxes[:, 1], blame))
             self._last_sent = self.nodes
+
+    def _blame(self, node: Node, k: int) -> Array:
+        inputs, known = self._problem.networks[k].inputs, node.enclosures[k]
+        width = node.upper[inputs] - node.lower[inputs]
+        if known is None:
+            return np.ones(len(inputs))
+        return known.blame * width / np.where(known.radius > 0, known.radius, 1.0)
 
     def _receive(self, seconds: float) -> None:
         for keys, enclosures in self._workers.collect(seconds):

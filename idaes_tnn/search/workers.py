@@ -26,11 +26,11 @@ class Task(NamedTuple):
     bounder: Bounder
     lower: Array
     upper: Array
-    effort: int = 0
+    blame: Array
 
 
-def _enclose(bounder: Bounder, lower: Array, upper: Array, effort: int) -> list[Enclosure]:
-    return bounder.enclose(lower, upper, effort)
+def _enclose(bounder: Bounder, lower: Array, upper: Array, blame: Array) -> list[Enclosure]:
+    return bounder.enclose(lower, upper, blame)
 
 
 class Workers:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+import threading
 import time
 from collections.abc import Mapping
 from contextlib import closing
@@ -14,6 +15,7 @@ import numpy as np
 from pyomo.opt import TerminationCondition
 from threadpoolctl import threadpool_limits
 
+from idaes_tnn.bounds import compile_rules
 from idaes_tnn.graph import Array, evaluate
 from idaes_tnn.labels import listing
 from idaes_tnn.search.incumbents import Incumbents
@@ -78,6 +80,7 @@ class GlobalSolver(SolverBase):
 
     def _solve(self, problem: Problem, options: dict[str, Any], tee: bool) -> Outcome:
         limit, tolerance = options["time_limit"], options["feasibility_tol"]
+        compile_time = _compile(tee) if problem.networks else 0.0
         deadline = time.monotonic() + (math.inf if limit is None else limit)
         sign = -1.0 if problem.maximising else 1.0
         progress = _Progress(sign, tee)
@@ -128,8 +131,22 @@ class GlobalSolver(SolverBase):
                 "nodes": search.nodes,
                 "gap": _gap(search),
                 "rigorous": not search.trusted,
+                "compile_time": compile_time,
             },
         )
+
+
+def _compile(tee: bool) -> float:
+    """Make the bounding rules ready, and return the seconds that it took."""
+    started = time.monotonic()
+    notice = threading.Timer(3.0, print, ["Compiling the bounding rules, once for this install."])
+    if tee:
+        notice.start()
+    try:
+        compile_rules()
+    finally:
+        notice.cancel()
+    return time.monotonic() - started
 
 
 def _gap(search: Search) -> float:

@@ -11,42 +11,47 @@ def rng(request):
     return np.random.default_rng(request.param)
 
 
-def generators(rng, *leading):
+def generators(rng):
     """Badly scaled, and of low rank half the time."""
-    shape = (*leading, rng.choice([2, 7]), 5)
-    return rng.normal(size=shape) * 10 ** rng.uniform(-4, 2, (*leading, 1, 5))
+    return rng.normal(size=(rng.choice([2, 7]), 5)) * 10 ** rng.uniform(-4, 2, 5)
+
+
+def shape_of(matrix):
+    shape = ellipsoids.outer(matrix)
+    ellipsoids.close(shape, 1.0, len(matrix))
+    return shape
 
 
 def reach(matrix, directions):
-    return np.linalg.norm(directions @ matrix.mT, axis=-1)
+    return np.linalg.norm(directions @ matrix.T, axis=-1)
 
 
-def test_sums_and_images_are_covered(rng):
-    a, b, box = generators(rng), generators(rng), rng.random(5)
-    w, matrix, factors = rng.normal(size=(500, 5)), rng.normal(size=(5, 5)), rng.normal(size=5)
-    shapes = ellipsoids.gram(a)
-    total = ellipsoids.add([shapes, None, ellipsoids.gram(b)], box)
-    assert (ellipsoids.support(total, w) >= reach(a, w) + reach(b, w) + abs(w) @ box).all()
-    for image, mapped in (
-        (ellipsoids.transform(shapes, matrix), a @ matrix),
-        (ellipsoids.stretch(shapes, factors), a * factors),
-    ):
-        assert (ellipsoids.support(image, w) >= reach(mapped, w)).all()
-        assert np.trace(image) == pytest.approx(np.square(mapped).sum())
+def test_sums_are_covered(rng):
+    a, b, vectors, box = generators(rng), generators(rng), generators(rng), rng.random(5)
+    w, amounts, shape = rng.normal(size=(500, 5)), rng.random(len(vectors)), np.zeros((5, 5))
+    total = ellipsoids.absorb(shape, shape_of(a), 1.0) + ellipsoids.absorb(shape, shape_of(b), 0.3)
+    total += ellipsoids.absorb_box(shape, box) + ellipsoids.absorb_vectors(shape, vectors, amounts)
+    ellipsoids.close(shape, total, 20)
+    exact = reach(a, w) + 0.3 * reach(b, w) + abs(w) @ box + abs(w @ vectors.T) @ amounts
+    assert (ellipsoids.support(shape, w) >= exact).all()
 
 
-def test_hulls_and_blends_are_covered(rng):
-    many, w = generators(rng, 3), rng.normal(size=(500, 5))
-    amounts = rng.random(len(many[0]))
-    hull = ellipsoids.hull(many[0], amounts)
-    assert (ellipsoids.support(hull, w) >= abs(w @ many[0].T) @ amounts).all()
-    amounts = rng.random((2, 3))
-    blend = ellipsoids.blend(amounts, ellipsoids.gram(many))
-    assert (ellipsoids.support(blend, w) >= amounts @ reach(many, w)).all()
+def test_images_are_covered_closely(rng):
+    a, matrix, image = generators(rng), rng.normal(size=(5, 3)), np.empty((3, 3))
+    ellipsoids.transform(shape_of(a), matrix, image)
+    w = rng.normal(size=(500, 3))
+    assert (ellipsoids.support(image, w) >= reach(a @ matrix, w)).all()
+    assert np.trace(image) == pytest.approx(np.square(a @ matrix).sum())
 
 
 def test_overlap_bounds_the_largest_inner_product(rng):
-    left, right = generators(rng, 2), generators(rng, 3)
-    largest = np.linalg.norm(left[:, None] @ right.mT, 2, axis=(-2, -1))
-    found = ellipsoids.overlap(ellipsoids.gram(left), ellipsoids.gram(right))
-    assert (largest <= found).all() and (found <= 3 * largest).all()
+    left, right = generators(rng), generators(rng)
+    largest = np.linalg.norm(left @ right.T, 2)
+    assert largest <= ellipsoids.overlap(shape_of(left), shape_of(right)) <= 3 * largest
+
+
+def test_cholesky_agrees_with_numpy_and_reports_failure(rng):
+    shape, factor = shape_of(rng.normal(size=(20, 11))), np.zeros((11, 11))
+    assert not ellipsoids.cholesky(-shape, factor) and not factor.any()
+    assert ellipsoids.cholesky(shape, factor)
+    assert factor == pytest.approx(np.linalg.cholesky(shape).T, abs=1e-13)

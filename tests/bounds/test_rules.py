@@ -7,9 +7,10 @@ is often absent, so that every term is at times the only one.
 import numpy as np
 import pytest
 from exact import exact
+from plain_bounds.ellipsoids import gram
 from scipy.special import softmax
 
-from idaes_tnn.bounds import ellipsoids, linear, nonlinear, products
+from idaes_tnn.bounds import ellipsoids, linear, moving, nonlinear, products
 from idaes_tnn.bounds.basis import basis
 from idaes_tnn.bounds.model import UNTIED, Error, Model
 from idaes_tnn.graph.functions import FUNCTIONS
@@ -54,7 +55,7 @@ class Trial:
             error = error._replace(tied=tied * (balls != UNTIED)[:, None, None], balls=balls)
         if width <= ellipsoids.MAX_WIDTH and rng.random() < 0.8:
             roots = self.part(rows, 2, width)
-            error = error._replace(loose=ellipsoids.gram(roots))
+            error = error._replace(loose=gram(roots))
             values += np.einsum("pbrs,brsw->pbrw", self.sphere(rows, 2), roots)
         values += sum(self.known(poly, error))
         # Half of the boxes know a range that is tighter than their model's.
@@ -103,7 +104,7 @@ def _binary(rule, function):
 def _gather(trial, rows, width):
     x, values = trial.model(rows, width)
     index = trial.rng.integers(rows * width, size=(2, 3))
-    return linear.gather(x, index), values.reshape(POINTS, BOXES, -1)[..., index]
+    return moving.gather(x, index), values.reshape(POINTS, BOXES, -1)[..., index]
 
 
 def _grouped(values):
@@ -177,8 +178,8 @@ CASES = {
     "scale": _scale,
     "add": _binary(linear.add, np.add),
     "multiply": _binary(products.multiply, np.multiply),
-    "join_rows": _binary(lambda *x: linear.join_rows(x, 1), lambda *x: np.concatenate(x, -2)),
-    "join_columns": _binary(lambda *x: linear.join_columns(x), lambda *x: np.concatenate(x, -1)),
+    "join_rows": _binary(lambda *x: moving.join_rows(x, 1), lambda *x: np.concatenate(x, -2)),
+    "join_columns": _binary(lambda *x: moving.join_columns(x), lambda *x: np.concatenate(x, -1)),
     "gather": _gather,
     "dot": _dot,
     "gram": _gram,

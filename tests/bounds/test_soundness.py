@@ -7,7 +7,7 @@ import pytest
 from exact import evaluate_exactly, exact
 from graphs import CASES, N_INPUTS, make
 
-from idaes_tnn.bounds import Bounder, ellipsoids, node_ranges, output_range, propagation
+from idaes_tnn.bounds import Bounder, ellipsoids, node_ranges, output_range
 from idaes_tnn.graph import evaluate, evaluate_nodes
 
 RADII = np.array([0.0, 1e-12, 1e-6, 1e-3, 0.02, 0.1, 0.4, 2.0, 50.0])
@@ -79,12 +79,6 @@ def test_normalised_outputs_are_finite_on_any_box(name):
 def test_rows_too_wide_for_an_ellipsoid(monkeypatch):
     monkeypatch.setattr(ellipsoids, "MAX_WIDTH", 3)
     for name in ("attention", "pre_norm_encoder", "concatenate", "matmul"):
-        test_no_point_escapes(name, 2)
-
-
-def test_queries_that_share_a_mean_key(monkeypatch):
-    monkeypatch.setattr(propagation, "_MOST_PAIRS", 1)
-    for name in ("attention", "pre_norm_encoder"):
         test_no_point_escapes(name, 2)
 
 

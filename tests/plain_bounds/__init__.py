@@ -1,0 +1,1 @@
+"""A plain NumPy implementation of each bounding rule: the oracle for the compiled ones."""

@@ -1,0 +1,162 @@
+"""The Taylor model of one tensor, over a batch of boxes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from idaes_tnn.bounds.basis import Basis
+from idaes_tnn.bounds.rounding import EPS
+from idaes_tnn.graph import Array
+from plain_bounds import ellipsoids, kernels
+
+Range = tuple[Array, Array]
+UNTIED = -1
+
+
+class Error(NamedTuple):
+    """For each row, the vectors ``u @ tied + e + f``: ``e`` in ``loose``, and ``|f| <= box``.
+
+    ``u`` is a point of the unit ball numbered ``balls[row]``. It is the same point in every row of
+    every tensor that names that ball, so these errors cancel as they do in the network. A ball
+    has as many dimensions as needed: missing rows of ``tied`` are zero. ``loose`` and ``box`` are
+    shared with nothing.
+    """
+
+    tied: Array  # (boxes, rows, symbols, width)
+    balls: Array  # (rows,)
+    loose: Array | None  # (boxes, rows, width, width)
+    box: Array  # (boxes, rows, width)
+
+    @staticmethod
+    def interval(box: Array) -> Error:
+        boxes, rows, width = box.shape
+        return Error(np.empty((boxes, rows, 0, width)), np.full(rows, UNTIED), None, box)
+
+    @property
+    def symbols(self) -> int:
+        return self.tied.shape[2]
+
+    def untied(self) -> Error:
+        """The same set, shared with nothing."""
+        if not self.symbols:
+            return self
+        loose = ellipsoids.add([ellipsoids.gram(self.tied), self.loose])
+        return Error.interval(self.box)._replace(loose=loose)
+
+    def times(self, factors: Array) -> Error:
+        """Each entry times a factor, ``(..., rows, width)``. The caller allows for rounding."""
+        loose = None if self.loose is None else ellipsoids.stretch(self.loose, factors)
+        return Error(self.tied * factors[..., None, :], self.balls, loose, self.box * abs(factors))
+
+    def plus(self, other: Error) -> Error:
+        """The sum. Of two different balls, the newer stays tied. The caller allows for rounding."""
+        if self.symbols and other.symbols and (self.balls == other.balls).all():
+            count = max(self.symbols, other.symbols)
+            tied = with_symbols(self.tied, count) + with_symbols(other.tied, count)
+        elif other.balls.max() > self.balls.max():
+            return other.plus(self)
+        else:
+            tied, other = self.tied.copy(), other.untied()
+        loose = ellipsoids.add([self.loose, other.loose])
+        if loose is not None and (loose is self.loose or loose is other.loose):
+            loose = loose.copy()
+        return Error(tied, self.balls, loose, self.box + other.box)
+
+    def widened(self, box: Array) -> Error:
+        return self._replace(box=self.box + box)
+
+
+def with_symbols(tied: Array, count: int) -> Array:
+    """``tied`` with rows of zeros added, up to ``count`` symbols."""
+    if tied.shape[-2] == count:
+        return tied
+    result = np.zeros((*tied.shape[:-2], count, tied.shape[-1]))
+    result[..., : tied.shape[-2], :] = tied
+    return result
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A tensor, as rows along its last axis, that equals ``poly(t)`` plus a point of ``error``.
+
+    This holds in exact arithmetic for every ``t`` in [-1, 1] of every box. The other arrays are
+    ``(boxes, rows, width)``.
+    """
+
+    basis: Basis
+    poly: Array  # (boxes, rows, monomials, width)
+    error: Error
+    cap: Array  # bounds |value - poly(t)|
+    lower: Array
+    upper: Array
+    size: Array  # the magnitudes of all terms, summed: what rounding errors are a share of
+    swing: Array  # bounds |poly(t) - poly(0)|
+
+    @staticmethod
+    def of(
+        basis: Basis, poly: Array, error: Error, known: Range, cap: Array | float = np.inf
+    ) -> Model:
+        """A model that is at least as tight as ``known`` and ``cap``.
+
+        It takes over the arrays of ``poly`` and ``error`` and may write to them.
+        """
+        facts = np.empty((6, *error.box.shape))
+        facts[0], facts[1], facts[2], facts[3] = error.box, cap, *known
+        poly, tied = np.ascontiguousarray(poly), np.ascontiguousarray(error.tied)
+        loose = None if error.loose is None else np.ascontiguousarray(error.loose)
+        kernels.settle(poly, tied, _NO_SHAPES if loose is None else loose, facts, basis.even)
+        return Model(basis, poly, Error(tied, error.balls, loose, facts[0]), *facts[1:])
+
+    @property
+    def range(self) -> Range:
+        return self.lower, self.upper
+
+    @property
+    def rows(self) -> int:
+        return self.poly.shape[1]
+
+    @property
+    def width(self) -> int:
+        return self.poly.shape[-1]
+
+    @cached_property
+    def tied_shapes(self) -> Array | None:
+        return ellipsoids.gram(self.error.tied) if self.error.symbols else None
+
+    @cached_property
+    def shapes(self) -> Array:
+        """One ellipsoid for each row that covers the whole error."""
+        result = ellipsoids.add([self.tied_shapes, self.error.loose], self.error.box)
+        assert result is not None
+        return result
+
+    def within(self, lower: Array | float, upper: Array | float) -> Model:
+        """This model, which must not be in use elsewhere, with a further range that it lies in."""
+        known = np.fmax(self.lower, lower), np.fmin(self.upper, upper)
+        if (self.cap > known[1] - known[0]).any():
+            return Model.of(self.basis, self.poly, self.error, known, self.cap)
+        return Model(self.basis, self.poly, self.error, self.cap, *known, self.size, self.swing)
+
+    def retied(self, first_ball: int) -> Model:
+        """The whole error of each row as one new ball. It forgets what it shared with others."""
+        if self.width > ellipsoids.MAX_WIDTH:
+            return self
+        shapes = self.shapes
+        tied = kernels.cholesky(shapes.reshape(-1, self.width, self.width)).reshape(shapes.shape)
+        failed: Array = np.asarray(~np.isfinite(ellipsoids.diagonal(tied)).all(axis=-1))
+        tied[failed] = 0.0
+        balls = first_ball + np.arange(shapes.shape[1])
+        error = Error(tied, balls, None, np.where(failed[..., None], self.cap, 0.0))
+        spread = np.where(failed[..., None], self.cap, np.sqrt(ellipsoids.diagonal(shapes)))
+        size = self.size + spread * (1 + 4 * self.width * EPS)
+        model = Model(self.basis, self.poly, error, self.cap, *self.range, size, self.swing)
+        if not failed.any():
+            model.__dict__.update(shapes=shapes, tied_shapes=shapes)
+        return model
+
+
+_NO_SHAPES = np.empty((0, 0, 0, 0))
