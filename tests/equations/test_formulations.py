@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyomo.environ as pyo
+import pyomo_pounce  # noqa: F401 (registers pounce_v2)
 import pytest
 from idaes.core.surrogate.surrogate_block import SurrogateBlock
 from numpy.testing import assert_allclose
@@ -60,9 +61,14 @@ def test_a_solve_with_fixed_inputs_gives_the_outputs(name, choice):
     entry = ZOO[name]()
     m = built(entry.surrogate, formulation=choice[0], enhancements=choice[1], gelu="tanh")
     points = entry.points(1, seed=3)
-    for var, x in zip(m.b.inputs.values(), points[0]):
-        var.fix(x)
-    pyo.assert_optimal_termination(pyo.SolverFactory("scip_direct").solve(m, timelimit=20))
+    start = [(var, var.value) for var in m.component_data_objects(pyo.Var)]
+    violation(m, points[0])
+    for var in m.b.equations.binaries():  # So that a local solver can take the rest.
+        var.fix()
+    for var, value in start:  # From the middle of the box, not from the answer.
+        if not var.fixed:
+            var.set_value(value, skip_validation=True)
+    pyo.assert_optimal_termination(pyo.SolverFactory("pounce_v2").solve(m))
     exact = m.b.equations.graph is entry.surrogate.graph
     expected = entry.original(points) if exact else evaluate(m.b.equations.graph, points)
     assert_allclose([y.value for y in m.b.outputs.values()], expected[0], rtol=0, atol=1e-6)
