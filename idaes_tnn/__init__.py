@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from idaes_tnn.relu_plus_trainer import ReluPlusTrainer
     from idaes_tnn.solvers.idaes_defaults import use_in_idaes
     from idaes_tnn.surrogate import TransformerSurrogate
+    from idaes_tnn.validation import validate
 
 __all__ = [
     "ReluPlusTrainer",
@@ -22,6 +23,7 @@ __all__ = [
     "check_solution",
     "compare_formulations",
     "use_in_idaes",
+    "validate",
 ]
 
 _MODULES = {
@@ -30,6 +32,7 @@ _MODULES = {
     "check_solution": "checking",
     "compare_formulations": "equations.comparison",
     "use_in_idaes": "solvers.idaes_defaults",
+    "validate": "validation",
 }
 
 
