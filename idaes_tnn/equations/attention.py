@@ -10,6 +10,7 @@ from scipy.special import expit, logit
 
 from idaes_tnn.equations import intervals
 from idaes_tnn.equations.intervals import Interval
+from idaes_tnn.equations.needs import in_row
 from idaes_tnn.equations.program import FINEST, Entries, Program, Recipe, Step, Value
 from idaes_tnn.graph import Array
 
@@ -24,7 +25,7 @@ def matmul(step: Step, left: Value, right: Value) -> Entries:
     a, b = (
         Entries(*x) for x in zip(*map(intervals.factors, [node] * 3, left.entries, right.entries))
     )
-    y = step.result("product", a.varies.any(-1) | b.varies.any(-1), program.has("MHA_D"))
+    y = step.result("product", (in_row(a.varies) | in_row(b.varies))[..., 0], program.has("MHA_D"))
     live = y.varies
     if not program.has("MHA_MC"):
         program.define("product", y, product=(a.rows(live), b.rows(live)))
@@ -91,7 +92,7 @@ def softmax(step: Step, x: Value) -> Entries:
     """Max-normalised (3.54 to 3.60) or in logarithms. Masked entries have no variable."""
     program, position = step.program, x.position
     mask = np.broadcast_to(step.node.params["mask"], step.node.shape)
-    live = step.need.any(-1, keepdims=True) & (x.entries.varies & mask).any(-1, keepdims=True)
+    live = in_row(step.need) & in_row(x.entries.varies & mask)
     live &= mask.sum(-1, keepdims=True) > 1
     each, rows = live & mask, live[..., 0]
     program.counts["softmaxes"] += int(live.sum())
@@ -119,7 +120,7 @@ def _logarithmic(step: Step, x: Value, w: Entries, scores: Recipe, mask: Array) 
         return np.logaddexp.reduce(scores(nodes), -1, keepdims=True)
 
     box = intervals.log_sum(x.bounds, mask)
-    total = program.variables("log_sum", each.any(-1, keepdims=True), log_sum, box, bounded)
+    total = program.variables("log_sum", in_row(each), log_sum, box, bounded)
     logs = intervals.FUNCTIONS["log"].range(
         np.where(step.bounds[0] > 1e-90, step.bounds[0], 0), step.bounds[1]
     )
@@ -133,7 +134,7 @@ def _logarithmic(step: Step, x: Value, w: Entries, scores: Recipe, mask: Array) 
 
 def _max_normalised(step: Step, x: Value, w: Entries, scores: Recipe, mask: Array) -> None:
     program, each = step.program, w.varies
-    live = each.any(-1, keepdims=True)
+    live = in_row(each)
 
     def shifted(nodes: Sequence[Array]) -> Array:
         return np.where(mask, scores(nodes) - scores(nodes).max(-1, keepdims=True), 0.0)

@@ -110,7 +110,7 @@ class Equations(ScalarBlock):
                 (var.value,) * 2 if var.fixed and var.value is not None else interval(*var.bounds)
             )
             if factors:
-                ends = sorted(end / factors.get(var, 1.0) for end in ends)
+                ends = ends[0] / factors.get(var, 1.0), ends[1] / factors.get(var, 1.0)
             if any(
                 not low <= x <= high and (math.isinf(x) or is_outside(x, low, high)) for x in ends
             ):

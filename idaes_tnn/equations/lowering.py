@@ -10,7 +10,7 @@ import numpy as np
 from pyomo.core import cos, exp, log, quicksum, sin, sqrt
 
 from idaes_tnn.equations import attention, intervals
-from idaes_tnn.equations.needs import needed_entries
+from idaes_tnn.equations.needs import in_row, needed_entries
 from idaes_tnn.equations.program import Entries, Program, Step, Value
 from idaes_tnn.equations.settings import BINARY_RELUS, Settings
 from idaes_tnn.graph import Array, Graph, forward
@@ -148,7 +148,7 @@ def _root_mean_square(eps: float, *entries: Any) -> Any:
 def _layer_norm(step: Step, x: Value) -> Entries:
     """3.14 to 3.20, bounded by 3.52 and 3.53."""
     program, node, position = step.program, step.node, x.position
-    live = step.need.any(-1, keepdims=True) & x.entries.varies.any(-1, keepdims=True)
+    live = in_row(step.need) & in_row(x.entries.varies)
     rows, each = live[..., 0], np.broadcast_to(live, node.shape)
     box = intervals.known(*intervals.centred(node, x.bounds))
     low, high = intervals.deviation(node, box)
@@ -233,7 +233,7 @@ def _elementwise(step: Step, x: Value) -> Entries:
 
 def _max(step: Step, x: Value) -> Entries:
     """3.43."""
-    live = step.need & x.entries.varies.any(-1, keepdims=True)
+    live = step.need & in_row(x.entries.varies)
     return attention.maximum(step.program, x, np.array(True), live, step.bounds)
 
 

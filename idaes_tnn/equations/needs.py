@@ -7,6 +7,11 @@ import numpy as np
 from idaes_tnn.graph import Array, Graph, Node
 
 
+def in_row(mask: Array) -> Array:
+    """Whether each row has a true entry, keeping the axis."""
+    return np.asarray(mask.any(-1, keepdims=True))
+
+
 def needed_entries(graph: Graph) -> list[Array]:
     """For each node, a mask that is false only where no output reads the entry."""
     needs = [np.zeros(node.shape, dtype=bool) for node in graph.nodes]
@@ -22,15 +27,15 @@ def _reads(node: Node, need: Array, arguments: list[Array]) -> list[Array]:
         case "affine":
             return [(need * 1.0) @ (node.params["weight"] != 0) > 0]
         case "matmul":
-            columns = need.any(-2, keepdims=True)
+            columns = in_row(need.mT).mT
             return [
-                need.any(-1, keepdims=True),
+                in_row(need),
                 columns.mT if node.params["transposed"] else columns,
             ]
         case "softmax":
-            return [need.any(-1, keepdims=True) & node.params["mask"]]
+            return [in_row(need) & node.params["mask"]]
         case "layer_norm" | "max":
-            return [need.any(-1, keepdims=True)]
+            return [in_row(need)]
         case "gather":
             read = np.zeros(arguments[0].size, dtype=bool)
             read[node.params["index"][need]] = True
