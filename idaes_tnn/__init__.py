@@ -12,14 +12,16 @@ from pyomo.opt import SolverFactory
 if TYPE_CHECKING:
     from idaes_tnn.checking import check_solution
     from idaes_tnn.equations.comparison import compare_formulations
-    from idaes_tnn.relu_plus_trainer import ReluPlusTrainer
     from idaes_tnn.solvers.idaes_defaults import use_in_idaes
     from idaes_tnn.surrogate import TransformerSurrogate
+    from idaes_tnn.training.relu_plus import ReluPlusTrainer
+    from idaes_tnn.training.transformer import TransformerTrainer
     from idaes_tnn.validation import validate
 
 __all__ = [
     "ReluPlusTrainer",
     "TransformerSurrogate",
+    "TransformerTrainer",
     "check_solution",
     "compare_formulations",
     "use_in_idaes",
@@ -27,8 +29,9 @@ __all__ = [
 ]
 
 _MODULES = {
-    "ReluPlusTrainer": "relu_plus_trainer",
+    "ReluPlusTrainer": "training.relu_plus",
     "TransformerSurrogate": "surrogate",
+    "TransformerTrainer": "training.transformer",
     "check_solution": "checking",
     "compare_formulations": "equations.comparison",
     "use_in_idaes": "solvers.idaes_defaults",

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -25,6 +26,7 @@ from idaes_tnn.importers.layers import (
 from idaes_tnn.jumps import Jump
 
 Memory = tuple[Operand, Operand]  # Keys and values, each (heads, tokens, head width).
+Caches = dict[tuple[int, int], Memory]  # By Euler step and layer.
 Part = tuple[Operand, Array]  # Some of each token's features, and their columns in the embedding.
 
 
@@ -49,11 +51,12 @@ class TimeSeriesTransformer:
         self.features = Features(config, self.forecast, **features)
         self.input_labels = self.forecast.history_labels + self.features.labels
 
-    def translate(self, model: Any) -> tuple[Graph, list[Jump]]:
-        """The model's graph, and where it jumps."""
+    def translate(self, model: Any, ot_steps: int = 0) -> tuple[Graph, list[Jump]]:
+        """The model's graph, and where it jumps. ``ot_steps`` wires it as an OT-Transformer."""
         builder = GraphBuilder(len(self.input_labels))
         scaled, jumps = scalers.by_config(builder, self.forecast, model.config, model.model.scaler)
-        steps = _Unrolling(builder, model, self.features, scaled).forecast(self.forecast.horizon)
+        unrolling = _Unrolling(builder, model, self.features, scaled, ot_steps)
+        steps = unrolling.forecast(self.forecast.horizon)
         return builder.build(self.forecast.outputs(builder, steps)), jumps
 
     def predict(self, model: Any, points: Array) -> Array:
@@ -86,10 +89,15 @@ class _Unrolling:
     """Wires one model into a builder. Each decoder token is computed once."""
 
     def __init__(
-        self, builder: GraphBuilder, model: Any, features: Features, scaled: scalers.Scaled
+        self,
+        builder: GraphBuilder,
+        model: Any,
+        features: Features,
+        scaled: scalers.Scaled,
+        ot_steps: int,
     ) -> None:
         self.builder, self.features, self.scaled = builder, features, scaled
-        self.model, self.config = model, model.config
+        self.model, self.config, self.ot_steps = model, model.config, ot_steps
         self.activate = activation(self.config.activation_function)
         # The embedding reads: lags within channels, categories, static reals, loc, scale, time.
         channels, lags = self.config.input_size, len(self.config.lags_sequence)
@@ -124,18 +132,14 @@ class _Unrolling:
             with builder.scope(f"decoder.layers.{number}.encoder_attn"):
                 memories.append(self._memory(layer.encoder_attn, encoded))
 
-        caches: dict[int, Memory] = {}
+        caches: Caches = {}
         fed: list[Operand] = []
         means = []
         for step in range(1, horizon + 1):
             with builder.scope(f"decoder[{step}]"):
                 lagged = [fed[-lag] if lag < step else self._past([step - lag]) for lag in lags]
                 x = self._embed(decoder, lagged, slice(context + step - 1, context + step))
-                for number, layer in enumerate(decoder.layers):
-                    with builder.scope(f"layers.{number}"):
-                        x, caches[number] = self._self_attention(layer, x, caches.get(number))
-                        x = self._attention(layer, "encoder_attn", x, memories[number])
-                        x = self._feed_forward(layer, x)
+                x = self._stack(decoder, x, caches, memories)
                 with builder.scope("parameter_projection"):
                     mean, standardised = self._head(x)
                 means.append(mean)
@@ -147,10 +151,25 @@ class _Unrolling:
         lagged = [
             self._past(range(1 - context - lag, 1 - lag)) for lag in self.config.lags_sequence
         ]
-        x = self._embed(encoder, lagged, slice(0, context))
-        for number, layer in enumerate(encoder.layers):
-            with self.builder.scope(f"layers.{number}"):
-                x = self._feed_forward(layer, self._self_attention(layer, x, None)[0])
+        return self._stack(encoder, self._embed(encoder, lagged, slice(0, context)), {}, [])
+
+    def _stack(self, stack: Any, x: Operand, caches: Caches, memories: list[Memory]) -> Operand:
+        """The stock layers, or Euler steps whose velocity is the layers and then the stack's norm."""
+        builder = self.builder
+
+        def layers(x: Operand, depth: int) -> Operand:
+            for number, layer in enumerate(stack.layers):
+                with builder.scope(f"layers.{number}"):
+                    memory = memories[number] if memories else None
+                    x = self._layer(layer, x, caches, (depth, number), memory)
+            return x
+
+        if not self.ot_steps:
+            return layers(layer_norm(builder, stack, "layernorm_embedding", x), 0)
+        for depth in range(self.ot_steps):
+            with builder.scope(f"euler[{depth + 1}]"):
+                velocity = layer_norm(builder, stack, "layernorm_embedding", layers(x, depth))
+                x = builder.add(x, builder.scale(velocity, 1 / self.ot_steps))
         return x
 
     def _past(self, steps: Sequence[int]) -> Operand:
@@ -164,7 +183,7 @@ class _Unrolling:
         return self.builder.gather(self.builder.input, positions)
 
     def _embed(self, stack: Any, lagged: list[Operand], tokens: slice) -> Operand:
-        """The first hidden state of some tokens. All that is constant goes into one bias."""
+        """The embedding of some tokens. All that is constant goes into one bias."""
         builder, features = self.builder, self.features
         controls = self._inputs(features.time_positions[tokens])
         parts: list[Part] = [
@@ -181,39 +200,50 @@ class _Unrolling:
             x = builder.concatenate(
                 [builder.broadcast(x, (len(bias), len(k))) for x, k in moving], 1
             )
-            x = builder.affine(x, weight[:, np.concatenate([k for _, k in moving])], bias)
-        return layer_norm(builder, stack, "layernorm_embedding", x)
+            return builder.affine(x, weight[:, np.concatenate([k for _, k in moving])], bias)
 
     def _memory(self, attention: Any, x: Operand) -> Memory:
         key, value = (linear(self.builder, attention, name, x) for name in ("k_proj", "v_proj"))
         heads = attention.num_heads
         return split_heads(self.builder, key, heads), split_heads(self.builder, value, heads)
 
-    def _self_attention(
-        self, layer: Any, x: Operand, cache: Memory | None
-    ) -> tuple[Operand, Memory]:
-        with self.builder.scope("self_attn"):
-            key, value = self._memory(layer.self_attn, x)
-            if cache is not None:
-                key = self.builder.concatenate([cache[0], key], -2)
-                value = self.builder.concatenate([cache[1], value], -2)
-        return self._attention(layer, "self_attn", x, (key, value)), (key, value)
+    def _layer(
+        self, layer: Any, x: Operand, caches: Caches, slot: tuple[int, int], memory: Memory | None
+    ) -> Operand:
+        builder = self.builder
 
-    def _attention(self, layer: Any, name: str, x: Operand, memory: Memory) -> Operand:
-        builder, attention = self.builder, layer.get_submodule(name)
-        with builder.scope(name):
-            query = builder.scale(linear(builder, attention, "q_proj", x), attention.scaling)
-            mixed = attend(builder, split_heads(builder, query, attention.num_heads), *memory)
-            x = builder.add(x, linear(builder, attention, "out_proj", mixed))
-        return layer_norm(builder, layer, f"{name}_layer_norm", x)
+        def own(x: Operand) -> Operand:
+            key, value = self._memory(layer.self_attn, x)
+            if slot in caches:
+                key = builder.concatenate([caches[slot][0], key], -2)
+                value = builder.concatenate([caches[slot][1], value], -2)
+            caches[slot] = key, value
+            return self._attention(layer.self_attn, x, caches[slot])
+
+        def residual(name: str, norm: str, branch: Callable[..., Operand], x: Operand) -> Operand:
+            read = layer_norm(builder, layer, norm, x) if self.ot_steps else x
+            with builder.scope(name):
+                x = builder.add(x, branch(read))
+            return x if self.ot_steps else layer_norm(builder, layer, norm, x)
+
+        x = residual("self_attn", "self_attn_layer_norm", own, x)
+        if memory is not None:
+            cross = partial(self._attention, layer.encoder_attn, memory=memory)
+            x = residual("encoder_attn", "encoder_attn_layer_norm", cross, x)
+        return residual("", "final_layer_norm", partial(self._feed_forward, layer), x)
+
+    def _attention(self, attention: Any, x: Operand, memory: Memory) -> Operand:
+        builder = self.builder
+        query = builder.scale(linear(builder, attention, "q_proj", x), attention.scaling)
+        mixed = attend(builder, split_heads(builder, query, attention.num_heads), *memory)
+        return linear(builder, attention, "out_proj", mixed)
 
     def _feed_forward(self, layer: Any, x: Operand) -> Operand:
         builder = self.builder
         hidden = linear(builder, layer, "fc1", x)
         with builder.scope("activation_fn"):
             hidden = self.activate(builder, hidden)
-        x = builder.add(x, linear(builder, layer, "fc2", hidden))
-        return layer_norm(builder, layer, "final_layer_norm", x)
+        return linear(builder, layer, "fc2", hidden)
 
     def _head(self, x: Operand) -> tuple[Operand, Operand]:
         """The distribution's mean, and ``(mean - loc) / scale``, which the decoder is fed."""

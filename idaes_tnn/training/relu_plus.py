@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from idaes.core.surrogate.base.surrogate_base import SurrogateTrainer
 from pyomo.common.config import ConfigValue, ListOf, NonNegativeInt, PositiveFloat, PositiveInt
 
 from idaes_tnn.graph import Array, GraphBuilder, Operand
-from idaes_tnn.labels import checked_bounds, checked_labels, columns, data_bounds, listing
-from idaes_tnn.surrogate import GivenBounds, TransformerSurrogate
+from idaes_tnn.labels import listing
+from idaes_tnn.surrogate import TransformerSurrogate
+from idaes_tnn.training.base import TableTrainer
 
 _log = logging.getLogger(__name__)
 
@@ -23,7 +21,7 @@ _CHECK_EVERY = 50
 _POOR_FIT = 0.1  # the share of an output's variance left unexplained
 
 
-class ReluPlusTrainer(SurrogateTrainer):
+class ReluPlusTrainer(TableTrainer):
     """Fits a convex, piecewise-linear function of the inputs to each output of a table.
 
     Weights on ReLUs are non-negative. Every layer also reads the inputs, with weights of any sign,
@@ -31,43 +29,19 @@ class ReluPlusTrainer(SurrogateTrainer):
     With validation data, the weights that fit it best are kept.
     """
 
-    CONFIG = SurrogateTrainer.CONFIG()
+    CONFIG = TableTrainer.CONFIG()
     CONFIG.declare("hidden_layers", ConfigValue([16, 16], ListOf(int, PositiveInt), "Their widths"))
     CONFIG.declare("steps", ConfigValue(3000, PositiveInt, "Steps of the optimiser, Adam"))
     CONFIG.declare("learning_rate", ConfigValue(0.02, PositiveFloat, "At the first step"))
     CONFIG.declare("seed", ConfigValue(0, NonNegativeInt, "Of the first weights and the batches"))
-
-    def __init__(
-        self,
-        input_labels: Sequence[str],
-        output_labels: Sequence[str],
-        training_dataframe: pd.DataFrame,
-        validation_dataframe: pd.DataFrame | None = None,
-        input_bounds: GivenBounds | None = None,
-        **settings: Any,
-    ) -> None:
-        inputs = checked_labels(input_labels, "input_labels")
-        outputs = checked_labels(output_labels, "output_labels")
-        self._training = self._validation = _table(
-            training_dataframe, inputs + outputs, "training_dataframe"
-        )
-        if validation_dataframe is not None:
-            self._validation = _table(
-                validation_dataframe, inputs + outputs, "validation_dataframe"
-            )
-        bounds = checked_bounds(input_bounds, inputs, data_bounds(training_dataframe, inputs))
-        super().__init__(
-            inputs, outputs, training_dataframe, validation_dataframe, bounds, **settings
-        )
 
     def train_surrogate(self) -> TransformerSurrogate:
         """The fitted surrogate. The same seed gives the same one; no global random state moves."""
         n = self.n_inputs()
         mean = self._training.mean(axis=0)
         spread = np.where(np.ptp(self._training, axis=0) > 0, self._training.std(axis=0), 1.0)
-        layers, errors = self._fit(
-            *((t - mean) / spread for t in (self._training, self._validation))
-        )
+        validation = self._training if self._validation is None else self._validation
+        layers, errors = self._fit(*((t - mean) / spread for t in (self._training, validation)))
         if poor := [label for label, e in zip(self.output_labels(), errors) if e > _POOR_FIT]:
             _log.warning(
                 "The fit of %s is poor. A ReLU+ network is convex: train on the negative of a "
@@ -83,9 +57,7 @@ class ReluPlusTrainer(SurrogateTrainer):
                 read = builder.concatenate([x, hidden], -1)
         with builder.scope("output"):
             y = builder.scale(builder.affine(read, *layers[-1]), spread[n:], mean[n:])
-        return TransformerSurrogate(
-            builder.build(y), self.input_labels(), self.output_labels(), self.input_bounds()
-        )
+        return self._surrogate(builder.build(y))
 
     def _fit(self, training: Array, validation: Array) -> tuple[list[tuple[Array, Array]], Array]:
         """Projected Adam on standardised tables: the best layers, and each output's mean square."""
@@ -130,9 +102,3 @@ class ReluPlusTrainer(SurrogateTrainer):
         if not best:
             raise ValueError("Training diverged. Lower learning_rate.")
         return best, least
-
-
-def _table(frame: pd.DataFrame, labels: list[str], what: str) -> Array:
-    if not len(values := columns(frame, labels, what)):
-        raise ValueError(f"{what} has no rows.")
-    return values

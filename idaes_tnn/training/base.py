@@ -1,0 +1,49 @@
+"""What the trainers share: checked tables, and bounds for every input."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from idaes.core.surrogate.base.surrogate_base import SurrogateTrainer
+
+from idaes_tnn.graph import Array, Graph
+from idaes_tnn.labels import checked_bounds, checked_labels, columns, data_bounds
+from idaes_tnn.surrogate import GivenBounds, TransformerSurrogate
+
+
+class TableTrainer(SurrogateTrainer):
+    """Holds each table as finite numbers, with the inputs' columns before the outputs'."""
+
+    def __init__(
+        self,
+        input_labels: Sequence[str],
+        output_labels: Sequence[str],
+        training_dataframe: pd.DataFrame,
+        validation_dataframe: pd.DataFrame | None = None,
+        input_bounds: GivenBounds | None = None,
+        **settings: Any,
+    ) -> None:
+        inputs = checked_labels(input_labels, "input_labels")
+        outputs = checked_labels(output_labels, "output_labels")
+        self._training = _table(training_dataframe, inputs + outputs, "training_dataframe")
+        self._validation = None
+        if validation_dataframe is not None:
+            self._validation = _table(
+                validation_dataframe, inputs + outputs, "validation_dataframe"
+            )
+        bounds = checked_bounds(input_bounds, inputs, data_bounds(training_dataframe, inputs))
+        super().__init__(
+            inputs, outputs, training_dataframe, validation_dataframe, bounds, **settings
+        )
+
+    def _surrogate(self, graph: Graph) -> TransformerSurrogate:
+        labels = self.input_labels(), self.output_labels()
+        return TransformerSurrogate(graph, *labels, self.input_bounds())
+
+
+def _table(frame: pd.DataFrame, labels: list[str], what: str) -> Array:
+    if not len(values := columns(frame, labels, what)):
+        raise ValueError(f"{what} has no rows.")
+    return values

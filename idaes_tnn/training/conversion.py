@@ -1,0 +1,107 @@
+"""A trained network as a graph over the user's labels, and as a HuggingFace checkpoint."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from idaes_tnn.graph import Array, Graph, GraphBuilder, evaluate, inline
+from idaes_tnn.importers.time_series_transformer import TimeSeriesTransformer
+from idaes_tnn.labels import Bounds
+from idaes_tnn.training.layout import ABSENT, Examples, Scaling
+from idaes_tnn.training.network import Network
+
+_TOLERANCE = 1e-9  # In standard deviations.
+_TRIALS = 16
+
+
+def to_graph(network: Network, scaling: Scaling, table: Array) -> Graph:
+    """The network's graph. It agrees with the torch model on rows of ``table``, or this raises."""
+    layout, model = scaling.layout, network.in_user_units(scaling)
+    importer = TimeSeriesTransformer(model.config, *_arguments(scaling))
+    inner, _ = importer.translate(model, network.ot_steps)
+    n_inputs = len(layout.labels) - inner.n_outputs
+    builder = GraphBuilder(n_inputs)
+    absent = layout.sources == ABSENT
+    sources = np.where(absent, n_inputs + np.cumsum(absent) - 1, layout.sources)
+    x = builder.gather(builder.concatenate([builder.input, _means(scaling)[absent]], 0), sources)
+    graph = builder.build(inline(builder, inner, x))
+
+    table = table[:: max(1, len(table) // _TRIALS)]
+    with torch.no_grad():
+        forecast = network(Examples(*map(torch.tensor, scaling.examples(table))))[0].numpy()
+    order = np.argsort(layout.targets.ravel())[-inner.n_outputs :]
+    mean, spread = scaling.mean[n_inputs:], scaling.spread[n_inputs:]
+    expected = forecast.reshape(len(table), -1)[:, order] * spread + mean
+    errors = np.abs(evaluate(graph, table[:, :n_inputs]) - expected)
+    # A column that barely varies about a large mean loses digits as it is standardised.
+    varying = scaling.spread > 0
+    lost = np.max(np.spacing(np.abs(scaling.mean[varying])) / scaling.spread[varying], initial=0)
+    if not (errors <= (_TOLERANCE + 1e3 * lost) * spread).all():
+        raise ValueError(
+            f"The surrogate differs from the trained model by up to {errors.max():.1e}. The model "
+            "magnifies rounding: train it again with a lower learning_rate."
+        )
+    return graph
+
+
+def export(network: Network, scaling: Scaling, bounds: Bounds, folder: Path) -> None:
+    """Write the checkpoint, ``import.json`` and ``labels.json`` to a new folder, or nothing."""
+    layout = scaling.layout
+    sources = [None if column == ABSENT else layout.labels[column] for column in layout.sources]
+    box = [
+        (mean, mean) if label is None else [b if np.isfinite(b) else None for b in bounds[label]]
+        for label, mean in zip(sources, _means(scaling).tolist())
+    ]
+    forecast, features = _arguments(scaling)
+    outputs = layout.labels[-len(layout.network_outputs) :]
+    files = {
+        "import.json": forecast
+        | features
+        | {"input_bounds": dict(zip(layout.network_inputs, box))},
+        "labels.json": dict(zip(layout.network_inputs + layout.network_outputs, sources + outputs)),
+    }
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as parent:
+        draft = Path(parent) / "checkpoint"
+        network.in_user_units(scaling).save_pretrained(draft)
+        for name, content in files.items():
+            (draft / name).write_text(json.dumps(content, indent=1), encoding="utf-8")
+        if folder.exists():
+            folder.rmdir()
+        os.rename(draft, folder)
+
+
+def _arguments(scaling: Scaling) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those of ``from_huggingface`` that describe the forecast, and those for the features."""
+    layout, (mean, spread) = scaling.layout, scaling.channels
+    time = np.pad(layout.time, ((1, 0), (0, len(layout.control_names)))).tolist()
+    forecast = {
+        "channels": layout.channels,
+        "history": "constant" if layout.constant else "free",
+        "horizon": layout.horizon,
+        "outputs": layout.network_outputs,
+        "offset": mean.tolist(),
+        "factor": np.where(spread > 0, spread, 1.0).tolist(),
+    }
+    features = {
+        "past_time_features": time[: -layout.horizon],
+        "future_time_features": time[-layout.horizon :],
+        "controls": {name: k for k, name in enumerate(layout.control_names, layout.time.shape[1])},
+        "static_real": dict.fromkeys(layout.static_names),
+    }
+    return forecast, features
+
+
+def _means(scaling: Scaling) -> Array:
+    """For each of the network's inputs."""
+    layout = scaling.layout
+    history = np.tile(scaling.channels[0], 1 if layout.constant else len(layout.past))
+    controls = np.tile(scaling.controls[0], len(layout.controls))
+    return np.concatenate([history, controls, scaling.static[0]])
