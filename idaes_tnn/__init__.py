@@ -40,6 +40,8 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "domains":
+        return import_module(f"{__name__}.domains")
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -125,14 +125,18 @@ def columns(frame: Any, labels: Sequence[str], what: str) -> Array:
     return values
 
 
-def data_bounds(frame: Any, labels: Sequence[str]) -> Bounds:
-    """Each input's range in training data: its own column's, or else its channel's."""
+def column_names(frame: Any, labels: Sequence[str]) -> list[str]:
+    """The column that holds each input: its own, or else its channel's."""
     present = set(getattr(frame, "columns", ()))
-    names = [
+    return [
         name if label not in present and (name := split_label(label)[0]) in present else label
         for label in labels
     ]
-    values = columns(frame, names, "training_data")
+
+
+def data_bounds(frame: Any, labels: Sequence[str]) -> Bounds:
+    """Each input's range in training data."""
+    values = columns(frame, column_names(frame, labels), "training_data")
     if not len(values):
         raise ValueError("training_data has no rows.")
     return dict(zip(labels, zip(values.min(axis=0).tolist(), values.max(axis=0).tolist())))

@@ -15,11 +15,22 @@ from numpy.typing import ArrayLike
 from pyomo.core.base.var import VarData
 
 from idaes_tnn import storage
+from idaes_tnn.domains.kinds import Domain, as_domain
+from idaes_tnn.domains.regions import Region, decode_regions, encode_regions, region_of
 from idaes_tnn.files import atomic_write
-from idaes_tnn.graph import Graph, evaluate
+from idaes_tnn.graph import Array, Graph, evaluate
 from idaes_tnn.graph.serialise import decode_graph, encode_graph
 from idaes_tnn.jumps import Jump
-from idaes_tnn.labels import Bounds, checked_bounds, checked_labels, columns, in_order, listing
+from idaes_tnn.labels import (
+    Bounds,
+    checked_bounds,
+    checked_labels,
+    column_names,
+    columns,
+    data_bounds,
+    in_order,
+    listing,
+)
 
 GivenBounds = Mapping[str, tuple[float | None, float | None]]
 
@@ -53,6 +64,7 @@ class TransformerSurrogate(SurrogateBase):
         super().__init__(inputs, outputs, bounds)
         self._graph = graph
         self._jumps = tuple(jumps)
+        self._regions: dict[str, Region] = {}
 
     @classmethod
     def from_huggingface(
@@ -92,7 +104,7 @@ class TransformerSurrogate(SurrogateBase):
             offset: For each channel. The network sees ``(value - offset) / factor``.
             factor: Likewise.
             input_bounds: ``{label: (lower, upper)}`` for every input.
-            training_data: Its columns' ranges bound the inputs that ``input_bounds`` leaves out.
+            training_data: Fits the domains, and bounds the inputs that ``input_bounds`` leaves out.
         """
         from idaes_tnn.importers.huggingface import import_model
 
@@ -111,7 +123,8 @@ class TransformerSurrogate(SurrogateBase):
             "static_real": static_real,
             "static_categorical": static_categorical,
         }
-        return cls(**import_model(model, forecast, features, input_bounds, training_data)._asdict())
+        imported = import_model(model, forecast, features, input_bounds, training_data)
+        return cls(**imported._asdict())._with_data(training_data)
 
     @classmethod
     def from_torch(
@@ -121,16 +134,20 @@ class TransformerSurrogate(SurrogateBase):
         input_labels: Sequence[str] | None = None,
         output_labels: Sequence[str] | None = None,
         input_bounds: GivenBounds | None = None,
+        *,
+        training_data: pd.DataFrame | None = None,
     ) -> Self:
         """Import a ``torch.nn.Module`` as in eval mode, by tracing it. It is left as it was.
 
         ``example_input`` has a batch axis of 1. Labels follow the flattened row-major order, and
         default to ``x[i]`` and ``y[i]``. The surrogate agrees with the module, or the import fails.
+        ``training_data`` fits the domains, and bounds the inputs that ``input_bounds`` leaves out.
         """
         from idaes_tnn.importers.pytorch import import_module
 
-        labels = input_labels, output_labels
-        return cls(**import_module(module, example_input, *labels, input_bounds)._asdict())
+        bounds = _bounds(input_bounds, training_data, input_labels)
+        imported = import_module(module, example_input, input_labels, output_labels, bounds)
+        return cls(**imported._asdict())._with_data(training_data, input_bounds)
 
     @classmethod
     def from_keras(
@@ -139,12 +156,84 @@ class TransformerSurrogate(SurrogateBase):
         input_labels: Sequence[str] | None = None,
         output_labels: Sequence[str] | None = None,
         input_bounds: GivenBounds | None = None,
+        *,
+        training_data: pd.DataFrame | None = None,
     ) -> Self:
-        """Import a Keras 3 model or a ``.keras`` file, with labels as in ``from_torch``."""
+        """Import a Keras 3 model or a ``.keras`` file, otherwise as ``from_torch`` does."""
         from idaes_tnn.importers.keras_models import import_keras
 
-        labels = input_labels, output_labels
-        return cls(**import_keras(model_or_path, *labels, input_bounds)._asdict())
+        bounds = _bounds(input_bounds, training_data, input_labels)
+        imported = import_keras(model_or_path, input_labels, output_labels, bounds)
+        return cls(**imported._asdict())._with_data(training_data, input_bounds)
+
+    def _with_data(self, data: pd.DataFrame | None, bounds: GivenBounds | None = None) -> Self:
+        """A column that several inputs share says how far they range, but not how they relate."""
+        if data is not None:
+            labels = self.input_labels()
+            if self._input_bounds is None:
+                self._input_bounds = checked_bounds(bounds, labels, data_bounds(data, labels))
+            if len(set(column_names(data, labels))) == len(labels):
+                self.fit_domains(data)
+        return self
+
+    def fit_domains(
+        self, dataframe: pd.DataFrame, held_out: pd.DataFrame | None = None, clusters: int = 8
+    ) -> Self:
+        """Fit every domain to the training rows' inputs, in place, and return the surrogate.
+
+        A surrogate with no input bounds takes the rows' ranges. Blocks already built do not change.
+
+        Args:
+            held_out: Other rows, to calibrate the margins on. The default is cross-validation,
+                which is too hopeful where rows overlap, as the windows of one log do.
+            clusters: The most pieces that the domain ``"clusters"`` may have.
+        """
+        from idaes_tnn.domains.fitting import fit_regions
+
+        if not isinstance(clusters, int | np.integer) or not 1 <= clusters <= 64:
+            raise ValueError(f"clusters must be a whole number from 1 to 64, not {clusters!r}.")
+        unseen = None if held_out is None else self._rows(held_out, "held_out")
+        self._regions = fit_regions(self._rows(dataframe, "The dataframe"), unseen, int(clusters))
+        if self._input_bounds is None:
+            self._input_bounds = data_bounds(dataframe, self.input_labels())
+        return self
+
+    @property
+    def domains(self) -> tuple[str, ...]:
+        """The names of the domains that this surrogate has."""
+        return ("box",) * bool(self._input_bounds) + tuple(self._regions)
+
+    def domain_margin(self, domain: str | Domain = "convex_hull") -> float:
+        """The largest ``domain_distance`` that the domain admits."""
+        return region_of(self, as_domain(domain)).margin
+
+    def domain_distance(
+        self, dataframe: pd.DataFrame, domain: str | Domain = "convex_hull"
+    ) -> pd.Series:
+        """How far each row is from the domain's shape, as a share of the data's extent."""
+        distances = region_of(self, as_domain(domain)).distances(self._rows(dataframe))
+        return pd.Series(distances, index=dataframe.index, name="distance")
+
+    def domain_coverage(
+        self, dataframe: pd.DataFrame | None = None, domain: str | Domain = "convex_hull"
+    ) -> float:
+        """The share of the rows that are within the domain's margin.
+
+        With no rows it is that of the held-out rows that set the margin, or NaN if none did.
+        """
+        region = region_of(self, as_domain(domain))
+        if dataframe is None:
+            return region.coverage
+        return float(region.admits(region.distances(self._rows(dataframe))).mean())
+
+    def _rows(self, dataframe: pd.DataFrame, what: str = "The dataframe") -> Array:
+        names = column_names(dataframe, self.input_labels())
+        rows = columns(
+            dataframe, names if len(set(names)) == len(names) else self._input_labels, what
+        )
+        if not len(rows):
+            raise ValueError(f"{what} has no rows.")
+        return rows
 
     @property
     def graph(self) -> Graph:
@@ -231,6 +320,8 @@ class TransformerSurrogate(SurrogateBase):
             }
         if self._jumps:
             sections["jumps"] = [asdict(jump) for jump in self._jumps]
+        if self._regions:
+            sections["domains"] = encode_regions(self._regions)
         storage.write(strm, sections | {"graph": encode_graph(self.graph)})
 
     def save_to_file(self, filename: str | os.PathLike[str], overwrite: bool = False) -> None:
@@ -251,13 +342,26 @@ class TransformerSurrogate(SurrogateBase):
 
     @classmethod
     def _from_sections(cls, sections: dict[str, Any]) -> Self:
-        return cls(
+        surrogate = cls(
             decode_graph(sections["graph"]),
             sections["input_labels"],
             sections["output_labels"],
             sections.get("input_bounds"),
             jumps=[Jump(**j | {"inputs": tuple(j["inputs"])}) for j in sections.get("jumps", ())],
         )
+        if "domains" in sections:
+            surrogate._regions = decode_regions(sections["domains"], surrogate.n_inputs())
+        return surrogate
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.n_inputs()} inputs, {self.n_outputs()} outputs)"
+
+
+def _bounds(given: GivenBounds | None, data: pd.DataFrame | None, labels: Any) -> Any:
+    """The bounds for a tracer to check the import in. Default labels are known only after it."""
+    if data is None:
+        return given
+    if labels is None:
+        return None
+    labels = checked_labels(labels, "input_labels")
+    return checked_bounds(given, labels, data_bounds(data, labels))

@@ -14,7 +14,6 @@ from idaes_tnn.formulations.options import check_choice
 from idaes_tnn.graph import evaluate
 
 FORMULATIONS = ("reduced_space", "full_space", "minlp")
-DOMAINS = ("box", None)
 
 _EQUATION_OPTIONS = ("enhancements", "relu", "gelu")
 # What IDAES's ``build_model`` puts on a block before it calls ``populate``.
@@ -36,11 +35,11 @@ def populate(block: Any, surrogate: Any, options: dict[str, Any] | None) -> None
             check_choice("build_model option", key, ("formulation", "domain", *_EQUATION_OPTIONS))
         domain = options.pop("domain", "box")
         settings = _settings(options)
-        check_choice("domain", domain, DOMAINS)
+        kind, region = _domain(surrogate, domain)
         inputs = list(block.input_vars_as_dict().values())
         check_inputs(block.name, surrogate, inputs)
-        if domain is None:
-            _lift_box(block, surrogate)
+        if kind is None or (region is not None and kind.name == "box"):
+            _lift_box(block, surrogate, kind)
         _start(block, surrogate)
         if settings is None:
             reduced_space.build(block, surrogate)
@@ -50,7 +49,7 @@ def populate(block: Any, surrogate: Any, options: dict[str, Any] | None) -> None
             outputs = list(block.output_vars_as_dict().values())
             block.equations = Equations(surrogate, inputs, outputs)
             block.equations.build(settings)
-        block.domain = Block(concrete=True)
+        _add_domain(block, kind, region, inputs)
     except BaseException:
         _undo(block, surrogate, before)
         raise
@@ -79,6 +78,32 @@ def _settings(options: dict[str, Any]) -> Any:
     return settings
 
 
+def _domain(surrogate: Any, given: Any) -> tuple[Any, Any]:
+    """The kind of domain, and its region if it needs rows. A plain box is bounds alone."""
+    from idaes_tnn.domains.kinds import Box, as_domain
+    from idaes_tnn.domains.regions import region_of
+
+    kind = None if given is None else as_domain(given)
+    return kind, None if kind in (None, Box(), Box(0)) else region_of(surrogate, kind)  # type: ignore[arg-type]
+
+
+def _add_domain(block: Any, kind: Any, region: Any, inputs: list[Any]) -> None:
+    from idaes_tnn.domains.block import DomainBlock
+
+    if region is None:
+        block.domain = Block(concrete=True)
+        return
+    block.domain = DomainBlock(concrete=True)
+    block.domain.build(kind, region, inputs)
+    block.domain.initialize()
+    if kind.penalty is not None and block.component("equations") is not None:
+        _log.warning(
+            "%s is soft. For a solver other than tnn_local, tnn_global or tnn_scip it stays hard "
+            "until idaes_tnn.domains.add_penalties(model) puts its penalty in the objective.",
+            block.domain.name,
+        )
+
+
 def _is_own(block: Any, var: Any) -> bool:
     """Whether IDAES made ``var`` for this block, as opposed to the user."""
     made = (block.component("inputs"), block.component("outputs"))
@@ -99,19 +124,28 @@ def _start(block: Any, surrogate: Any) -> None:
             var.set_value(float(value), skip_validation=True)
 
 
-def _lift_box(block: Any, surrogate: Any) -> None:
+def _lift_box(block: Any, surrogate: Any, box: Any) -> None:
+    """Drop the bounds of the block's own inputs, or widen them for a box with a margin or penalty.
+
+    A soft box can be left by its own width, because ``tnn_global`` needs finite bounds.
+    """
     kept = []
     for var, (lower, upper) in zip(
         block.input_vars_as_dict().values(), surrogate_bounds(surrogate)
     ):
-        if _is_own(block, var):
+        if _is_own(block, var) and box is None:
             var.bounds = (None, None)
+        elif _is_own(block, var):
+            width = upper - lower if 0 < upper - lower < np.inf else 1.0
+            room = width * ((box.margin or 0) + (box.penalty is not None))
+            var.bounds = (lower - room, upper + room)
         elif var.lb == lower or var.ub == upper:
             kept.append(var.name)
     if kept:
         _log.warning(
-            "domain=None leaves the surrogate's bounds on %s, because IDAES has already "
+            "domain=%s leaves the surrogate's bounds on %s, because IDAES has already "
             "overwritten their own. Pass use_surrogate_bounds=False to keep those.",
+            box,
             ", ".join(kept),
         )
 

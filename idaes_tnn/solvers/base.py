@@ -21,6 +21,7 @@ from pyomo.core.base.block import BlockData
 from pyomo.core.base.component import ActiveComponent
 from pyomo.opt import Solution, SolutionStatus, SolverResults, SolverStatus, TerminationCondition
 
+from idaes_tnn.domains.solving import domains_for_solve
 from idaes_tnn.embedding import Embedded, origin, split_model
 from idaes_tnn.formulations.inputs import check_inputs
 from idaes_tnn.formulations.options import check_choice
@@ -140,6 +141,7 @@ class SolverBase(ABC):
 
     name: ClassVar[str]
     defaults: ClassVar[Mapping[str, Any]]  # every option; includes ``time_limit``
+    _decides_feasibility: ClassVar[bool] = False  # if so, domains count with no objective too
 
     def __init__(self, options: Mapping[str, Any] | None = None, **more: Any) -> None:
         self.options = Bunch()
@@ -190,8 +192,9 @@ class SolverBase(ABC):
         chosen = self._check_options(given)
         if chosen["time_limit"] is not None:
             chosen["time_limit"] = check_number("time_limit", chosen["time_limit"])
-        problem = read_problem(model, self._keeps)
         with ExitStack() as stack:
+            stack.enter_context(domains_for_solve(model, self._decides_feasibility))
+            problem = read_problem(model, self._keeps)
             if logfile is not None:
                 streams = [stack.enter_context(open(logfile, "w")), *[sys.stdout] * bool(tee)]
                 stack.enter_context(capture_output(streams, capture_fd=True))
@@ -204,13 +207,13 @@ class SolverBase(ABC):
                 if limit is not None:
                     chosen["time_limit"] = max(0.0, limit - (time.perf_counter() - started))
                 outcome = self._solve(problem, dict(chosen), shown)
-        results = _results(self.name, problem, outcome)
+            results = _results(self.name, problem, outcome)
+            if outcome.values is not None:
+                if load_solutions:
+                    _load(model, outcome)
+                else:
+                    _attach(results, outcome)
         results.solver.time = results.solver.wallclock_time = time.perf_counter() - started
-        if outcome.values is not None:
-            if load_solutions:
-                _load(model, outcome)
-            else:
-                _attach(results, outcome)
         if load_solutions and outcome.termination not in _AS_ASKED:
             _log.warning("%s ended with %s: %s", self.name, outcome.termination, outcome.message)
         return results

@@ -10,6 +10,7 @@ from pyomo.common.errors import InfeasibleConstraintException
 from pyomo.opt import TerminationCondition
 
 from idaes_tnn.solvers.base import Outcome, Problem, SolverBase
+from idaes_tnn.solvers.clusters import Clusters
 from idaes_tnn.solvers.equation_blocks import EquationBlock, forward_pass, is_own, restoring
 from idaes_tnn.solvers.interior_point import ipopt_options
 from idaes_tnn.solvers.nlp import NLP
@@ -37,6 +38,7 @@ class LocalSolver(SolverBase):
         except InfeasibleConstraintException as error:
             return Outcome(TerminationCondition.infeasible, str(error))
         held = _hold_own_binaries(nlp)
+        clusters = Clusters(problem, nlp)
         _refuse_free_integers(nlp)
         if tee:
             print(
@@ -46,7 +48,7 @@ class LocalSolver(SolverBase):
             )
         if limit is not None:
             limit -= time.perf_counter() - started
-        found = nlp.solve(options=options, time_limit=limit, tee=tee)
+        found = clusters.solve(options, limit, tee)
         if held:
             found.message += (
                 f" Held {held} binaries of the networks at the start's values; "
