@@ -98,14 +98,19 @@ def _split(text: str, separator: str) -> Iterator[Row]:
     number = 1
     try:
         for raw in reader:
-            if len(raw) > 1 and any(cell.count("\n") > 1 and separator in cell for cell in raw):
-                if any(cell.count(separator) >= 2 * len(raw) for cell in raw):
-                    raise csv.Error("a quoted cell swallows the rows below")
+            if reader.line_num > number and any(_swallows(cell, separator) for cell in raw):
+                raise csv.Error("a quoted cell swallows the rows below")
             if cells := _trimmed([cell.strip() for cell in raw]):
                 yield number, cells
             number = reader.line_num + 1
     except csv.Error as error:
         raise csv.Error(f"row {number}: {error}") from None
+
+
+def _swallows(cell: str, separator: str) -> bool:
+    """Whether a cell's later lines look like rows of data."""
+    later = [line.split(separator) for line in cell.split("\n")[1:] if separator in line]
+    return any(2 * sum(is_number(part.strip()) for part in parts) >= len(parts) for parts in later)
 
 
 def _trimmed(cells: list[str]) -> list[str]:
@@ -141,12 +146,13 @@ def _find_header(rows: Sequence[Row], wanted: Sequence[str]) -> tuple[int, int] 
     width = widths.most_common(1)[0][0]
     names: list[int] = []
     for place, cells in enumerate(sample):
-        if not numeric[place] and 2 * filled[place] > width - (width == 2):
-            if not all(re.fullmatch(r"[-=:+_ ]*", cell) for cell in cells):  # a ruled line
-                names.append(place)
-        elif numeric[place] and names and 2 * filled[place] > width and cells[0][:1] != "#":
-            if filled[names[-1]] >= width - 1 or all(numeric[place : place + 3]):
-                break
+        ruled = all(re.fullmatch(r"[-=:+_ ]*", cell) for cell in cells)
+        if ruled or 2 * filled[place] <= width - (width == 2):
+            continue
+        if not numeric[place]:
+            names.append(place)
+        elif names and (filled[names[-1]] >= width - 1 or all(numeric[place : place + 3])):
+            break
     else:
         return None
 

@@ -97,6 +97,11 @@ def without_unit(name: str) -> str:
     return re.sub(r"(?<=.)\s*(\([^()]*\)|\[(?!\s*[-+]?\d+\s*\])[^][]*\])$", "", name).strip()
 
 
+def as_label(header: object) -> str:
+    """``"T[0]"`` for ``"T [ 0 ] (K)"``."""
+    return re.sub(r"\s*\[\s*\+?(-?\d+)\s*\]$", r"[\1]", without_unit(tidy(header)))
+
+
 def matches(name: object, headers: Iterable[object]) -> list[int]:
     """Where ``name`` is among the headers: as written, or else up to case, spacing and unit.
 

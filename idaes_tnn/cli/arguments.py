@@ -1,0 +1,209 @@
+"""The command's flags. Only the standard library is imported here."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import re
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+_EXIT_CODES = (
+    "Exit codes: 0 success; 1 a check failed; 2 a mistake in the command or a file; 3 proved "
+    "infeasible; 4 stopped before the optimum; 70 a defect; 130 interrupted."
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, epilog=_EXIT_CODES, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message}. See '{self.prog} --help'.")
+
+
+class _Names(argparse.Action):
+    """Names separated by spaces or commas, over any number of uses of the flag."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        names = [name.strip() for word in values for name in re.split(r",(?![^(\[]*[)\]])", word)]
+        setattr(namespace, self.dest, [*getattr(namespace, self.dest), *filter(None, names)])
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: Any, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print("idaes-tnn", version("idaes-tnn"))
+        parser.exit()
+
+
+def _number(kind: type, what: str, fits: Callable[[float], bool]) -> Callable[[str], Any]:
+    def convert(text: str) -> Any:
+        try:
+            if math.isfinite(value := kind(text)) and fits(value):
+                return value
+        except (ValueError, OverflowError):
+            pass
+        raise argparse.ArgumentTypeError(f"needs {what}, not {text!r}")
+
+    return convert
+
+
+_COUNT = _number(int, "a whole number above 0", lambda x: x > 0)
+_WHOLE = _number(int, "a whole number, 0 or more", lambda x: x >= 0)
+_POSITIVE = _number(float, "a number above 0", lambda x: x > 0)
+_SIZE = _number(float, "a number, 0 or more", lambda x: x >= 0)
+_SHARE = _number(float, "a number between 0 and 1", lambda x: 0 < x < 1)
+_R2 = _number(float, "a number, 1 or less", lambda x: x <= 1)
+
+# TransformerTrainer's settings of the same names. It holds the defaults.
+TRAINING: dict[str, tuple[Any, str]] = {
+    "width": (_COUNT, "of each token; small networks certify faster"),
+    "layers": (_COUNT, "in the encoder, and as many in the decoder"),
+    "heads": (_COUNT, "of attention; they must divide the width"),
+    "activation": (str, "silu, tanh, gelu or relu"),
+    "epochs": (_COUNT, "the most passes over the table"),
+    "time_limit": (_POSITIVE, "seconds; the schedule is shortened to fit"),
+    "batch_size": (_COUNT, "rows in each step of the optimiser"),
+    "learning_rate": (_POSITIVE, "at its peak"),
+    "validation_share": (_SHARE, "of the rows, held out"),
+    "seed": (_WHOLE, "of the split, the first weights and the batches"),
+    "device": (str, "a torch device, such as cpu"),
+    "ot_steps": (_WHOLE, "Euler steps of an OT-Transformer"),
+    "ot_penalty": (_SIZE, "the weight of its transport cost"),
+}
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    """The options. A mistake raises ``ValueError``; help and the version raise ``SystemExit``."""
+    parser = _Parser(
+        prog="idaes-tnn",
+        description="Train a transformer on a table, validate it, and find its certified optimum.",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, add_flags, text in (
+        ("info", _info, "describe a surrogate, or a data file as it is read"),
+        ("train", _train, "train a surrogate on a data file"),
+        ("validate", _validate, "measure a surrogate on data that it has not seen"),
+        ("optimize", _optimize, "find the best inputs of a surrogate"),
+        ("demo", _demo, "run a case study"),
+    ):
+        command = commands.add_parser(name, help=text, description=f"{text.capitalize()}.")
+        add_flags(command)
+        if name != "demo":
+            command.add_argument("--json", action="store_true", help="print the result as JSON")
+    if words[:1] == ["demo"]:  # Flags that demo lacks are the case study's, also with no name.
+        if words[1:] and words[1][:1] == "-" and words[1] not in ("-h", "--help", "--list"):
+            words = ["demo", "reactor", *words[1:]]
+    elif words[:1] == ["optimize"]:
+        words = _attached(words)
+    return parser.parse_args(words or ["--help"])
+
+
+def _attached(words: list[str]) -> list[str]:
+    """Join an expression that starts with a minus to its flag, or argparse takes it for one."""
+    joined = words[:1]
+    for word in words[1:]:
+        if joined[-1] in ("--maximize", "--minimize", "--limit") and re.match("-[^-]", word):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
+
+
+def _info(command: Any) -> None:
+    command.add_argument("data", metavar="FILE", help="a saved surrogate or a data file")
+    _table(command)
+
+
+def _train(command: Any) -> None:
+    command.add_argument("data", metavar="DATA", help="a CSV, TSV, whitespace or xlsx file")
+    command.add_argument(
+        "-o", "--out", required=True, metavar="FILE", help="where to save the surrogate"
+    )
+    command.add_argument("--export", metavar="FOLDER", help="also write a HuggingFace checkpoint")
+    _report(command)
+    command.add_argument("--quiet", action="store_true", help="show no progress")
+    _table(command)
+    group = command.add_argument_group("training")
+    for name, (kind, text) in TRAINING.items():
+        group.add_argument(f"--{name.replace('_', '-')}", type=kind, help=text)
+
+
+def _validate(command: Any) -> None:
+    command.add_argument("surrogate", metavar="SURROGATE", help="a saved surrogate")
+    command.add_argument("data", metavar="DATA", help="a CSV, TSV, whitespace or xlsx file")
+    _report(command)
+    command.add_argument("--min-r2", type=_R2, metavar="X", help="exit 1 if any R2 is lower")
+    command.add_argument(
+        "--max-relative-rmse", type=_SIZE, metavar="X", help="exit 1 if any output's is higher"
+    )
+    command.add_argument("--no-equations", action="store_true", help="do not check the equations")
+    _table(command, labelled=True)
+
+
+def _report(command: Any) -> None:
+    command.add_argument("--report", metavar="FILE", help="write an HTML report with plots")
+    command.add_argument("--overwrite", action="store_true", help="replace files that exist")
+
+
+def _table(command: Any, labelled: bool = False) -> None:
+    """The flags that say how to read a data file. A ``labelled`` command has a surrogate."""
+    group = command.add_argument_group(
+        "the data file",
+        "Wide (the default): a row for each run. Long (--run and --position): a row for each run "
+        "and position. Log (--time or --log): a row for each sample.",
+    )
+    add = group.add_argument
+    names = {"action": _Names, "nargs": "+", "default": [], "metavar": "NAME"}
+    if labelled:
+        command.set_defaults(inputs=[], outputs=[], history=None, horizon=None)
+    else:
+        add("--inputs", **names, help="wide: columns or channels; by default, steps up to 0")
+        add("--outputs", **names, help="wide: columns or channels; by default, steps above 0")
+        add("--history", type=_COUNT, metavar="N", help="known steps in a window (default: 1)")
+        add("--horizon", type=_COUNT, metavar="N", help="forecast steps (long: all by default)")
+    add("--run", metavar="COLUMN", help="names each row's run")
+    order = group.add_mutually_exclusive_group()
+    order.add_argument("--position", metavar="COLUMN", help="long: the position in the run")
+    order.add_argument("--time", metavar="COLUMN", help="log: the time of each sample")
+    order.add_argument("--log", action="store_true", help="log: evenly spaced rows, in order")
+    add("--channels", **names, help="the columns to forecast; NAME=COLUMN renames one")
+    add("--controls", **names, help="the columns that can be chosen at each step")
+    add("--static", **names, help="long: inputs that are constant within a run")
+    add("--stride", type=_COUNT, metavar="N", help="samples between windows (default: 1)")
+    add("--delay", type=_WHOLE, metavar="N", help="rows from a control to its effect (default: 0)")
+    add("--sheet", metavar="NAME", help="of a workbook that has several tables")
+    add("--decimal", choices=[".", ","], metavar="MARK", help=". or , where a file leaves doubt")
+
+
+def _optimize(command: Any) -> None:
+    add = command.add_argument
+    add("surrogate", metavar="SURROGATE", help="a saved surrogate")
+    goal = command.add_mutually_exclusive_group(required=True)
+    goal.add_argument("--maximize", metavar="EXPR", help="such as 'CH3OH[8] - 1e-4*P[0]'")
+    goal.add_argument("--minimize", metavar="EXPR", help="likewise")
+    add("--limit", action="append", default=[], metavar="EXPR", help="such as 'CO[8] <= 0.02'")
+    many = {"action": "extend", "nargs": "+", "default": []}
+    add("--fix", **many, metavar="LABEL=VALUE", help="fix an input, or every step of a channel")
+    add("--bounds", **many, metavar="LABEL=LOW:HIGH", help="narrow the range of one, likewise")
+    add(
+        "--domain",
+        choices=["box", "convex_hull", "ellipsoid", "clusters", "none"],
+        default="box",
+        help="keeps the inputs near the training data (default: box)",
+    )
+    add("--solver", choices=["global", "local"], default="global", help="(default: global)")
+    add("--time-limit", type=_SIZE, metavar="SECONDS", help="then report the best so far")
+    add("--rel-gap", type=_SIZE, metavar="X", help="global: done at this relative gap (1e-4)")
+    add("--abs-gap", type=_SIZE, metavar="X", help="global: or at this absolute gap (1e-9)")
+    add("--threads", type=_COUNT, metavar="N", help="global: (default: the cores available)")
+    add("--quiet", action="store_true", help="show no progress")
+
+
+def _demo(command: Any) -> None:
+    command.add_argument("--list", action="store_true", help="list the case studies")
+    command.add_argument("name", nargs="?", default="reactor", help="(default: the reactor)")
+    command.add_argument("rest", nargs=argparse.REMAINDER, help="flags for the case study")

@@ -1,0 +1,148 @@
+"""From the flags that describe a data file to a wide table and its labels."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from idaes_tnn.labels import checked_labels, split_label
+from idaes_tnn.tables import from_log, from_long, labels_of
+from idaes_tnn.tables.reading import Table
+from idaes_tnn.tables.spelling import as_label, matches
+
+Labelled = tuple[pd.DataFrame, list[str], list[str]]
+
+
+def is_stepped(options: Namespace) -> bool:
+    """Whether the file is long or a log. Raises ``ValueError`` if a flag would have no effect."""
+    stepped = bool(options.position or options.time or options.log)
+    if options.position and not options.run:
+        raise ValueError("A long table needs --run with --position. For one log, use --time.")
+    if options.static and not options.position:
+        raise ValueError("--static is for a long table, with --run and --position.")
+    if stepped and (options.inputs or options.outputs):
+        raise ValueError("--inputs and --outputs are for a wide table. Use --channels instead.")
+    for flag in () if stepped else ("channels", "history", "horizon", "stride", "delay"):
+        if getattr(options, flag):
+            raise ValueError(
+                f"--{flag} needs --run and --position for a long table, or --time or --log for a "
+                "log. A wide table takes --inputs and --outputs."
+            )
+    return stepped
+
+
+def open_table(options: Namespace, wanted: Sequence[str] = ()) -> Table:
+    return Table(options.data, wanted, sheet=options.sheet, decimal=options.decimal)
+
+
+def for_training(options: Namespace) -> Labelled:
+    """The wide table, with its input and output labels."""
+    if is_stepped(options):
+        if not options.channels:
+            raise ValueError("Name the columns to forecast with --channels.")
+        if not (options.position or options.horizon):
+            raise ValueError("A log needs --horizon, the number of steps to forecast.")
+        names = {role: _renamed(options, role) for role in ("channels", "controls", "static")}
+        wide = _windows(options, names, options.history or 1, options.horizon)
+        return wide, *labels_of(wide)
+    table = open_table(options, [*options.inputs, *options.outputs])
+    stepped = [label for h in table.frame if split_label(label := as_label(h))[1] is not None]
+    for name in options.controls:
+        if name not in (split_label(label)[0] for label in stepped):
+            raise ValueError(f"{table.name} has no column such as '{name}[1]' for --controls.")
+    if options.inputs and options.outputs:
+        inputs = _chosen(table, stepped, options.inputs, options.outputs, future=False)
+        outputs = _chosen(table, stepped, options.outputs, options.inputs, future=True)
+    elif stepped:
+        inputs, outputs = labels_of(pd.DataFrame(columns=stepped), options.controls)
+        inputs = _chosen(table, inputs, options.inputs, (), future=False) or inputs
+        outputs = _chosen(table, outputs, options.outputs, (), future=True) or outputs
+    else:
+        raise ValueError(
+            f"No column of {table.name} has a step, as 'T[0]' does. Give --inputs and --outputs, "
+            "or --channels for a long table or a log. 'idaes-tnn info' lists the columns."
+        )
+    labels = checked_labels(inputs + outputs, "The inputs and outputs")
+    return _wide(table, labels, options.run), inputs, outputs
+
+
+def for_surrogate(options: Namespace, inputs: list[str], outputs: list[str]) -> pd.DataFrame:
+    """The wide table of a surrogate's labels, which set the channels, history and horizon."""
+    labels = inputs + outputs
+    if not is_stepped(options):
+        table = open_table(options, labels)
+        for label in labels:
+            if not table.has(label) and table.has(split_label(label)[0]):
+                raise ValueError(
+                    f"{table.name} has no column {label!r}. For a long table, give --run and "
+                    "--position; for a log, --time or --log."
+                )
+        return _wide(table, labels, options.run)
+    parts = [split_label(label) for label in labels]
+    steps = [step for _, step in parts if step is not None]
+    if max(steps, default=0) < 1:
+        raise ValueError("The surrogate forecasts no steps, so it needs a wide table.")
+    moved = {name for name, step in parts[: len(inputs)] if step is not None and step > 0}
+    names: dict[str, dict[str, str]] = {"channels": {}, "controls": {}, "static": {}}
+    given = {name: column for role in names for name, column in _renamed(options, role).items()}
+    if unknown := sorted(set(given) - {name for name, _ in parts}):
+        raise ValueError(f"The surrogate has no channel or control called {unknown[0]!r}.")
+    for name, step in parts:
+        role = "static" if step is None else "controls" if name in moved else "channels"
+        names[role][name] = given.get(name, name)
+    if names["static"] and not options.position:
+        raise ValueError("The surrogate has labels with no step, so it needs a wide or long table.")
+    return _windows(options, names, max(1 - min(steps), 1), max(steps))[labels]
+
+
+def _renamed(options: Namespace, role: str) -> dict[str, str]:
+    pairs = [[part.strip() for part in word.split("=", 1)] for word in getattr(options, role)]
+    checked_labels([pair[0] for pair in pairs], f"--{role}")
+    return {pair[0]: pair[-1] for pair in pairs}
+
+
+def _windows(options: Namespace, names: dict[str, Any], history: int, horizon: Any) -> pd.DataFrame:
+    frame = open_table(options, [c for group in names.values() for c in group.values()]).frame
+    shape = {"history": history, "horizon": horizon, "run": options.run}
+    shape |= {"stride": options.stride or 1, "delay": options.delay or 0}
+    if options.position:
+        return from_long(frame, position=options.position, **names, **shape)
+    channels, controls = names["channels"], names["controls"]
+    return from_log(frame, time=options.time, channels=channels, controls=controls, **shape)
+
+
+def _chosen(
+    table: Table, stepped: list[str], names: Sequence[str], others: Sequence[str], future: bool
+) -> list[str]:
+    """Labels for ``names``. A channel stands for its steps, split at 0 if ``others`` has it too."""
+    labels = []
+    for name in names:
+        if table.has(name):
+            labels.append(name)
+            continue
+        found = [stepped[i] for i in matches(name, [split_label(label)[0] for label in stepped])]
+        own = [label for label in found if label not in others]
+        if name in others:
+            own = [label for label in own if ((split_label(label)[1] or 0) > 0) == future]
+        labels += own or [name]  # An unknown name is reported when its column is read.
+    return labels
+
+
+def _wide(table: Table, labels: list[str], run: str | None) -> pd.DataFrame:
+    """The labels' columns, in an order that does not depend on that of the file's rows."""
+    wide = table.select(labels)
+    if run:
+        seen: dict[Any, int] = {}
+        for place, key in enumerate(table.keys(run)):
+            if seen.setdefault(key, place) != place:
+                earlier = wide.index[seen[key]]
+                raise table.fault(
+                    place, run, f"run {key!r} is also in row {earlier}. Remove or rename one."
+                )
+    if list(table.frame.columns[:2]) == ["run", "position"]:  # as DataFrame.to_csv saves windows
+        wide.index = pd.MultiIndex.from_arrays([table.keys("run"), table.numbers("position")])
+    return wide.iloc[np.lexsort(wide.to_numpy().T[::-1])]

@@ -1,0 +1,40 @@
+"""``idaes-tnn demo``: the case studies of ``idaes_tnn.flowsheets``, by name."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from argparse import Namespace
+from importlib import import_module, resources
+
+from idaes_tnn.cli.outcome import Outcome
+
+_PACKAGE = "idaes_tnn.flowsheets"
+
+
+def case_studies() -> dict[str, str]:
+    """The first line of the docstring of each module that has a ``main``. None is imported."""
+    found = {}
+    for file in sorted(resources.files(_PACKAGE).iterdir(), key=lambda file: file.name):
+        if file.name.endswith(".py"):
+            tree = ast.parse(file.read_bytes())
+            if any(isinstance(node, ast.FunctionDef) and node.name == "main" for node in tree.body):
+                found[file.name[:-3]] = (ast.get_docstring(tree) or "").partition("\n")[0]
+    return found
+
+
+def run(options: Namespace) -> Outcome:
+    studies = case_studies()
+    if options.list:
+        width = max(map(len, studies))
+        return Outcome("\n".join(f"{k:{width}}  {text}" for k, text in studies.items()), studies)
+    name = options.name.lower().replace("-", "_")
+    if name == "reactor":
+        name = "methanol_reactor"
+    if name not in studies:
+        raise ValueError(f"No case study is called {options.name!r}. Try {', '.join(studies)}.")
+    program, sys.argv[0] = sys.argv[0], f"idaes-tnn demo {name}"  # for the study's own usage line
+    try:
+        return Outcome("", {}, import_module(f"{_PACKAGE}.{name}").main(options.rest) or 0)
+    finally:
+        sys.argv[0] = program

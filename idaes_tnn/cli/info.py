@@ -1,0 +1,69 @@
+"""``idaes-tnn info``: what a surrogate takes and gives, or how a data file is read."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from argparse import Namespace
+from pathlib import Path
+
+import pandas as pd
+
+import idaes_tnn
+from idaes_tnn.cli import data
+from idaes_tnn.cli.outcome import Outcome, shown
+from idaes_tnn.labels import listing
+from idaes_tnn.tables.reading import Table
+
+
+def run(options: Namespace) -> Outcome:
+    path = Path(options.data)
+    if path.is_file():  # A pipe can be read only once.
+        with path.open("rb") as stream:
+            if stream.read(64).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+                return _surrogate(options.data)
+    if data.is_stepped(options) or options.inputs or options.outputs or options.controls:
+        wide, inputs, outputs = data.for_training(options)
+        text, result, _ = _table(Table(wide))
+        text += f"\n\nInputs: {listing(inputs)}\nOutputs: {listing(outputs)}"
+        return Outcome(text, result | {"inputs": inputs, "outputs": outputs})
+    return _table(data.open_table(options))
+
+
+def _surrogate(path: str) -> Outcome:
+    surrogate = idaes_tnn.TransformerSurrogate.load_from_file(path)
+    inputs, outputs = surrogate.input_labels(), surrogate.output_labels()
+    ranges = surrogate.input_bounds() or dict.fromkeys(inputs, (-math.inf, math.inf))
+    bounds = pd.DataFrame([ranges[label] for label in inputs], inputs, ["lower", "upper"])
+    domains = ["box"] * bool(surrogate.input_bounds()) + list(getattr(surrogate, "domains", ()))
+    text = (
+        f"A surrogate with {len(inputs)} inputs and {len(outputs)} outputs.\n\n{shown(bounds)}\n\n"
+        f"Outputs: {', '.join(outputs)}\nDomains: {', '.join(domains) or 'none'}"
+    )
+    result = {"status": "ok", "kind": "surrogate", "inputs": inputs, "outputs": outputs}
+    return Outcome(text, result | {"input_bounds": bounds, "domains": domains})
+
+
+def _table(table: Table) -> Outcome:
+    columns = []
+    for name, cells in table.frame.items():
+        numbers = cells[cells.map(lambda cell: isinstance(cell, float))].astype(float)
+        numbers = numbers[numbers.abs() < math.inf]
+        missing = int(cells.isna().sum())
+        text = len(cells) - len(numbers) - missing
+        if text < len(numbers) < len(cells):
+            try:
+                table.numbers(str(name))
+            except ValueError as fault:
+                warnings.warn(str(fault), stacklevel=1)
+        mean = math.fsum(numbers / len(numbers)) if len(numbers) else math.nan
+        columns.append(
+            {"name": name, "numbers": len(numbers), "text": text, "missing": missing}
+            | {"min": numbers.min(), "mean": mean, "max": numbers.max()}
+        )
+    rows = len(table.frame)
+    frame = pd.DataFrame(columns).set_index("name").rename_axis(None)
+    return Outcome(
+        f"A table of {rows:,} rows and {len(columns)} columns.\n\n{shown(frame)}",
+        {"status": "ok", "kind": "table", "rows": rows, "columns": columns},
+    )

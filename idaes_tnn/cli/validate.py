@@ -1,0 +1,42 @@
+"""``idaes-tnn validate``: a saved surrogate against a data file."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from typing import Any
+
+import idaes_tnn
+from idaes_tnn.cli import data
+from idaes_tnn.cli.outcome import Exit, Outcome, check_targets
+from idaes_tnn.labels import listing
+
+
+def run(options: Namespace) -> Outcome:
+    check_targets([options.report], [options.surrogate, options.data], options.overwrite)
+    surrogate = idaes_tnn.TransformerSurrogate.load_from_file(options.surrogate)
+    wide = data.for_surrogate(options, surrogate.input_labels(), surrogate.output_labels())
+    settings: dict[str, Any] = {"formulations": ()} if options.no_equations else {}
+    report = idaes_tnn.validate(surrogate, wide, **settings)
+    errors, equations = report.errors, report.equations
+    faults = {"The equations differ from the network": equations[equations.status == "failed"]}
+    if (least := options.min_r2) is not None:
+        if errors.r2.isna().all():
+            raise ValueError("--min-r2 cannot be checked: no output varies in this data.")
+        faults[f"R2 is below {least:g}"] = errors[errors.r2 < least]
+    if (most := options.max_relative_rmse) is not None:
+        within = (errors.relative_rmse <= most) | (errors.rmse == 0)
+        faults[f"The relative RMS error is above {most:g}"] = errors[~within]
+    failures = [f"{why} for {listing(rows.index)}." for why, rows in faults.items() if len(rows)]
+    if options.report:
+        report.to_html(options.report)
+    return Outcome(
+        "\n\n".join([str(report), *(f"FAILED: {failure}" for failure in failures)]),
+        {"status": "failed" if failures else "ok", "failures": failures} | tables(report),
+        Exit.FAILED if failures else Exit.OK,
+    )
+
+
+def tables(report: Any) -> dict[str, Any]:
+    """The parts of a validation report that ``--json`` prints."""
+    names = ("errors", "by_channel", "equations", "coverage")
+    return {"rows": len(report.data)} | {name: getattr(report, name) for name in names}
