@@ -59,15 +59,29 @@ class Enclosure:
         growth = max(1.0, float((np.abs(shift) + shrink).max(initial=0.0))) ** order
         share = len(moved) * gamma(4 * order + 8) * growth
         error = (self.error + share * np.abs(self.coefficients).sum(axis=0)) * UP + TINY
-        even = (self.exponents[1:] % 2 == 0).all(axis=1)[:, None]
-        sizes = np.abs(coefficients[1:])
-        fall = np.where(even & (coefficients[1:] > 0), 0.0, sizes).sum(axis=0) + error
-        rise = np.where(even & (coefficients[1:] < 0), 0.0, sizes).sum(axis=0) + error
-        least, most = widen(coefficients[0] - fall * UP, coefficients[0] + rise * UP, EPS)
+        least = _least(self.exponents, coefficients, error)
+        most = -_least(self.exponents, -coefficients, error)
         known = np.fmax(self.lower, least), np.fmin(self.upper, most)
         return Enclosure(
             centre, radius, self.exponents, coefficients, error, *known, self.blame * shrink
         )
+
+
+def _least(exponents: Array, coefficients: Array, error: Array) -> Array:
+    """A lower bound on each polynomial over [-1, 1], less its error.
+
+    The monotonicity test: where a variable's linear term outweighs all else in its derivative, the
+    least value is on a face, so that variable is put there. Other terms count at their worst.
+    """
+    sizes, linear = np.abs(coefficients), exponents.sum(axis=1) == 1
+    used = exponents[:, exponents.any(axis=0)].astype(float)
+    slopes = used[linear].T @ coefficients[linear]
+    monotone = np.abs(slopes) > used[~linear].T @ sizes[~linear] * UP + TINY
+    flipped = (used @ (monotone & (slopes > 0))) % 2
+    terms = coefficients * (1 - 2 * flipped)
+    worst = np.where((used % 2) @ ~monotone > 0, -sizes, np.minimum(terms, 0.0))
+    total = np.where(used @ ~monotone > 0, worst, terms).sum(axis=0)
+    return widen(total - (error + gamma(len(sizes)) * sizes.sum(axis=0)) * UP, total, EPS)[0]
 
 
 @lru_cache(maxsize=64)

@@ -32,7 +32,9 @@ def output_range(graph: Graph, lower: ArrayLike, upper: ArrayLike) -> tuple[Arra
     bounder = Bounder(graph)
     share = _BOXES ** (-1 / max(1, int(np.sum(low < high))))
     margin = (high / 2 - low / 2) * (1 - share)
-    whole, probe = bounder.enclose([low, low + margin], [high, high - margin])
+    whole, probe = _enclose(
+        bounder, [(low, high), (low + margin, np.maximum(low + margin, high - margin))]
+    )
     leaves = [_Leaf(low, high, whole.lower, whole.upper, whole)]
     # Splitting is no use if even the smallest box that it could reach is bounded no better.
     spent = 0 if (probe.error < 0.9 * whole.error).any() or np.isinf(whole.error).any() else _BOXES
@@ -48,13 +50,19 @@ def output_range(graph: Graph, lower: ArrayLike, upper: ArrayLike) -> tuple[Arra
             break
         parents = [leaves[k] for k in worst for _ in range(2)]
         halves = [half for k in worst for half in _halves(leaves[k])]
-        enclosures = bounder.enclose(*np.swapaxes(np.array(halves), 0, 1))
+        enclosures = _enclose(bounder, halves)
         leaves = [leaf for k, leaf in enumerate(leaves) if k not in worst] + [
             _Leaf(*half, np.maximum(old.least, new.lower), np.minimum(old.most, new.upper), new)
             for old, half, new in zip(parents, halves, enclosures)
         ]
         spent += len(halves)
     return np.min([leaf.least for leaf in leaves], 0), np.max([leaf.most for leaf in leaves], 0)
+
+
+def _enclose(bounder: Bounder, boxes: list[tuple[Array, Array]]) -> list[Enclosure]:
+    """Restricting an enclosure to its own box ranges its polynomial more closely."""
+    found = bounder.enclose([box[0] for box in boxes], [box[1] for box in boxes])
+    return [enclosure.restrict(*box) for enclosure, box in zip(found, boxes)]
 
 
 def _halves(leaf: _Leaf) -> list[tuple[Array, Array]]:

@@ -49,6 +49,10 @@ class Incumbents:
             self._next = start if self.best[1] is None else self.best[1]
             self.improve()
 
+    def restore(self, point: Array) -> None:
+        """Take an earlier incumbent, which the boxes discarded since rely on."""
+        self.best = float(point[self._problem.objective]), point
+
     def offer(self, guess: Array) -> None:
         """Queue a guess. Batches grow as the search goes on, as a batch costs little more."""
         self._guesses.append(guess)

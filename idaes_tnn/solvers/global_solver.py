@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import logging
 import math
+import os
+import signal
 import threading
 import time
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -18,9 +20,10 @@ from threadpoolctl import threadpool_limits
 from idaes_tnn.bounds import compile_rules
 from idaes_tnn.graph import Array, evaluate
 from idaes_tnn.labels import listing
+from idaes_tnn.search.checkpoint import Checkpoint
 from idaes_tnn.search.incumbents import Incumbents
 from idaes_tnn.search.reader import Reading, read
-from idaes_tnn.search.tree import Search, Status, UnboundedInputs
+from idaes_tnn.search.tree import Limits, Search, Status, UnboundedInputs
 from idaes_tnn.search.workers import Workers, available_cores
 from idaes_tnn.solvers.base import Outcome, Problem, SolverBase, check_number
 from idaes_tnn.solvers.nlp import NLP
@@ -59,6 +62,7 @@ class GlobalSolver(SolverBase):
         "threshold": None,
         "threads": None,
         "executor": None,
+        "checkpoint": None,
     }
 
     def _check_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -77,6 +81,8 @@ class GlobalSolver(SolverBase):
             raise ValueError(
                 f"The option executor takes a concurrent.futures.Executor, not {executor!r}."
             )
+        if not isinstance(options["checkpoint"], str | os.PathLike | None):
+            raise ValueError(f"The option checkpoint takes a path, not {options['checkpoint']!r}.")
         return options | {"threads": int(threads)}
 
     def _solve(self, problem: Problem, options: dict[str, Any], tee: bool) -> Outcome:
@@ -98,16 +104,16 @@ class GlobalSolver(SolverBase):
             start[column] = var.value if var.value is not None and math.isfinite(var.value) else 0.0
         polish = _Polisher(problem, reading, tolerance)
         incumbents = Incumbents(reading.problem, tolerance, polish, deadline)
-        gaps = options["abs_gap"], options["rel_gap"]
         threshold = None if options["threshold"] is None else sign * options["threshold"]
+        limits = Limits(options["abs_gap"], options["rel_gap"], deadline, threshold)
+        path = options["checkpoint"]
+        checkpoint = None if path is None else Checkpoint(path, reading.problem, tolerance)
         workers = Workers(options["threads"], options["executor"])
-        with closing(workers), threadpool_limits(1, "blas"):
-            search = Search(
-                reading.problem, incumbents, workers, gaps, deadline, progress, threshold
-            )
+        with closing(workers), threadpool_limits(1, "blas"), _gentle_interrupt(limits):
+            search = Search(reading.problem, incumbents, workers, limits, progress)
             try:
                 status = search.run(
-                    start, lambda k, *box: reading.embedded[k].surrogate.check_box(*box)
+                    start, lambda k, *box: reading.embedded[k].surrogate.check_box(*box), checkpoint
                 )
             except UnboundedInputs as error:
                 raise ValueError(_unbounded(reading, *error.args)) from None
@@ -135,6 +141,25 @@ class GlobalSolver(SolverBase):
                 "compile_time": compile_time,
             },
         )
+
+
+@contextmanager
+def _gentle_interrupt(limits: Limits) -> Iterator[None]:
+    """A first Ctrl-C ends the search between steps, where it can be saved; a second at once."""
+
+    def ask_to_stop(*_: object) -> None:
+        limits.interrupted = True
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    in_charge = threading.current_thread() is threading.main_thread()
+    if not in_charge or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, ask_to_stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _compile(tee: bool) -> float:

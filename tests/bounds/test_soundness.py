@@ -7,7 +7,8 @@ import pytest
 from exact import evaluate_exactly, exact
 from graphs import CASES, N_INPUTS, make
 
-from idaes_tnn.bounds import Bounder, ellipsoids, node_ranges, output_range
+from idaes_tnn.bounds import Bounder, Enclosure, ellipsoids, node_ranges, output_range
+from idaes_tnn.bounds.basis import basis
 from idaes_tnn.graph import evaluate, evaluate_nodes
 
 RADII = np.array([0.0, 1e-12, 1e-6, 1e-3, 0.02, 0.1, 0.4, 2.0, 50.0])
@@ -102,3 +103,17 @@ def test_every_node_lies_in_its_range(name):
     for (least, most), value in zip(node_ranges(graph, lower, upper), values, strict=True):
         assert (least <= value).all() and (value <= most).all()
         assert (most - least).max() <= 2 * np.ptp(value, axis=0).max()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_range_of_a_polynomial_holds_and_is_exact_where_it_is_monotone(seed):
+    rng, exponents = np.random.default_rng(seed), basis((1, 1, 1), 4).exponents
+    decay = rng.choice([0.01, 0.2, 1.0], 30) ** exponents.sum(axis=1, keepdims=True)
+    coefficients = rng.normal(size=decay.shape) * decay
+    coefficients[1:4, 0] = 100.0, -100.0, 100.0
+    one, endless = np.ones(3), np.full(30, np.inf)
+    whole = Enclosure(0 * one, one, exponents, coefficients, np.zeros(30), -endless, endless, one)
+    ranged, points = whole.restrict(-one, one), sample(rng, -one, one, 2000)
+    values = (points[:, None] ** exponents).prod(axis=-1) @ coefficients
+    assert (ranged.lower <= values).all() and (values <= ranged.upper).all()
+    assert ranged.upper[0] - ranged.lower[0] == pytest.approx(np.ptp(values[:, 0]), rel=1e-9)

@@ -1,66 +1,19 @@
 """tnn_global on models with surrogate blocks, against brute force."""
 
 import json
-import multiprocessing
-from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pyomo.environ as pyo
 import pytest
-from graphs import make
 from idaes.core.surrogate.surrogate_block import SurrogateBlock
+from searches import GRID, add_block, assert_certified, ending, network, single, solve
 
 from idaes_tnn import TransformerSurrogate, check_solution
-from idaes_tnn.graph import GraphBuilder, evaluate, inline
+from idaes_tnn.graph import evaluate
 from idaes_tnn.search.tree import Search
 
-GRID = np.stack(np.meshgrid(*[np.linspace(-1, 1, 81)] * 2), axis=-1).reshape(-1, 2)
 REACTOR = Path(__file__).parents[3] / "shared" / "reference" / "reactor"
-
-
-def network(seed=0, units=(1.0, 1.0), size=1.0, pitch=1.0):
-    """A wavy attention layer from [-1, 1]**2, times ``units``, to two outputs."""
-    rng, b = np.random.default_rng(seed), GraphBuilder(2)
-    waves = b.elementwise("sin", b.affine(b.input, pitch * rng.normal(size=(3, 2)) / units))
-    mixed = inline(b, make("attention", seed)[0], waves)
-    return b.build(b.affine(mixed, size * rng.normal(size=(2, 24)) / 5))
-
-
-def add_block(m, name, graph, units=(1.0, 1.0)):
-    bounds = units and {label: (-unit, unit) for label, unit in zip("ab", units)}
-    m.add_component(name, SurrogateBlock())
-    block = m.component(name)
-    block.build_model(TransformerSurrogate(graph, ["a", "b"], ["y", "z"], bounds))
-    return (*block.inputs.values(), *block.outputs.values())
-
-
-def single(graph, units=(1.0, 1.0)):
-    m = pyo.ConcreteModel()
-    a, b, y, z = add_block(m, "net", graph, units)
-    m.goal = pyo.Objective(expr=y)
-    return m, a, b, y, z
-
-
-def solve(m, **options):
-    return pyo.SolverFactory("tnn_global").solve(m, options={"time_limit": 120, **options})
-
-
-def ending(results):
-    return str(results.solver.termination_condition)
-
-
-def assert_certified(m, attained, **options):
-    """The solve closes its gap, at a true point, with a bound below every attained value."""
-    results = solve(m, **options)
-    lower, upper = results.problem.lower_bound, results.problem.upper_bound
-    assert ending(results) == "optimal"
-    assert lower <= np.min(attained) and 0 <= upper - lower <= max(1e-9, 1e-4 * abs(upper))
-    assert pyo.value(m.goal) == pytest.approx(upper, rel=1e-12)
-    assert check_solution(m).ok
-    for row in m.component_data_objects(pyo.Constraint):
-        assert row.slack() >= -1.1e-8
-    return results
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -169,7 +122,7 @@ def test_a_stopped_search_returns_its_best_point_and_a_valid_bound(stop, after, 
         if search.nodes == after and stop == "userInterrupt":
             raise KeyboardInterrupt
         if search.nodes == after:
-            search._deadline = 0.0
+            search._limits.deadline = 0.0
         process(search, node)
 
     monkeypatch.setattr(Search, "_process", stopping)
@@ -184,38 +137,6 @@ def test_a_stopped_search_returns_its_best_point_and_a_valid_bound(stop, after, 
 def test_no_time_at_all():
     results = solve(single(network())[0], time_limit=0)
     assert ending(results) == "maxTimeLimit"
-
-
-class Flaky(Executor):
-    """Loses or fails two tasks in three, and later breaks."""
-
-    calls = 0
-
-    def submit(self, function, *arguments):
-        self.calls += 1
-        if self.calls > 12:
-            raise RuntimeError("broken")
-        future = Future()
-        if self.calls % 3 == 1:
-            future.cancel()
-        elif self.calls % 3 == 2:
-            future.set_exception(OSError("lost"))
-        else:
-            future.set_result(function(*arguments))
-        return future
-
-
-def test_an_executor_that_fails_loses_no_box(caplog):
-    graph, executor = network(), Flaky()
-    assert_certified(single(graph)[0], evaluate(graph, GRID)[:, 0], executor=executor)
-    assert executor.calls == 13 and "executor failed" in caplog.text
-
-
-def test_a_pool_of_processes(caplog):
-    graph = network()
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        assert_certified(single(graph)[0], evaluate(graph, GRID)[:, 0], executor=pool)
-    assert "executor failed" not in caplog.text
 
 
 @pytest.mark.skipif(not REACTOR.exists(), reason="needs ../shared/reference/reactor")

@@ -1,0 +1,124 @@
+"""A search's state as one file of plain arrays, which only the same problem can resume."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import zipfile
+import zlib
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import numpy as np
+
+from idaes_tnn.bounds import Enclosure
+from idaes_tnn.files import atomic_write
+from idaes_tnn.graph import Array
+from idaes_tnn.graph.serialise import encode_graph
+from idaes_tnn.search.functions import FUNCTIONS
+from idaes_tnn.search.nodes import Node
+from idaes_tnn.search.problem import Problem
+
+_FORMAT = "idaes_tnn.checkpoint 1"
+_PARTS = [field.name for field in fields(Enclosure)]
+
+
+@dataclass
+class State:
+    """A feasible point that is better than ``incumbent`` and ``floor`` lies in a node."""
+
+    root: Node
+    nodes: list[Node]
+    floor: float
+    incumbent: Array | None
+    boxes: int
+    relaxations: int
+    trusted: bool
+
+
+class Checkpoint:
+    def __init__(self, path: str | os.PathLike[str], problem: Problem, tolerance: float) -> None:
+        self.path, self._problem = Path(path), problem
+        self._fingerprint = _fingerprint(problem, tolerance)
+        if not self.path.parent.is_dir() or self.path.is_dir():
+            raise ValueError(f"The checkpoint {self.path} must be a file in a folder that exists.")
+
+    def write(self, state: State) -> None:
+        nodes = [state.root, *state.nodes]
+        known = {id(x): x for node in nodes for x in node.enclosures if x is not None}
+        numbers = {key: number for number, key in enumerate(known)}
+        arrays = {
+            "about": np.array([_FORMAT, self._fingerprint]),
+            "counts": np.array([state.floor, state.boxes, state.relaxations, state.trusted]),
+            "incumbent": np.empty(0) if state.incumbent is None else state.incumbent,
+            "boxes": np.array([(node.lower, node.upper) for node in nodes]),
+            "bounds": np.array([node.bound for node in nodes]),
+            "uses": np.array([[numbers[id(x)] for x in node.enclosures] for node in nodes], int),
+            "shapes": np.array([(*x.exponents.shape, len(x.error)) for x in known.values()], int),
+        }
+        for part in _PARTS:
+            arrays[part] = np.concatenate([[], *(getattr(x, part).ravel() for x in known.values())])
+        with atomic_write(self.path, binary=True) as stream:
+            np.savez_compressed(stream, allow_pickle=False, **arrays)
+
+    def read(self) -> State | None:
+        """``None`` if there is no file yet. Raises ``ValueError`` if it cannot be resumed."""
+        if not self.path.exists():
+            return None
+        fix = "Give another path, or delete the file to start afresh."
+        try:
+            with self.path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
+                kind, fingerprint = file["about"]
+                if kind != _FORMAT:
+                    raise ValueError(f"its format is {str(kind)!r}")
+                if fingerprint == self._fingerprint:
+                    return _state(dict(file))
+        except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as e:
+            raise ValueError(
+                f"{self.path} is not a whole tnn_global checkpoint ({e}). {fix}"
+            ) from e
+        raise ValueError(
+            f"The checkpoint {self.path} is from another problem: a network, a row, a bound, a "
+            f"fixed value or feasibility_tol differs. {fix}"
+        )
+
+
+def _state(arrays: dict[str, Array]) -> State:
+    enclosures, starts = [], dict.fromkeys(_PARTS, 0)
+    for terms, inputs, outputs in arrays["shapes"]:
+        shapes = dict.fromkeys(("centre", "radius", "blame"), (inputs,))
+        shapes |= dict.fromkeys(("error", "lower", "upper"), (outputs,))
+        parts = {}
+        for part, shape in (
+            shapes | {"exponents": (terms, inputs), "coefficients": (terms, outputs)}
+        ).items():
+            start, starts[part] = starts[part], starts[part] + int(np.prod(shape))
+            parts[part] = arrays[part][start : starts[part]].reshape(shape)
+        enclosures.append(Enclosure(**parts | {"exponents": parts["exponents"].astype(np.int64)}))
+    root, *nodes = (
+        Node(lower, upper, float(bound), [enclosures[k] for k in uses], np.empty((0, len(lower))))
+        for (lower, upper), bound, uses in zip(
+            arrays["boxes"], arrays["bounds"], arrays["uses"], strict=True
+        )
+    )
+    floor, boxes, relaxations, trusted = arrays["counts"]
+    incumbent = arrays["incumbent"] if arrays["incumbent"].size else None
+    return State(root, nodes, float(floor), incumbent, int(boxes), int(relaxations), bool(trusted))
+
+
+def _fingerprint(problem: Problem, tolerance: float) -> str:
+    matrix, names = problem.matrix, {function: name for name, function in FUNCTIONS.items()}
+    arrays = [problem.lower, problem.upper, problem.integer, problem.row_lower, problem.row_upper]
+    arrays += [matrix.indptr, matrix.indices, matrix.data, problem.products]
+    description = [
+        [array.tolist() for array in arrays],
+        [
+            (names.get(x.function, repr(x.function)), x.results.tolist(), x.arguments.tolist())
+            for x in problem.terms
+        ],
+        [(encode_graph(x.graph), x.inputs.tolist(), x.outputs.tolist()) for x in problem.networks],
+        int(problem.objective),
+        tolerance,
+    ]
+    return hashlib.sha256(json.dumps(description).encode()).hexdigest()

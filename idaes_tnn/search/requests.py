@@ -1,0 +1,89 @@
+"""Holds the nodes that wait for a network's bounds, and batches their boxes for the workers."""
+
+from __future__ import annotations
+
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from idaes_tnn.bounds import Bounder, Enclosure
+from idaes_tnn.graph import Array
+from idaes_tnn.search.nodes import Node
+from idaes_tnn.search.problem import Network
+from idaes_tnn.search.workers import Task, Workers
+
+_BATCH = 2
+_CACHED = 256
+_Key = tuple[int, bytes]  # a network, and the box of its inputs
+
+
+class Requests:
+    """Each node that comes in goes to ``done``, with a fresh enclosure. Equal boxes share one."""
+
+    def __init__(
+        self, networks: Sequence[Network], workers: Workers, done: Callable[[Node], None]
+    ) -> None:
+        self.boxes = 0
+        self._networks, self._workers, self._done = networks, workers, done
+        self._bounders = [Bounder(network.graph) for network in networks]
+        self._waiting: dict[_Key, list[Node]] = {}
+        self._unsent: list[_Key] = []
+        self._cache: OrderedDict[_Key, Enclosure] = OrderedDict()
+
+    def __len__(self) -> int:
+        return sum(map(len, self._waiting.values()))
+
+    def __iter__(self) -> Iterator[Node]:
+        return (node for nodes in self._waiting.values() for node in nodes)
+
+    @property
+    def backed_up(self) -> bool:
+        """Whether the tree should wait: each worker has a batch queued, or the only one is busy."""
+        count = self._workers.count
+        return len(self._unsent) >= _BATCH * count or (count == 1 and self._workers.busy > 0)
+
+    def add(self, node: Node, k: int) -> None:
+        """Set a node aside until network ``k`` has been bounded on the node's own box."""
+        inputs = self._networks[k].inputs
+        key = (k, np.array([node.lower[inputs], node.upper[inputs]]).tobytes())
+        if key in self._cache:
+            node.enclosures[k] = self._cache[key]
+            self._done(node)
+            return
+        if key not in self._waiting:
+            self._unsent.append(key)
+        self._waiting.setdefault(key, []).append(node)
+
+    def send(self, flush: bool) -> None:
+        """Give each idle worker a full batch; with ``flush``, whatever there is."""
+        while self._unsent and (idle := self._workers.count - self._workers.busy) > 0:
+            if len(self._unsent) < _BATCH and not flush:
+                return
+            k = self._unsent[0][0]
+            size = min(_BATCH, math.ceil(len(self._unsent) / idle)) if flush else _BATCH
+            keys = [key for key in self._unsent if key[0] == k][:size]
+            self._unsent = [key for key in self._unsent if key not in keys]
+            boxes = np.array([np.frombuffer(key[1]).reshape(2, -1) for key in keys])
+            blame = np.array([self._blame(self._waiting[key][0], k) for key in keys])
+            self._workers.submit(Task(keys, self._bounders[k], boxes[:, 0], boxes[:, 1], blame))
+
+    def receive(self, seconds: float) -> None:
+        """Hand on the nodes whose boxes are bounded, waiting at most this long for the first."""
+        for keys, enclosures in self._workers.collect(seconds):
+            for key, enclosure in zip(keys, enclosures, strict=True):
+                self.boxes += 1
+                self._cache[key] = enclosure
+                if len(self._cache) > _CACHED:
+                    self._cache.popitem(last=False)
+                for node in self._waiting.pop(key):
+                    node.enclosures[key[0]] = enclosure
+                    self._done(node)
+
+    def _blame(self, node: Node, k: int) -> Array:
+        inputs, known = self._networks[k].inputs, node.enclosures[k]
+        if known is None:
+            return np.ones(len(inputs))
+        width = node.upper[inputs] - node.lower[inputs]
+        return known.blame * width / np.where(known.radius > 0, known.radius, 1.0)

@@ -1,0 +1,85 @@
+"""Raises a node's bound and shrinks its box, keeping every feasible point below a cutoff."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from idaes_tnn.bounds import Enclosure
+from idaes_tnn.graph import Array
+from idaes_tnn.search.lp import Solution
+from idaes_tnn.search.nodes import Node
+from idaes_tnn.search.problem import Problem
+from idaes_tnn.search.propagation import Propagator
+from idaes_tnn.search.relaxation import Relaxer
+
+
+class Tightener:
+    """Each method changes the node in place, and reports if no point below the cutoff is left."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.trusted = False  # whether any step took an LP's tolerance on trust
+        self._problem = problem
+        self._propagator, self._relaxer = Propagator(problem), Relaxer(problem)
+
+    def shrink(self, node: Node, cutoff: float, rounds: int = 4) -> bool:
+        """Propagate the cutoff and the enclosures' ranges. False if the node is empty."""
+        objective = self._problem.objective
+        node.upper[objective] = min(node.upper[objective], cutoff)
+        if node.lower[objective] == -math.inf:
+            node.lower[objective] = node.bound
+        self._meet_ranges(node, node.enclosures)
+        return self._propagator.shrink(node.lower, node.upper, rounds)
+
+    def relax(self, node: Node, cutoff: float) -> tuple[Solution, list[Enclosure]] | None:
+        """Solve the node's LP. Gives its solution and the restricted enclosures, or ``None``."""
+        enclosures = [x for x in self._restricted(node) if x is not None]
+        self._meet_ranges(node, enclosures)
+        if not self.shrink(node, cutoff):
+            return None
+        solution = self._relaxer.solve(node.lower, node.upper, enclosures, node.hints)
+        self.trusted |= solution.trusted
+        node.bound = max(node.bound, solution.bound, float(node.lower[self._problem.objective]))
+        node.lower, node.upper = solution.lower, solution.upper
+        if solution.point is not None:
+            node.hints = np.vstack([solution.point, node.hints[:2]])
+        empty = node.bound >= cutoff or (node.lower > node.upper).any()
+        return None if empty else (solution, enclosures)
+
+    def probe(self, node: Node, ends: Array, deadline: float) -> bool:
+        """Move the marked ends, ``(2, columns)``, as far as LPs can. False if it is empty."""
+        left, enclosures = ends.copy(), self._restricted(node)
+        for side, column in zip(*np.nonzero(ends)):
+            if not left[side, column] or time.monotonic() >= deadline:
+                continue
+            sign, moved = (-1.0, node.upper) if side else (1.0, node.lower)
+            goal = (int(column), sign)
+            found = self._relaxer.solve(node.lower, node.upper, enclosures, node.hints, goal)
+            if found.trusted and np.isfinite(moved[column]):
+                continue  # Not worth the certificate's rigour.
+            self.trusted |= found.trusted
+            moved[column] = sign * max(sign * moved[column], found.bound)
+            if found.bound == math.inf or node.lower[column] > node.upper[column]:
+                return False
+            if found.point is not None:
+                # An end that this solution touches cannot be moved.
+                with np.errstate(invalid="ignore"):
+                    near = 0.01 * np.nan_to_num(node.upper - node.lower, posinf=0.0)
+                    left &= np.array([found.point - node.lower, node.upper - found.point]) > near
+        return True
+
+    def _restricted(self, node: Node) -> list[Enclosure | None]:
+        return [
+            known and known.restrict(node.lower[network.inputs], node.upper[network.inputs])
+            for network, known in zip(self._problem.networks, node.enclosures)
+        ]
+
+    def _meet_ranges(self, node: Node, enclosures: Sequence[Enclosure | None]) -> None:
+        for network, enclosure in zip(self._problem.networks, enclosures):
+            if enclosure is not None:
+                outputs = network.outputs
+                node.lower[outputs] = np.fmax(node.lower[outputs], enclosure.lower)
+                node.upper[outputs] = np.fmin(node.upper[outputs], enclosure.upper)
