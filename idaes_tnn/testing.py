@@ -12,10 +12,10 @@ from typing import Any
 
 import pandas as pd
 
+from idaes_tnn.domains.kinds import Domain
 from idaes_tnn.labels import check_known, columns, split_label
 from idaes_tnn.surrogate import TransformerSurrogate
 from idaes_tnn.validation import agreement, errors
-from idaes_tnn.validation.coverage import coverage
 
 __all__ = ["assert_accurate", "assert_covered", "assert_equations_agree"]
 
@@ -73,7 +73,8 @@ def assert_equations_agree(
     ``dataframe`` needs the inputs only. ``options`` go to ``build_model``.
     """
     __tracebackhide__ = True
-    inputs = _inputs(surrogate, dataframe).to_numpy()
+    if not len(inputs := columns(dataframe, surrogate.input_labels(), "The dataframe")):
+        raise ValueError("The dataframe has no rows.")
     table = agreement.check_equations(
         surrogate, inputs, formulations, math.inf, tolerance, **options
     )
@@ -89,7 +90,7 @@ def assert_equations_agree(
 def assert_covered(
     surrogate: TransformerSurrogate,
     dataframe: pd.DataFrame,
-    domain: str = "box",
+    domain: str | Domain = "box",
     *,
     share: float = 0.95,
 ) -> None:
@@ -97,23 +98,11 @@ def assert_covered(
     __tracebackhide__ = True
     if not 0 < share <= 1:
         raise ValueError(f"share must be above 0 and at most 1, such as 0.95, not {share!r}.")
-    table = coverage(surrogate, _inputs(surrogate, dataframe))
-    if table.empty:
-        raise ValueError("The surrogate has no bounds and no domain.")
-    check_known([domain], list(table.index), "the surrogate's domains")
-    inside, rows, found = table.loc[domain]
-    if found < share:
+    if (found := surrogate.domain_coverage(dataframe, domain)) < share:
         raise AssertionError(
-            f"The domain {domain!r} admits {inside:.0f} of {rows:.0f} rows, which is {found:.1%}. "
-            f"The limit is {share:.1%}."
+            f"The domain {domain!r} admits {found * len(dataframe):.0f} of {len(dataframe)} rows, "
+            f"which is {found:.1%}. The limit is {share:.1%}."
         )
-
-
-def _inputs(surrogate: TransformerSurrogate, dataframe: pd.DataFrame) -> pd.DataFrame:
-    labels = surrogate.input_labels()
-    if not len(values := columns(dataframe, labels, "The dataframe")):
-        raise ValueError("The dataframe has no rows.")
-    return pd.DataFrame(values, columns=labels)
 
 
 def _by_label(limit: Limit, labels: list[str], measure: str) -> dict[str, float]:

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
-from idaes_tnn.formulations.inputs import surrogate_bounds
+from idaes_tnn.surrogate import TransformerSurrogate
 
 
-def coverage(surrogate: Any, data: pd.DataFrame) -> pd.DataFrame:
-    """One row for each domain that the surrogate has."""
-    inside = {}
-    if surrogate.input_bounds():
-        lower, upper = np.array(surrogate_bounds(surrogate)).T
-        inputs = data[surrogate.input_labels()].to_numpy()
-        inside["box"] = ((lower <= inputs) & (inputs <= upper)).all(axis=1)
-    rows = [(int(mask.sum()), len(mask), mask.mean()) for mask in inside.values()]
-    index = pd.Index(list(inside), name="domain")
-    return pd.DataFrame(rows, index, ["inside", "rows", "coverage"])
+def coverage(
+    surrogate: TransformerSurrogate, data: pd.DataFrame, domains: Sequence[str]
+) -> pd.DataFrame:
+    """One row for each of ``domains``."""
+    shares = {name: surrogate.domain_coverage(data, name) for name in domains}
+    rows = [
+        (round(share * len(data)), len(data), share, surrogate.domain_margin(name))
+        for name, share in shares.items()
+    ]
+    index = pd.Index(list(domains), name="domain")
+    return pd.DataFrame(rows, index, ["inside", "rows", "coverage", "margin"])

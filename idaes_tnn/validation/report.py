@@ -108,7 +108,7 @@ def validate(
         by_channel=errors.by_channel(data, predictions),
         by_step=errors.by_step(outputs),
         equations=agreement.check_equations(surrogate, inputs, formulations, max_terms),
-        coverage=coverage(surrogate, data),
+        coverage=coverage(surrogate, data, surrogate.domains),
         data=data,
         predictions=predictions,
     )

@@ -154,12 +154,24 @@ def test_a_skipped_check_says_why_and_never_passes():
 def test_coverage_of_the_box():
     data = noisy(small())
     data.loc[:9, "b"] = 3.5
-    assert list(validate(small(), data, formulations=()).coverage.loc["box"]) == [30, 40, 0.75]
+    assert list(validate(small(), data, formulations=()).coverage.loc["box"]) == [30, 40, 0.75, 0]
     assert_covered(small(), data, share=0.75)
     with pytest.raises(AssertionError, match="30 of 40"):
         assert_covered(small(), data)
-    with pytest.raises(ValueError, match="'box'"):
+    with pytest.raises(ValueError, match="fit_domains"):
         assert_covered(small(), data, "ellipsoid")
+
+
+def test_rows_off_correlated_data_are_in_the_box_alone():
+    data = noisy(small(), 200)
+    data["b"] = data.a + np.random.default_rng(1).normal(0, 0.01, 200).clip(0)
+    surrogate = small().fit_domains(data)
+    rows = data.iloc[:10].copy()
+    rows.loc[:3, ["a", "b"]] = 0.6, 1.9
+    table = validate(surrogate, rows, formulations=()).coverage
+    assert table.inside.to_dict() == {"box": 10, "convex_hull": 6, "ellipsoid": 6, "clusters": 6}
+    with pytest.raises(AssertionError, match="6 of 10"):
+        assert_covered(surrogate, rows, "convex_hull")
 
 
 def test_limits_by_label_and_by_channel():
