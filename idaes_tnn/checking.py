@@ -12,13 +12,18 @@ import pandas as pd
 from pyomo.core import Block, value
 from pyomo.core.expr import identify_variables
 
+from idaes_tnn.domains.block import ROOM
+from idaes_tnn.domains.kinds import ConvexHull
+from idaes_tnn.domains.regions import Region, region_of
 from idaes_tnn.embedding import Embedded, origin, split_model
 from idaes_tnn.formulations.inputs import is_outside, surrogate_bounds
 from idaes_tnn.graph import evaluate
+from idaes_tnn.labels import listing
 from idaes_tnn.surrogate import TransformerSurrogate
 
 _SHOWN = 5
 _ROUNDING = 1e-10
+_EDGE = 1e-4  # of the data's extent: an interior-point method stops short of a bound
 _SLACK = (
     "  ReLU+ only holds an output at or above the network's. It is exact where the model pushes "
     "the output down; here the objective or a constraint gains from a higher value, nothing "
@@ -36,6 +41,8 @@ class _Line(NamedTuple):
     distance: float
     ok: bool
     slack: bool = False
+    edge: bool = False
+    margin: float = math.nan
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,22 +53,23 @@ class SolutionReport:
 
     @property
     def ok(self) -> bool:
-        """Whether every output is the network's own, and every input within its trained range."""
+        """Whether every output is the network's own, and each input within bounds and domain."""
         return all(line.ok for line in self._lines)
 
     def __bool__(self) -> bool:
         return self.ok
 
     def to_frame(self) -> pd.DataFrame:
-        """One row for each input and output of each block."""
+        """One row for each input and output of each block, and one for a fitted domain."""
         return pd.DataFrame(list(self._lines), columns=list(_Line._fields))
 
     def __repr__(self) -> str:
         text = []
         for block, lines in self.to_frame().groupby("block", sort=False):
-            faults = lines[~lines.ok]
+            fitted = lines.kind.isin(["domain", "data"])
+            faults = lines[~lines.ok & ~fitted]
             text.append(
-                f"{block}: {'NOT OK' if len(faults) else 'ok'}. Largest output error "
+                f"{block}: {'ok' if lines.ok.all() else 'NOT OK'}. Largest output error "
                 f"{lines.error.max():.3g}; {_range(lines[lines.kind == 'input'])}."
             )
             text += [f"  {_fault(line)}" for line in faults.head(_SHOWN).itertuples()]
@@ -69,6 +77,9 @@ class SolutionReport:
                 text.append(f"  and {len(faults) - _SHOWN} more: see to_frame().")
             if faults.slack.any():
                 text.append(_SLACK)
+            if len(edges := lines.label[lines.edge & ~fitted]):
+                text.append(f"  On the edge of the box: {listing(edges, _SHOWN)}.")
+            text += [f"  {_place(line)}" for line in lines[fitted].itertuples()]
         return "\n".join(text) or "The model has no active transformer surrogate."
 
 
@@ -78,6 +89,18 @@ def _range(inputs: pd.DataFrame) -> str:
     if inputs.value.isna().any():
         return "distance from the training range unknown"
     return "the surrogate has no input bounds, so extrapolation is not checked"
+
+
+def _place(line: Any) -> str:
+    if math.isnan(line.distance):
+        return "The distance from the training data is unknown."
+    far = f"Distance from the training data {line.distance:.3g} (margin {line.margin:.3g}):"
+    if line.edge:
+        return f"{far} on the edge of the domain {line.label!r}, which may limit the optimum."
+    if line.ok if line.kind == "domain" else line.distance <= line.margin + _EDGE:
+        return f"{far} inside the domain {line.label!r}."
+    far += f" outside the domain {line.label!r}, so the network extrapolates."
+    return far if line.kind == "domain" else f"{far} Build with domain={line.label!r} to stay in."
 
 
 def _fault(line: Any) -> str:
@@ -153,15 +176,25 @@ def _number(expression: Any) -> float:
 def _compare(use: Embedded, outputs: list[float], tolerance: float) -> Iterator[_Line]:
     surrogate, nan = use.surrogate, math.nan
     point = [_number(var) for var in use.inputs]
-    for label, x, (lower, upper) in zip(
-        surrogate.input_labels(), point, surrogate_bounds(surrogate)
+    domain: Any = None if use.block is None else use.block.component("domain")
+    kind = getattr(domain, "kind", None)
+    boxed = kind is not None and kind.name == "box"
+    margin = (kind.margin or 0.0) if kind is not None and boxed else 0.0
+    for label, var, x, (lower, upper) in zip(
+        surrogate.input_labels(), use.inputs, point, surrogate_bounds(surrogate)
     ):
         width = upper - lower if 0 < upper - lower < math.inf else 1.0
         bounded = math.isfinite(lower) or math.isfinite(upper)
         distance = abs(x - min(max(x, lower), upper)) / width if bounded else nan
-        yield _Line(
-            use.name, label, "input", x, nan, nan, distance, not is_outside(x, lower, upper)
-        )
+        lower, upper = lower - margin * width, upper + margin * width
+        ok = not is_outside(x, lower - 10 * ROOM * width * boxed, upper + 10 * ROOM * width * boxed)
+        edge = ok and not var.fixed and lower < upper and min(x - lower, upper - x) <= _EDGE * width
+        yield _Line(use.name, label, "input", x, nan, nan, distance, ok, False, edge, margin)
+    if kind is not None and not boxed:
+        yield _locate(use.name, kind.name, domain.region, point, enforced=True)
+    elif ConvexHull.name in surrogate.domains:
+        hull = region_of(surrogate, ConvexHull())
+        yield _locate(use.name, ConvexHull.name, hull, point, enforced=False)
     with np.errstate(all="ignore"):
         exact = evaluate(surrogate.graph, [point])[0].tolist()
     labels = surrogate.output_labels()
@@ -170,6 +203,19 @@ def _compare(use: Embedded, outputs: list[float], tolerance: float) -> Iterator[
         ok = math.isfinite(error) and error <= tolerance * max(1.0, abs(exact[position]))
         slack = not ok and y > exact[position] and _has_slack_units(use.block)
         yield _Line(use.name, labels[position], "output", y, exact[position], error, nan, ok, slack)
+
+
+def _locate(block: str, label: str, region: Region, point: list[float], enforced: bool) -> _Line:
+    """Where the inputs lie in a fitted domain. One that was not asked for informs, and passes."""
+    nan, rows = math.nan, np.array([point])
+    distance, inside, edge = nan, False, False
+    if np.isfinite(rows).all():
+        distance = float(region.distances(rows)[0])
+        # The rows allow ROOM of an input's range, which along a thin axis is a longer distance.
+        inside = distance <= region.margin + 10 * ROOM / region.frame.extent.min()
+        edge = enforced and inside and region.is_near_edge(rows[0], _EDGE)
+    kind, ok = "domain" if enforced else "data", bool(inside or not enforced)
+    return _Line(block, label, kind, nan, nan, nan, distance, ok, False, bool(edge), region.margin)
 
 
 def _has_slack_units(block: Any) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,13 +12,12 @@ from scipy.cluster.vq import kmeans2, vq
 from scipy.special import bdtr
 
 from idaes_tnn.domains.regions import Region
-from idaes_tnn.domains.shapes import Ball, Frame, Hulls, Projector, nearest_piece
+from idaes_tnn.domains.shapes import THINNEST, Ball, Frame, Hulls, Projector, nearest_piece
 from idaes_tnn.graph import Array
 
 COVERAGE = 0.99
 MOST_VERTICES = 256  # of the hull; the clusters share twice as many
 _CONFIDENCE = 0.8
-_THINNEST = 1e-3  # the extent given to a direction in which the data does not vary
 _HELD_OUT = 1000
 _FOLDS = 5
 _SAMPLE = 20_000  # rows for k-means, and for the fits that calibrate
@@ -28,16 +28,17 @@ _PROGRAMS = 150  # the most distances that a calibration refines, at up to 30 in
 def fit_regions(rows: Array, held_out: Array | None, clusters: int) -> dict[str, Region]:
     """The hull, the ellipsoid and the clusters, by name. The same rows give the same result."""
     rows = np.unique(rows, axis=0) if len(rows) <= _SAMPLE else rows  # a twin is not held out
-    frame = _frame(rows)
-    order = np.random.default_rng(0).permutation(len(rows))
-    points = frame(rows[order])
-    fits: dict[str, Callable[..., Ball | Hulls]] = {
-        "convex_hull": partial(_hulls, count=1, extent=frame.extent),
-        "ellipsoid": _ball,
-        "clusters": partial(_hulls, count=clusters, extent=frame.extent),
+    rows = rows[np.random.default_rng(0).permutation(len(rows))]
+    whole = _frame(rows)
+    local = _cluster_frame(whole, rows, clusters)
+    fits: dict[str, tuple[Frame, Callable[..., Ball | Hulls]]] = {
+        "convex_hull": (whole, partial(_hulls, count=1, extent=whole.extent)),
+        "ellipsoid": (whole, _ball),
+        "clusters": (local, partial(_hulls, count=clusters, extent=local.extent)),
     }
     regions = {}
-    for name, fit in fits.items():
+    for name, (frame, fit) in fits.items():
+        points = frame(rows)
         shape = fit(points, final=True)
         if held_out is not None:
             chosen = np.random.default_rng(0).permutation(len(held_out))[:_HELD_OUT]
@@ -57,7 +58,15 @@ def _frame(rows: Array) -> Frame:
     axes, moving = np.eye(len(centre)), np.ix_(~constant, ~constant)
     axes[moving] = np.linalg.eigh((scaled.T @ scaled)[moving])[1]
     axes[abs(axes) < 1e-12] = 0.0
-    return Frame(centre, scale, axes, np.ptp(scaled @ axes, axis=0).clip(_THINNEST))
+    return Frame(centre, scale, axes, np.ptp(scaled @ axes, axis=0).clip(THINNEST))
+
+
+def _cluster_frame(whole: Frame, rows: Array, count: int) -> Frame:
+    """Extents of the widest cluster: a share of the whole data's would reach across its holes."""
+    points = whole(rows[:_SAMPLE]) * whole.extent
+    labels = _cluster(points, count)
+    extents = [np.ptp(points[labels == k], axis=0) for k in np.unique(labels)]
+    return replace(whole, extent=np.max(extents, axis=0).clip(0.02 * whole.extent).clip(THINNEST))
 
 
 def _folds(points: Array) -> list[tuple[Array, Array]]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from idaes_tnn.domains.kinds import Box, Domain
-from idaes_tnn.domains.shapes import TOLERANCE, Ball, Cube, Frame, Hulls, Shape
+from idaes_tnn.domains.shapes import THINNEST, TOLERANCE, Ball, Cube, Frame, Hulls, Shape
 from idaes_tnn.formulations.inputs import surrogate_bounds
 from idaes_tnn.graph import Array
 from idaes_tnn.graph.serialise import decode_arrays, encode_array
@@ -31,6 +31,15 @@ class Region:
 
     def admits(self, distances: Array | float) -> Any:
         return distances <= self.margin + TOLERANCE
+
+    def is_near_edge(self, row: Array, step: float) -> bool:
+        """Whether a step along some axis in which the data varies takes a row out."""
+        moves = step * np.eye(len(row))[self.frame.extent > THINNEST]
+        probes = self.frame(row) + np.vstack([moves, -moves])
+        own = self.distances(row[None])[0]
+        if own < self.margin - step:  # a step adds at most its length to the distance
+            return False
+        return bool((self.shape.distances(probes) > max(own, self.margin) + 1e-3 * step).any())
 
     def __deepcopy__(self, memo: Any) -> Region:
         return self
@@ -67,8 +76,9 @@ def _box(surrogate: Any) -> Region:
 
 
 def encode_regions(regions: dict[str, Region]) -> dict[str, Any]:
-    """Fitted regions, which share one frame, as plain data."""
-    data: dict[str, Any] = {"frame": list(map(encode_array, astuple(regions[FITTED[0]].frame)))}
+    """Fitted regions, whose frames differ in extent alone, as plain data."""
+    frame = regions[FITTED[0]].frame
+    data: dict[str, Any] = {"frame": list(map(encode_array, astuple(frame)))}
     for name, region in regions.items():
         shape: Any = region.shape
         arrays = [shape.radii] if isinstance(shape, Ball) else shape.pieces
@@ -77,13 +87,15 @@ def encode_regions(regions: dict[str, Region]) -> dict[str, Any]:
             "coverage": region.coverage,
             "arrays": list(map(encode_array, arrays)),
         }
+        if not np.array_equal(region.frame.extent, frame.extent):
+            data[name]["extent"] = encode_array(region.frame.extent)
     return data
 
 
 def decode_regions(data: dict[str, Any], width: int) -> dict[str, Region]:
     """Undo ``encode_regions`` for ``width`` inputs. Raises ``ValueError`` if they do not fit."""
     frame = Frame(*_arrays(data["frame"], width, [1, 1, 2, 1]))
-    _require(len(frame.axes) == width and (frame.scale > 0).all() and (frame.extent > 0).all())
+    _require(len(frame.axes) == width and (frame.scale > 0).all())
     regions = {}
     for name in FITTED:
         entries, margin = data[name]["arrays"], float(data[name]["margin"])
@@ -94,7 +106,11 @@ def decode_regions(data: dict[str, Any], width: int) -> dict[str, Region]:
             _require((shape.radii > 0).all())
         else:
             shape = Hulls(tuple(_arrays(entries, width, [2] * len(entries))))
-        regions[name] = Region(frame, shape, margin, float(data[name]["coverage"]))
+        (extent,) = _arrays([data[name].get("extent", data["frame"][-1])], width, [1])
+        _require((extent > 0).all())
+        regions[name] = Region(
+            replace(frame, extent=extent), shape, margin, float(data[name]["coverage"])
+        )
     return regions
 
 

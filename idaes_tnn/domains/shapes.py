@@ -18,6 +18,7 @@ from scipy.sparse import csc_array
 from idaes_tnn.graph import Array
 
 TOLERANCE = 1e-6  # on a distance
+THINNEST = 1e-3  # the extent given to a direction in which the data does not vary
 
 
 @dataclass(frozen=True, eq=False)

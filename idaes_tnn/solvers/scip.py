@@ -12,6 +12,7 @@ from pyomo.contrib.solver.common.base import LegacySolverWrapper
 from pyomo.contrib.solver.solvers.scip.scip_direct import ScipDirect
 from pyomo.core import value
 
+from idaes_tnn.domains.solving import domains_for_solve
 from idaes_tnn.solvers.equation_blocks import find_blocks, forward_pass, restoring
 
 _log = logging.getLogger(__name__)
@@ -21,6 +22,10 @@ class ScipSolver(LegacySolverWrapper, ScipDirect):
     """The start is the model's values, after a forward pass through each block of equations."""
 
     name = "tnn_scip"
+
+    def solve(self, model: Any, *arguments: Any, **settings: Any) -> Any:
+        with domains_for_solve(model, feasibility=True):
+            return super().solve(model, *arguments, **settings)
 
     def _create_solver_model(self, model: Any, config: Any) -> Any:
         blocks = find_blocks(model)
