@@ -154,7 +154,7 @@ class _Unrolling:
         return self._stack(encoder, self._embed(encoder, lagged, slice(0, context)), {}, [])
 
     def _stack(self, stack: Any, x: Operand, caches: Caches, memories: list[Memory]) -> Operand:
-        """The stock layers, or Euler steps whose velocity is the layers and then the stack's norm."""
+        """The stock layers, or Euler steps whose velocity is the layers and then a norm."""
         builder = self.builder
 
         def layers(x: Operand, depth: int) -> Operand:

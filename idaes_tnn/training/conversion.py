@@ -14,16 +14,18 @@ import torch
 from idaes_tnn.graph import Array, Graph, GraphBuilder, evaluate, inline
 from idaes_tnn.importers.time_series_transformer import TimeSeriesTransformer
 from idaes_tnn.labels import Bounds
-from idaes_tnn.training.layout import ABSENT, Examples, Scaling
+from idaes_tnn.training.layout import ABSENT
 from idaes_tnn.training.network import Network
+from idaes_tnn.training.scaling import Examples, Scaling
 
 _TOLERANCE = 1e-9  # In standard deviations.
 _TRIALS = 16
 
 
-def to_graph(network: Network, scaling: Scaling, table: Array) -> Graph:
+def to_graph(network: Network, table: Array) -> Graph:
     """The network's graph. It agrees with the torch model on rows of ``table``, or this raises."""
-    layout, model = scaling.layout, network.in_user_units(scaling)
+    scaling = network.scaling
+    layout, model = scaling.layout, network.stock_model()
     importer = TimeSeriesTransformer(model.config, *_arguments(scaling))
     inner, _ = importer.translate(model, network.ot_steps)
     n_inputs = len(layout.labels) - inner.n_outputs
@@ -37,13 +39,13 @@ def to_graph(network: Network, scaling: Scaling, table: Array) -> Graph:
     with torch.no_grad():
         forecast = network(Examples(*map(torch.tensor, scaling.examples(table))))[0].numpy()
     order = np.argsort(layout.targets.ravel())[-inner.n_outputs :]
-    mean, spread = scaling.mean[n_inputs:], scaling.spread[n_inputs:]
-    expected = forecast.reshape(len(table), -1)[:, order] * spread + mean
+    expected = scaling.forecast(table, forecast).reshape(len(table), -1)[:, order]
     errors = np.abs(evaluate(graph, table[:, :n_inputs]) - expected)
     # A column that barely varies about a large mean loses digits as it is standardised.
     varying = scaling.spread > 0
     lost = np.max(np.spacing(np.abs(scaling.mean[varying])) / scaling.spread[varying], initial=0)
-    if not (errors <= (_TOLERANCE + 1e3 * lost) * spread).all():
+    allowed = (_TOLERANCE + 1e3 * lost) * np.tile(scaling.offset_and_factor[1], layout.horizon)
+    if not (errors <= allowed[order]).all():
         raise ValueError(
             f"The surrogate differs from the trained model by up to {errors.max():.1e}. The model "
             "magnifies rounding: train it again with a lower learning_rate."
@@ -51,9 +53,9 @@ def to_graph(network: Network, scaling: Scaling, table: Array) -> Graph:
     return graph
 
 
-def export(network: Network, scaling: Scaling, bounds: Bounds, folder: Path) -> None:
+def export(network: Network, bounds: Bounds, folder: Path) -> None:
     """Write the checkpoint, ``import.json`` and ``labels.json`` to a new folder, or nothing."""
-    layout = scaling.layout
+    scaling, layout = network.scaling, network.scaling.layout
     sources = [None if column == ABSENT else layout.labels[column] for column in layout.sources]
     box = [
         (mean, mean) if label is None else [b if np.isfinite(b) else None for b in bounds[label]]
@@ -70,7 +72,7 @@ def export(network: Network, scaling: Scaling, bounds: Bounds, folder: Path) -> 
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as parent:
         draft = Path(parent) / "checkpoint"
-        network.in_user_units(scaling).save_pretrained(draft)
+        network.stock_model().save_pretrained(draft)
         for name, content in files.items():
             (draft / name).write_text(json.dumps(content, indent=1), encoding="utf-8")
         if folder.exists():
@@ -80,15 +82,15 @@ def export(network: Network, scaling: Scaling, bounds: Bounds, folder: Path) -> 
 
 def _arguments(scaling: Scaling) -> tuple[dict[str, Any], dict[str, Any]]:
     """Those of ``from_huggingface`` that describe the forecast, and those for the features."""
-    layout, (mean, spread) = scaling.layout, scaling.channels
+    layout, (offset, factor) = scaling.layout, scaling.offset_and_factor
     time = np.pad(layout.time, ((1, 0), (0, len(layout.control_names)))).tolist()
     forecast = {
         "channels": layout.channels,
         "history": "constant" if layout.constant else "free",
         "horizon": layout.horizon,
         "outputs": layout.network_outputs,
-        "offset": mean.tolist(),
-        "factor": np.where(spread > 0, spread, 1.0).tolist(),
+        "offset": offset.tolist(),
+        "factor": factor.tolist(),
     }
     features = {
         "past_time_features": time[: -layout.horizon],

@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from idaes_tnn.training.layout import ABSENT, Examples, Scaling
+from idaes_tnn.training.layout import ABSENT
 from idaes_tnn.training.network import Network
+from idaes_tnn.training.scaling import Examples, Scaling
 from idaes_tnn.training.soap import Soap
 
 _STEPS, _LEAST_EPOCHS = 1500, 10  # The default length of a run.
@@ -23,11 +24,9 @@ _FORCED, _DECAY = 0.25, 0.6  # The first and the last share of a run.
 _CHUNK = 2048  # Rows that are forecast at once.
 
 
-def fit(
-    network: Network, scaling: Scaling, training: Examples, held_out: Examples, settings: Any
-) -> pd.DataFrame:
+def fit(network: Network, training: Examples, held_out: Examples, settings: Any) -> pd.DataFrame:
     """Leave in ``network`` the weights that forecast ``held_out`` best. Returns the history."""
-    device = _device(settings.device)
+    scaling, device = network.scaling, _device(settings.device)
     network.to(device)
     training, held_out = (
         Examples(*(torch.tensor(part, dtype=torch.float32, device=device) for part in examples))
@@ -90,7 +89,7 @@ def fit(
             if done >= 1 or brake <= 0:
                 break
     network.load_state_dict(best)
-    network.settle(scaling, ((least * known).sum(0) / known.sum(0)).sqrt())
+    network.settle(((least * known).sum(0) / known.sum(0)).sqrt())
     names = ["epoch", "training_error", "validation_error", "seconds"]
     return pd.DataFrame(history, columns=names).set_index("epoch")
 

@@ -1,9 +1,8 @@
-"""Where each column of a table goes in a time-series transformer, and in what units."""
+"""Where each column of a table goes in a time-series transformer."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,18 +10,6 @@ from idaes_tnn.graph import Array
 from idaes_tnn.labels import split_label, step_labels
 
 ABSENT = -1  # In place of a column: the network is given the channel's mean.
-_NOISE = 1e-13  # A column whose relative range is below this is a constant, rounded.
-
-
-class Examples(NamedTuple):
-    """Standardised rows, each part shaped ``(rows, steps, columns)``."""
-
-    past: Any
-    features: Any
-    targets: Any
-
-    def rows(self, which: Any) -> Examples:
-        return Examples(*(part[which] for part in self))
 
 
 class Layout:
@@ -87,46 +74,6 @@ class Layout:
             name += "_"
         self._taken.add(name)
         return name
-
-
-class Scaling:
-    """One mean and spread for each channel, control and static input. A constant's spread is 0."""
-
-    def __init__(self, layout: Layout, table: Array) -> None:
-        self.layout = layout
-        self.mean, self.spread = np.zeros(table.shape[1]), np.zeros(table.shape[1])
-        self.channels = self._pool(table, np.vstack([layout.past, layout.targets]))
-        self.controls = self._pool(table, layout.controls)
-        self.static = self._pool(table, layout.static[None])
-
-    def _pool(self, table: Array, columns: Array) -> Array:
-        """The means and the spreads, ``(2, names)``."""
-        found = np.zeros((2, columns.shape[1]))
-        for position, group in enumerate(columns.T):
-            own = np.unique(group[group != ABSENT])
-            values = table[:, own]
-            size = np.abs(values).max()
-            if np.ptp(values) > _NOISE * size:
-                found[:, position] = values.mean(), (values / size).std() * size
-            else:
-                found[0, position] = values[0, 0]
-            self.mean[own], self.spread[own] = found[:, position]
-        return found
-
-    def examples(self, table: Array) -> Examples:
-        """The features are in the stock order: static inputs, time, controls."""
-        layout = self.layout
-        # ABSENT picks the column of zeros at the end.
-        values = np.pad((table - self.mean) * reciprocal(self.spread), ((0, 0), (0, 1)))
-        parts = values[:, None, layout.static], layout.time, values[:, layout.controls]
-        shape = len(table), len(layout.time)
-        features = np.concatenate([np.broadcast_to(p, (*shape, p.shape[-1])) for p in parts], -1)
-        return Examples(values[:, layout.past], features, values[:, layout.targets])
-
-
-def reciprocal(spread: Array) -> Array:
-    """``1 / spread``, and 0 for a constant."""
-    return np.divide(1, spread, out=np.zeros(spread.shape), where=spread > 0)
 
 
 def by_channel(labels: Sequence[str], first: int = 0) -> dict[str, dict[int, int]]:

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from transformers import TimeSeriesTransformerConfig, TimeSeriesTransformerForPrediction
 
-from idaes_tnn.training.layout import ABSENT, Examples, Layout, Scaling, reciprocal
+from idaes_tnn.training.layout import ABSENT
+from idaes_tnn.training.scaling import MINIMUM_SCALE, Examples, Scaling, reciprocal
 
 Memory = tuple[Tensor, Tensor]  # Keys and values, each (rows, heads, tokens, head width).
 
@@ -21,9 +22,10 @@ class Network(nn.Module):
     That has pre-norm layers, and ``layernorm_embedding`` serves as each stack's final layer norm.
     """
 
-    def __init__(self, layout: Layout, settings: Any) -> None:
+    def __init__(self, scaling: Scaling, settings: Any) -> None:
         super().__init__()
-        self.ot_steps, self.n_static = settings.ot_steps, len(layout.static)
+        self.scaling, self.ot_steps, layout = scaling, settings.ot_steps, scaling.layout
+        self.errors = np.ones(len(layout.channels))
         self.complete = bool((layout.targets != ABSENT).all())
         sizes = {
             "layers": settings.layers,
@@ -38,8 +40,9 @@ class Network(nn.Module):
             prediction_length=layout.horizon,
             lags_sequence=[1],
             num_time_features=layout.time.shape[1] + len(layout.control_names),
-            num_static_real_features=self.n_static,
-            scaling=None,
+            num_static_real_features=len(layout.static),
+            scaling="std" if scaling.centred else None,
+            minimum_scale=MINIMUM_SCALE,
             distribution_output="normal",
             d_model=settings.width,
             activation_function=settings.activation,
@@ -55,10 +58,10 @@ class Network(nn.Module):
             for layer in self.model.modules():
                 if isinstance(layer, nn.Linear):
                     layer.weight.normal_(std=0.3 / layer.in_features**0.5)
-        # The embedding reads: states, static inputs, the unused scaler's two features, time.
-        read = np.arange(config.feature_size)
-        start = config.input_size + self.n_static
-        self.read = np.delete(read, slice(start, start + 2 * config.input_size)).tolist()
+        # The embedding reads: states, static inputs, the scaler's loc and scale, time, controls.
+        loc, channels = config.input_size + len(layout.static), config.input_size
+        unused = slice(loc + channels * scaling.centred, loc + 2 * channels)
+        self.read = np.delete(np.arange(config.feature_size), unused).tolist()
 
     def forward(self, examples: Examples, forced: bool = False) -> tuple[Tensor, Tensor]:
         """The forecast, and the transport cost. If ``forced``, each step is fed the true state."""
@@ -129,29 +132,32 @@ class Network(nn.Module):
         )
 
     @torch.no_grad()
-    def settle(self, scaling: Scaling, errors: Tensor) -> None:
-        """Move to float64 on the CPU, hold constant channels exact, and set the normal's scale."""
+    def settle(self, errors: Tensor) -> None:
+        """Move to float64 on the CPU, silence constant channels, and keep each channel's error."""
         self.to("cpu", torch.float64).eval()
-        mean, scale = self.model.parameter_projection.proj
-        flat = np.flatnonzero(scaling.channels[1] == 0).tolist()
+        self.errors = errors.double().cpu().numpy()
+        mean = self.model.parameter_projection.proj[0]
+        flat = np.flatnonzero(self.scaling.change == 0).tolist()
         mean.weight[flat], mean.bias[flat] = 0.0, 0.0
-        for stack in (self.model.model.encoder, self.model.model.decoder):
-            stack.value_embedding.value_projection.weight[:, flat] = 0.0
-        spread = errors.to(mean.bias).clamp(min=1e-6)
-        scale.weight.zero_()
-        scale.bias.copy_(spread - 1 / spread)  # The inverse of the head's squareplus.
 
     @torch.no_grad()
-    def in_user_units(self, scaling: Scaling) -> Any:
-        """A copy of ``model`` that reads its controls and static inputs unscaled."""
-        model = copy.deepcopy(self.model)
-        time = np.repeat([[0.0], [1.0]], scaling.layout.time.shape[1], axis=1)
-        mean, spread = np.hstack([scaling.static, time, scaling.controls])
-        features = self.read[model.config.input_size :]
+    def stock_model(self) -> Any:
+        """A copy of ``model`` whose weights do all the scaling but the channels' own."""
+        model, scaling = copy.deepcopy(self.model), self.scaling
+        mean, spread = np.hstack([[0 * scaling.change, scaling.change], scaling.features])
+        ones = self.read[-scaling.layout.time.shape[1] - len(scaling.layout.control_names)]
         for stack in (model.model.encoder, model.model.decoder):
             weight = stack.value_embedding.value_projection.weight
-            weight[:, features] *= torch.tensor(reciprocal(spread))
-            weight[:, features[self.n_static]] -= weight[:, features] @ torch.tensor(mean)
+            scaled = weight[:, self.read] * torch.tensor(reciprocal(spread))
+            weight.zero_()
+            weight[:, self.read] = scaled
+            weight[:, ones] -= scaled @ torch.tensor(mean)
+        loc, scale = model.parameter_projection.proj
+        loc.weight *= torch.tensor(scaling.change[:, None])
+        loc.bias *= torch.tensor(scaling.change)
+        error = torch.tensor(self.errors * scaling.change).clamp(min=1e-6)
+        scale.weight.zero_()
+        scale.bias.copy_(error - 1 / error)  # The inverse of the head's squareplus.
         return model
 
 

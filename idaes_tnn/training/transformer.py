@@ -22,12 +22,14 @@ from pyomo.common.config import (
 
 from idaes_tnn.surrogate import TransformerSurrogate
 from idaes_tnn.training.base import TableTrainer
-from idaes_tnn.training.layout import Layout, Scaling
+from idaes_tnn.training.layout import Layout
+from idaes_tnn.training.scaling import Scaling
 from idaes_tnn.training.splitting import split
 
 _log = logging.getLogger(__name__)
 
-_POOR_FIT = 0.5  # The held-out error, in standard deviations.
+_FEW = 200  # rows
+_POOR_FIT = 0.7  # The held-out error, where a guess scores about 1.
 _SETTINGS: dict[str, tuple[Any, Any, str]] = {
     "width": (24, PositiveInt, "Of each token"),
     "layers": (1, PositiveInt, "In the encoder, and as many in the decoder"),
@@ -52,7 +54,7 @@ class TransformerTrainer(TableTrainer):
     """Fits a small HuggingFace time-series transformer to a table in the user's units.
 
     Labels such as ``T[0]`` and ``T[1]`` are read as channels and steps; others need no steps.
-    After training, ``history`` has each epoch's RMS errors in standard deviations, and
+    After training, ``history`` has each epoch's scaled RMS errors, and
     ``training_rows`` and ``validation_rows`` are the rows that were fitted and held out.
     """
 
@@ -64,7 +66,7 @@ class TransformerTrainer(TableTrainer):
     training_rows: pd.DataFrame | None = None
     validation_rows: pd.DataFrame | None = None
     n_parameters: int | None = None
-    _trained: tuple[Any, Scaling] | None = None
+    _trained: Any = None
 
     def train_surrogate(self) -> TransformerSurrogate:
         """The surrogate that forecasts the held-out rows best, with the labels as they were given.
@@ -88,17 +90,21 @@ class TransformerTrainer(TableTrainer):
         from idaes_tnn.training.fitting import fit
         from idaes_tnn.training.network import Network
 
-        scaling, network = Scaling(layout, training), Network(layout, config)
+        scaling = Scaling(layout, training)
+        network = Network(scaling, config)
         examples = scaling.examples(training), scaling.examples(held_out)
-        history = fit(network, scaling, *examples, config)
-        surrogate = self._surrogate(to_graph(network, scaling, training))
+        history = fit(network, *examples, config)
+        surrogate = self._surrogate(to_graph(network, training))
+        # A few rows cannot place a 99% margin. Cross-validation can, where no windows overlap.
+        independent = len(training) + len(held_out) == len(frame)
+        surrogate.fit_domains(rows[0], None if independent and len(held_out) < _FEW else rows[1])
         if (error := history["validation_error"].min()) > _POOR_FIT:
             _log.warning(
-                "The fit is poor: the held-out error is %.2g standard deviations. Give more rows, "
-                "more epochs or the inputs that explain the outputs.",
+                "The fit is poor: the held-out error is %.2g, where a guess scores about 1. Give "
+                "more rows, more epochs or the inputs that explain the outputs.",
                 error,
             )
-        self.history, self._trained = history, (network, scaling)
+        self.history, self._trained = history, network
         self.training_rows, self.validation_rows = rows
         self.n_parameters = sum(p.numel() for p in network.parameters() if p.grad is not None)
         return surrogate
@@ -111,8 +117,7 @@ class TransformerTrainer(TableTrainer):
         """
         if self._trained is None:
             raise ValueError("There is no model to export yet. Call train_surrogate first.")
-        network, scaling = self._trained
-        if network.ot_steps:
+        if self._trained.ot_steps:
             raise ValueError(
                 "HuggingFace has no OT-Transformer, and would run these weights as another "
                 "network. Use the surrogate's save_to_file, or train with ot_steps=0."
@@ -123,7 +128,7 @@ class TransformerTrainer(TableTrainer):
 
         from idaes_tnn.training.conversion import export
 
-        export(network, scaling, self.input_bounds(), path)
+        export(self._trained, self.input_bounds(), path)
 
     def _checked_config(self) -> Any:
         config = self.config
