@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import pyomo.environ as pyo
 
@@ -22,13 +23,16 @@ CROWN = {
 }
 
 
-def problem(width: int, depth: int, radius: float, norm: str, **options: object) -> pyo.Model:
-    """The thesis's image and labels, on one of its networks."""
+def published(width: int, depth: int) -> Callable[..., pyo.Model]:
+    """From a radius and a norm, the problem on the thesis's image and one of its networks."""
     folder = reference("vit")
     case = json.loads((folder / "case.json").read_text())
     network = load_classifier(folder / f"vit_{width}_{depth}_6_12.safetensors")
-    labels = case["label"], case["adversarial_label"]
-    return build(network, case["image"], labels[0], labels[1], radius, norm, **options)
+    return partial(build, network, case["image"], case["label"], case["adversarial_label"])
+
+
+def problem(width: int, depth: int, radius: float, norm: str, **options: object) -> pyo.Model:
+    return published(width, depth)(radius, norm, **options)
 
 
 def run(settings: Settings) -> Iterator[Row]:

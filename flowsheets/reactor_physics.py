@@ -64,14 +64,14 @@ class Tube:
             *(a * synthesis + b * shift for a, b in zip(_SYNTHESIS, _SHIFT)),
         ]
 
-    def profile(self, inlet: ArrayLike) -> NDArray[np.float64]:
-        """The states at the ends of ``STEPS`` equal lengths, as ``(steps, channels)``."""
+    def profile(self, inlet: ArrayLike, steps: int = STEPS) -> NDArray[np.float64]:
+        """The states at the ends of equal lengths of tube, as ``(steps, channels)``."""
         solution = solve_ivp(
             lambda _, state: self.slopes(state),
             (0.0, self.length),
             np.asarray(inlet, dtype=float),
             method="LSODA",
-            t_eval=np.linspace(0, self.length, STEPS + 1)[1:],
+            t_eval=np.linspace(0, self.length, steps + 1)[1:],
             rtol=1e-9,
             atol=1e-12,
         )

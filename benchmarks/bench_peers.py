@@ -1,0 +1,170 @@
+"""Each transformer case study beside its peers, with a plot of the gap against time.
+
+A peer gets 100 times our seconds, or ``--limit`` if that is less. Times include building the model.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import multiprocessing
+import os
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+
+from benchmarks.bench_verification import published
+from benchmarks.harness import Row, Settings, reference
+from idaes_tnn import TransformerSurrogate
+from idaes_tnn.bounds import compile_rules
+from idaes_tnn.flowsheets import methanol_reactor, trajectory
+from idaes_tnn.flowsheets.plotting import new_figure, save
+from idaes_tnn.surrogates import reference_reactor
+
+Build = Callable[..., pyo.ConcreteModel]
+Answer = tuple[str, float, float]  # status, best objective, bound
+STARTS = 20
+GRACE = 15.0  # seconds past its limit at which a solver is stopped
+
+
+def _answer(model: pyo.ConcreteModel, results: Any) -> Answer:
+    lower, upper = results.problem.lower_bound, results.problem.upper_bound
+    sense = next(model.component_data_objects(pyo.Objective, active=True)).sense
+    best, bound = (upper, lower) if sense == pyo.minimize else (lower, upper)
+    closed = abs(best - bound) <= 1.001e-4 * abs(best) < math.inf
+    return "certified" if closed else "open", best, bound
+
+
+def _ours(build: Build, limit: float) -> Answer:
+    model = build()
+    return _answer(model, pyo.SolverFactory("tnn_global").solve(model, tee=True, timelimit=limit))
+
+
+def _scip(enhancements: str, build: Build, limit: float) -> Answer:
+    started = time.monotonic()
+    model = build(formulation="minlp", enhancements=enhancements)
+    left = max(1.0, limit - (time.monotonic() - started))
+    options = {"limits/gap": 1e-4, "limits/time": left}
+    solver = pyo.SolverFactory("tnn_scip")
+    return _answer(model, solver.solve(model, tee=True, options=options, load_solutions=False))
+
+
+def _maingo(build: Build, limit: float) -> Answer:
+    from benchmarks import maingo
+
+    closed, best, bound = maingo.solve(build(), limit)
+    return "certified" if closed else "open", best, bound
+
+
+def _multistart(build: Build, limit: float) -> Answer:
+    model, rng, found = build(), np.random.default_rng(0), []
+    (goal,) = model.component_data_objects(pyo.Objective, active=True)
+    deadline = time.monotonic() + limit
+    while len(found) < STARTS and (left := deadline - time.monotonic()) > 0:
+        for var in model.component_data_objects(pyo.Var):
+            if not var.fixed and None not in var.bounds:
+                var.set_value(rng.uniform(*var.bounds))
+        results = pyo.SolverFactory("tnn_local").solve(model, timelimit=left)
+        found.append(
+            goal.sense * pyo.value(goal) if pyo.check_optimal_termination(results) else math.inf
+        )
+    return "proves nothing", goal.sense * min(found), -goal.sense * math.inf
+
+
+# Each solver, and the seconds and relative gap in a line of its log.
+_SCIP_LINE = r"^.\s*(?P<time>[\d.]+)s\|.*\|\s*(?P<percent>[\d.]+)%\|[^|]*$"
+SOLVERS: dict[str, tuple[Callable[[Build, float], Answer], str]] = {
+    "tnn_global": (_ours, r"^ *(?P<time>\d+\.\d) +\S+ +\S+ +(?P<gap>[\d.e+-]+) +\d+ +\d+ +\d+$"),
+    'SCIP, "All"': (partial(_scip, "All"), _SCIP_LINE),
+    'SCIP, "auto"': (partial(_scip, "auto"), _SCIP_LINE),
+    "MAiNGO": (_maingo, r"^[ *]+\d+ +(?:\S+ +){4}(?P<gap>[\de.+-]+) +\S+ +(?P<time>[\de.+-]+) *$"),
+    f"tnn_local, {STARTS} starts": (_multistart, r"(?!)"),
+}
+
+
+def _cases() -> Iterator[tuple[str, Build]]:
+    yield "reactor", partial(methanol_reactor.build, reference_reactor())
+    folder = reference("trajectory")
+    network = TransformerSurrogate.from_keras(folder / "TNN_traj_enc_2.keras")
+    targets = json.loads((folder / "case.json").read_bytes())["targets"]
+    yield "trajectory", partial(trajectory.build, network, targets)
+    for width, depth in (6, 2), (24, 4):
+        yield f"vision, width {width}, depth {depth}", partial(published(width, depth), 1e-4, "l1")
+
+
+def _apart(task: Callable[[], Answer], log: Path, limit: float) -> tuple[Answer, float]:
+    """Run a solver in a process of its own, which may crash or be stopped."""
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe()
+
+    def work() -> None:
+        with log.open("w") as stream:
+            os.dup2(stream.fileno(), 1)
+            started = time.perf_counter()
+            try:
+                answer = task()
+            except Exception as error:
+                answer = f"failed: {' '.join(str(error).split())[:80]}", math.nan, math.nan
+            sys.stdout.flush()
+            theirs.send((answer, time.perf_counter() - started))
+
+    sys.stdout.flush()
+    (process := context.Process(target=work)).start()
+    theirs.close()
+    try:
+        return (
+            ours.recv()
+            if ours.poll(limit + GRACE)
+            else (("stopped", math.nan, math.nan), limit + GRACE)
+        )
+    except EOFError:
+        return ("crashed", math.nan, math.nan), math.nan
+    finally:
+        process.kill()
+
+
+def _trace(log: Path, pattern: str) -> list[tuple[float, float]]:
+    lines = (line.groupdict() for line in re.finditer(pattern, log.read_text(), re.MULTILINE))
+    return [(float(x["time"]), float(x.get("gap") or float(x["percent"]) / 100)) for x in lines]
+
+
+def run(settings: Settings) -> Iterator[Row]:
+    compile_rules()
+    cases = [(case, build) for case, build in _cases() if settings.wants(case)]
+    figure = new_figure(figsize=(4.2 * len(cases), 4))
+    for (case, build), axes in zip(cases, figure.subplots(1, len(cases), squeeze=False)[0]):
+        pyo.SolverFactory("tnn_local").solve(build(), timelimit=0.1)  # Imports what a solve needs.
+        limit, our_seconds = settings.limit, math.nan
+        for number, (name, (solve, pattern)) in enumerate(SOLVERS.items()):
+            log = settings.out / f"{re.sub(r'[^a-zA-Z0-9]+', '-', f'{case} {name}').strip('-')}.log"
+            (status, best, bound), seconds = _apart(partial(solve, build, limit), log, limit)
+            if name == "tnn_global":
+                limit, our_seconds = min(limit, 100 * seconds), seconds
+            yield {
+                "case": case,
+                "solver": name,
+                "status": status,
+                "best": f"{best:.7g}",
+                "bound": f"{bound:.7g}",
+                "seconds": seconds,
+                "times ours": seconds / our_seconds,
+            }
+            if solve is not _multistart:
+                trace = [*_trace(log, pattern), (seconds, abs(best - bound) / abs(best))]
+                times, gaps = np.array(trace).T
+                gaps = np.nan_to_num(gaps, nan=np.inf).clip(1e-5, 100)
+                axes.step(
+                    times.clip(0.02), gaps, f"C{number}o-", where="post", markevery=[-1], label=name
+                )
+        axes.axhline(1e-4, color="black", linestyle=":")
+        axes.set(title=case, xscale="log", yscale="log", xlabel="Seconds", ylim=(5e-6, 200))
+    figure.axes[0].set_ylabel("Relative gap (100: that or more, or none)")
+    figure.axes[0].legend()
+    save(figure, settings.out / "peers.png")
