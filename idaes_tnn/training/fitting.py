@@ -21,6 +21,8 @@ from idaes_tnn.training.soap import Soap
 _STEPS, _LEAST_EPOCHS = 1500, 10  # The default length of a run.
 _WARM_UP = 20  # steps
 _FORCED, _DECAY = 0.25, 0.6  # The first and the last share of a run.
+_BLENDED = 0.6  # The first share of a run on a log.
+_LONGEST = 4000  # Steps. A longer run has no longer an opening.
 _CHUNK = 2048  # Rows that are forecast at once.
 
 
@@ -40,14 +42,17 @@ def fit(network: Network, training: Examples, held_out: Examples, settings: Any)
     rng = np.random.default_rng(settings.seed)
     started, optimiser = time.perf_counter(), None
     step, done, brake = 0, 0.0, 1.0
-    best, least, best_epoch, history = {}, torch.tensor(math.inf), 0, []
+    best, least, best_epoch, opening, history = {}, torch.tensor(math.inf), 0, 0, []
     hidden = None if settings.progress is None else not settings.progress
     with tqdm(range(1, epochs + 1), "Training", unit="epoch", disable=hidden) as bar:
         for epoch in bar:
             losses = []
             for rows in np.array_split(rng.permutation(count), batches):
                 batch = training.rows(torch.as_tensor(rows, device=device))
-                forced = done < _FORCED
+                age = max(done, step / _LONGEST)
+                forced, blended = age < _FORCED, scaling.centred and age < _BLENDED
+                if blended:
+                    batch = _blend(batch, training, 1 - age / _BLENDED, rng)
                 network.zero_grad()
                 with torch.enable_grad():
                     forecast, transport = network(batch, forced)
@@ -82,16 +87,27 @@ def fit(network: Network, training: Examples, held_out: Examples, settings: Any)
             if not best or error < history[best_epoch - 1][2]:
                 best, least, best_epoch = copy.deepcopy(network.state_dict()), squares, epoch
             bar.set_postfix_str(f"held-out error {history[best_epoch - 1][2]:.2e}", refresh=False)
+            if forced or blended:
+                opening = epoch
             # A stalled run may only be noisy, so the rate fades before the run is given up.
-            brake = min(brake, 2 * (1 - (epoch - best_epoch) / patience))
-            if forced:
-                brake = 1.0
+            brake = min(brake, 2 * (1 - (epoch - max(best_epoch, opening)) / patience))
             if done >= 1 or brake <= 0:
                 break
     network.load_state_dict(best)
     network.settle(((least * known).sum(0) / known.sum(0)).sqrt())
     names = ["epoch", "training_error", "validation_error", "seconds"]
     return pd.DataFrame(history, columns=names).set_index("epoch")
+
+
+def _blend(batch: Examples, pool: Examples, amount: float, rng: np.random.Generator) -> Examples:
+    """Add differences of random rows, which only a linear model fits.
+
+    A log visits few operating points, and a free network memorises them. As ``amount`` fades the
+    network may bend more, and the held-out error decides how much of that is kept.
+    """
+    picks = rng.integers(len(pool.past), size=(2, len(batch.past)))
+    plus, minus = (pool.rows(torch.as_tensor(k, device=pool.past.device)) for k in picks)
+    return Examples(*(x + amount * (a - b) for x, a, b in zip(batch, plus, minus)))
 
 
 @torch.no_grad()
