@@ -1,0 +1,56 @@
+"""Train methanol_reactor.json on the first-principles tube. It takes about three minutes."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.stats import qmc
+
+from idaes_tnn import TransformerSurrogate, TransformerTrainer
+from idaes_tnn.flowsheets.reactor_physics import CHANNELS, COMPONENTS, NOMINAL, STEPS, Tube
+from idaes_tnn.labels import step_labels
+from idaes_tnn.surrogates import FOLDER
+
+INPUTS = step_labels(CHANNELS, [0])
+OUTPUTS = step_labels(CHANNELS, range(1, STEPS + 1))
+BOUNDS = {"T[0]": (450.0, 550.0), "P[0]": (60.0, 70.0)} | {
+    f"{name}[0]": (round(0.9 * NOMINAL[name], 9), round(1.1 * NOMINAL[name], 9))
+    for name in COMPONENTS
+}
+RUNS, EPOCHS = 4096, 200
+
+
+def simulate(runs: int, seed: int) -> pd.DataFrame:
+    """A wide table of the tube's profiles, from scrambled Sobol inlets."""
+    shares = qmc.Sobol(len(INPUTS), seed=seed).random(runs)
+    inlets = qmc.scale(shares, *np.array([BOUNDS[label] for label in INPUTS]).T)
+    rows = [[*inlet, *Tube().profile(inlet).ravel()] for inlet in inlets]
+    return pd.DataFrame(rows, columns=INPUTS + OUTPUTS)
+
+
+def methanol_errors(reactor: TransformerSurrogate, table: pd.DataFrame) -> tuple[float, float]:
+    """The RMS and the largest relative error on outlet methanol, in percent."""
+    label = f"CH3OH[{STEPS}]"
+    errors = 100 * (reactor.evaluate_surrogate(table)[label] / table[label] - 1).abs()
+    return float(np.sqrt(errors.pow(2).mean())), float(errors.max())
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=FOLDER / "methanol_reactor.json")
+    options = parser.parse_args(arguments)
+
+    table = simulate(RUNS, seed=0)
+    trainer = TransformerTrainer(INPUTS, OUTPUTS, table, input_bounds=BOUNDS, epochs=EPOCHS)
+    reactor = trainer.train_surrogate()
+    reactor.save_to_file(options.out, overwrite=True)
+    rms, worst = methanol_errors(reactor, simulate(512, seed=1))
+    print(f"Outlet methanol on unseen inlets: {rms:.3f}% RMS, {worst:.3f}% at worst.")
+
+
+if __name__ == "__main__":
+    main()
