@@ -90,10 +90,8 @@ class DomainBlockData(BlockData):
         shape = self.region.shape
         return len(shape.pieces) if isinstance(shape, Hulls) else 1
 
-    @property
-    def constrains(self) -> bool:
-        """Whether any input is free to be held."""
-        return not all(var.fixed for var in self._inputs)
+    def free_inputs(self) -> list[Any]:
+        return [var for var in self._inputs if not var.fixed]
 
     def activate(self) -> None:
         """Activate, with values that meet the rows.

@@ -49,37 +49,48 @@ def _charge(objective: Any, domains: list[Any]) -> None:
 
 
 @contextmanager
-def domains_for_solve(model: Any, feasibility: bool = False) -> Iterator[list[Any]]:
-    """Yield the domains that a solve enforces, with the others deactivated and penalties added.
+def domains_for_solve(model: Any, local: bool = False) -> Iterator[None]:
+    """Within this, soft domains are charged for, and those that the solve leaves out are inactive.
 
-    With no objective all are left out, except that a solver which decides ``feasibility`` keeps
-    the hard ones of a model that is not square. A hard domain whose inputs are all fixed is left
-    out too. Afterwards the model's rows, bounds and objective are as they were.
+    Afterwards the model's rows, bounds and objective are as they were.
     """
     usable = isinstance(model, BlockData) and model.parent_component().is_constructed()
     domains = find_domains(model) if usable else []
     objectives = list(model.component_data_objects(Objective, active=True)) if domains else []
-    feasibility = feasibility and bool(domains) and not objectives and _has_freedom(model)
-    enforced = []
+    if not domains or (local and not objectives):
+        binding = False
+    elif objectives and not local:
+        binding = True  # even a square model may have several solutions to choose from
+    else:
+        binding = not _is_square(model, domains)
+    enforced, left_out = [], []
+    for domain in domains:
+        soft = domain.kind.penalty is not None
+        kept = bool(objectives) if soft else binding and bool(domain.free_inputs())
+        (enforced if kept else left_out).append(domain)
     with ExitStack() as undo:
-        for domain in domains:
-            undo.callback(domain.excess.setub, domain.excess.upper)
-            domain.initialize()
-            hard = domain.kind.penalty is None
-            if (objectives or feasibility) and domain.constrains if hard else objectives:
-                enforced.append(domain)
-                continue
-            if objectives and domain.excess.value > TOLERANCE:
-                _log.warning("The inputs of %s are fixed outside it.", domain.name)
+        for domain in left_out:
             domain.deactivate()
             undo.callback(domain.activate)
+        for domain in enforced:
+            undo.callback(domain.excess.setub, domain.excess.upper)
+            domain.initialize()
         for objective in objectives:
             undo.callback(objective.set_value, objective.expr)
             _charge(objective, enforced)
-        yield enforced
+        yield
+    for domain in left_out:
+        if objectives and (domain.excess.value or 0) > TOLERANCE:
+            _log.warning(
+                "The inputs are fixed outside %s, or the equations put them there.", domain
+            )
 
 
-def _has_freedom(model: Any) -> bool:
-    from idaes.core.util.model_statistics import degrees_of_freedom
+def _is_square(model: Any, domains: list[Any]) -> bool:
+    """Whether there are as many equations as variables in them, the domains' inputs included."""
+    from idaes.core.util import model_statistics as count
 
-    return degrees_of_freedom(model) > 0
+    unknowns = count.unfixed_variables_in_activated_equalities_set(model)
+    inputs = (var for domain in domains for var in domain.free_inputs())
+    square = len(unknowns) == count.number_activated_equalities(model)
+    return square and all(var in unknowns for var in inputs)

@@ -141,7 +141,7 @@ class SolverBase(ABC):
 
     name: ClassVar[str]
     defaults: ClassVar[Mapping[str, Any]]  # every option; includes ``time_limit``
-    _decides_feasibility: ClassVar[bool] = False  # if so, domains count with no objective too
+    _local: ClassVar[bool] = False  # a local solver leaves domains out of more solves
 
     def __init__(self, options: Mapping[str, Any] | None = None, **more: Any) -> None:
         self.options = Bunch()
@@ -193,7 +193,7 @@ class SolverBase(ABC):
         if chosen["time_limit"] is not None:
             chosen["time_limit"] = check_number("time_limit", chosen["time_limit"])
         with ExitStack() as stack:
-            stack.enter_context(domains_for_solve(model, self._decides_feasibility))
+            stack.enter_context(domains_for_solve(model, self._local))
             problem = read_problem(model, self._keeps)
             if logfile is not None:
                 streams = [stack.enter_context(open(logfile, "w")), *[sys.stdout] * bool(tee)]

@@ -53,7 +53,6 @@ class GlobalSolver(SolverBase):
     """Branch and bound. docs/certificates.md lists the options and what a result promises."""
 
     name = "tnn_global"
-    _decides_feasibility = True
     defaults = {
         "rel_gap": 1e-4,
         "abs_gap": 1e-9,

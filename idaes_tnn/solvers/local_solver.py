@@ -20,6 +20,7 @@ class LocalSolver(SolverBase):
     """Takes ``time_limit`` and Ipopt's options. It proves no bound on the objective."""
 
     name = "tnn_local"
+    _local = True
     defaults = {"time_limit": None}
 
     def _check_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
