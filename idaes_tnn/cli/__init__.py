@@ -51,8 +51,6 @@ def _run(words: list[str]) -> Outcome:
         return _failure(Exit.BAD_INPUT, f"{error.filename}: {error.strerror}." if named else error)
     except (ValueError, ImportError) as error:
         return _failure(Exit.BAD_INPUT, error)
-    except FloatingPointError as error:
-        return _failure(Exit.FAILED, error)
     except MemoryError:
         return _failure(Exit.FAILED, "Out of memory. Use fewer rows or a smaller network.")
     except Exception as error:

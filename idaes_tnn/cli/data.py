@@ -50,7 +50,7 @@ def for_training(options: Namespace) -> Labelled:
         wide = _windows(options, names, options.history or 1, options.horizon)
         return wide, *labels_of(wide)
     table = open_table(options, [*options.inputs, *options.outputs])
-    stepped = [label for h in table.frame if split_label(label := as_label(h))[1] is not None]
+    stepped = _stepped_labels(table)
     for name in options.controls:
         if name not in (split_label(label)[0] for label in stepped):
             raise ValueError(f"{table.name} has no column such as '{name}[1]' for --controls.")
@@ -97,6 +97,18 @@ def for_surrogate(options: Namespace, inputs: list[str], outputs: list[str]) -> 
     if names["static"] and not options.position:
         raise ValueError("The surrogate has labels with no step, so it needs a wide or long table.")
     return _windows(options, names, max(1 - min(steps), 1), max(steps))[labels]
+
+
+def _stepped_labels(table: Table) -> list[str]:
+    """The headers with a step. Spellings that differ in case and share no step are one channel."""
+    parts = [split_label(as_label(header)) for header in table.frame]
+    parts = [(name, step) for name, step in parts if step is not None]
+    labels = []
+    for name, step in parts:
+        alike = [part for part in parts if part[0].casefold() == name.casefold()]
+        one_channel = len({k for _, k in alike}) == len(alike)
+        labels.append(f"{alike[0][0] if one_channel else name}[{step}]")
+    return labels
 
 
 def _renamed(options: Namespace, role: str) -> dict[str, str]:

@@ -35,7 +35,7 @@ def _surrogate(path: str) -> Outcome:
     inputs, outputs = surrogate.input_labels(), surrogate.output_labels()
     ranges = surrogate.input_bounds() or dict.fromkeys(inputs, (-math.inf, math.inf))
     bounds = pd.DataFrame([ranges[label] for label in inputs], inputs, ["lower", "upper"])
-    domains = ["box"] * bool(surrogate.input_bounds()) + list(getattr(surrogate, "domains", ()))
+    domains = surrogate.domains
     text = (
         f"A surrogate with {len(inputs)} inputs and {len(outputs)} outputs.\n\n{shown(bounds)}\n\n"
         f"Outputs: {', '.join(outputs)}\nDomains: {', '.join(domains) or 'none'}"

@@ -14,6 +14,7 @@ from idaes.core.surrogate.surrogate_block import SurrogateBlock
 from idaes_tnn import TransformerSurrogate, check_solution
 from idaes_tnn.cli.expressions import expression, relations
 from idaes_tnn.cli.outcome import Exit, Outcome, shown
+from idaes_tnn.formulations.inputs import is_outside
 from idaes_tnn.labels import check_known, split_label
 
 _ENDINGS = {
@@ -72,12 +73,15 @@ def _model(surrogate: TransformerSurrogate, options: Namespace) -> Any:
     m.surrogate.build_model(surrogate, domain=None if options.domain == "none" else options.domain)
     inputs = dict(m.surrogate.inputs.items())
     variables = inputs | dict(m.surrogate.outputs.items())
-    for label, (text, given) in _assigned(options.bounds, inputs, "--bounds").items():
+    narrowed = _assigned(options.bounds, inputs, "--bounds")
+    for label, (text, given) in narrowed.items():
         _narrow(inputs[label], label, text, given)
-    fixed = _assigned(options.fix, inputs, "--fix")
-    for label, (text, given) in fixed.items():
-        inputs[label].fix(_number(given, f"--fix {text}"), skip_validation=True)
-    goal = expression(options.maximize or options.minimize, variables)
+    for label, (text, given) in _assigned(options.fix, inputs, "--fix").items():
+        var, value = inputs[label], _number(given, f"--fix {text}")
+        if label in narrowed and is_outside(value, *_range(var)):
+            raise ValueError(f"--fix {text} lies outside --bounds {narrowed[label][0]}.")
+        var.fix(value, skip_validation=True)
+    goal = expression(options.maximize or options.minimize or "", variables)
     if isinstance(goal, float):
         raise ValueError("The objective is a constant. Mention an input or an output.")
     m.objective = pyo.Objective(expr=goal, sense=pyo.maximize if options.maximize else pyo.minimize)
@@ -114,13 +118,17 @@ def _number(text: str, where: str) -> float:
     raise ValueError(f"{where}: {text!r} is not a finite number with a decimal point, as 0.43 is.")
 
 
+def _range(var: Any) -> tuple[float, float]:
+    return -math.inf if var.lb is None else var.lb, math.inf if var.ub is None else var.ub
+
+
 def _narrow(var: Any, label: str, text: str, given: str) -> None:
     """Intersect an input's bounds with ``LOWER:UPPER``, either side of which may be empty."""
     if len(sides := given.split(":")) != 2:
         raise ValueError(f"--bounds takes LABEL=LOWER:UPPER, not {text!r}.")
     ends = (-math.inf, math.inf)
     low, high = (_number(s, f"--bounds {text}") if s.strip() else e for s, e in zip(sides, ends))
-    least, most = (end if bound is None else bound for bound, end in zip(var.bounds, ends))
+    least, most = _range(var)
     if low > high:
         raise ValueError(f"--bounds {text}: the lower bound exceeds the upper.")
     trained = f"the trained range of {label}, {least:g} to {most:g}"

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from idaes_tnn.labels import listing
-from idaes_tnn.tables.spelling import MISSING, is_number, matches, tidy
+from idaes_tnn.tables.spelling import MISSING, is_number, matches, narrowed, tidy
 
 Row = tuple[int, list[str]]
 
@@ -81,7 +81,7 @@ def _decoded(data: bytes, source: str) -> str:
     text = text.rstrip("\x1a\0")
     if "\0" in text:
         raise ValueError(f"{source} is neither text nor an xlsx workbook. Save it as CSV or xlsx.")
-    return text
+    return narrowed(text)
 
 
 def _split(text: str, separator: str) -> Iterator[Row]:
@@ -146,24 +146,34 @@ def _find_header(rows: Sequence[Row], wanted: Sequence[str]) -> tuple[int, int] 
     width = widths.most_common(1)[0][0]
     names: list[int] = []
     for place, cells in enumerate(sample):
-        ruled = all(re.fullmatch(r"[-=:+_ ]*", cell) for cell in cells)
-        if ruled or 2 * filled[place] <= width - (width == 2):
-            continue
         if not numeric[place]:
-            names.append(place)
-        elif names and (filled[names[-1]] >= width - 1 or all(numeric[place : place + 3])):
+            if 2 * filled[place] > width - (width == 2) and not _is_ruled(cells):
+                names.append(place)
+        elif names and filled[place] >= width:
             break
     else:
         return None
 
-    def merit(at: int) -> tuple[int, bool, bool, int]:
+    def merit(at: int) -> tuple[int, bool, bool, bool, int]:
         known = sum(bool(matches(name, sample[at])) for name in wanted[:5])
         units = at - 1 in names and all(_UNIT.fullmatch(cell) for cell in sample[at])
-        return known, not units, filled[at] >= width - 1, at
+        distinct = len(set(filter(None, sample[at]))) == filled[at]
+        return known, not units, filled[at] >= width - 1, distinct, at
 
     header = max(names, key=merit)
-    # A first row of data that is mostly gaps must be reported, not skipped.
-    return header, next(at for at in range(header + 1, place + 1) if numeric[at])
+    # A first row of data that holds only gaps or text must be reported, not skipped.
+    below = range(header + 1, place + 1)
+    return header, next(at for at in below if numeric[at] or not _is_subheading(sample[at]))
+
+
+def _is_ruled(cells: list[str]) -> bool:
+    return all(re.fullmatch(r"[-=:+_ ]*", cell) for cell in cells)
+
+
+def _is_subheading(cells: list[str]) -> bool:
+    """Whether a row under the header is a ruled line or gives units."""
+    units = (cell for cell in cells if cell.lower() not in MISSING and cell[:1] != "#")
+    return _is_ruled(cells) or any(map(_UNIT.fullmatch, units))
 
 
 def _body(rows: list[Row], header: list[str], source: str, separator: str | None) -> list[Row]:
@@ -234,4 +244,4 @@ def _sheet_rows(data: bytes, source: str, wanted: Sequence[str], sheet: str | No
 def _text(value: object) -> str:
     if isinstance(value, (int, float)):
         return StoredNumber(value + 0)  # A Boolean becomes 0 or 1.
-    return "" if value is None else str(value).strip()
+    return "" if value is None else narrowed(str(value).strip())

@@ -151,7 +151,8 @@ class Table:
 def _read(path: str, wanted: Sequence[str], sheet: str | None, decimal: str | None) -> pd.DataFrame:
     grid = read_grid(Path(path).expanduser().read_bytes(), path, wanted, sheet)
     rows = [number for number, _ in grid.rows]
-    texts = list(zip(*(cells for _, cells in grid.rows)))
+    by_column = zip(*(cells for _, cells in grid.rows))
+    texts = list(map(spelling.without_header_unit, grid.header, by_column))
     typed = texts
     if grid.separator is None:
         typed = [tuple("" if isinstance(c, StoredNumber) else c for c in cells) for cells in texts]

@@ -27,6 +27,20 @@ _PLAIN = {
 }
 
 
+def narrowed(text: str) -> str:
+    """Text with ASCII for the full-width digits, signs and brackets of East Asian keyboards."""
+    return re.sub("[０-９．＋－％（）［］]", lambda found: chr(ord(found[0]) - 0xFEE0), text)
+
+
+def without_header_unit(header: str, cells: Sequence[str]) -> Sequence[str]:
+    """``85`` for ``85%`` under ``Valve (%)``. Any other unit stays, and is reported as text."""
+    unit = header[len(without_unit(header)) :].strip()[1:-1].strip()
+    if not unit or is_number(unit):
+        return cells
+    bare = (cell[: -len(unit)].rstrip() if cell.endswith(unit) else "" for cell in cells)
+    return [number if is_number(number) else cell for number, cell in zip(bare, cells)]
+
+
 def is_number(cell: str) -> bool:
     """Whether a cell is a number with either decimal mark."""
     return any(pattern.fullmatch(cell) for pattern in _NUMBER.values())
@@ -72,7 +86,8 @@ def to_seconds(cells: Sequence[str]) -> list[Array]:
     dated = text.where(text.str.contains(r"\d:\d|\d[-/.]\d+[-/.]\d|\d{4}\b.*[A-Za-z]|[a-z].*\d{4}"))
     iso = text.str.match(r"\d{4}-\d\d-\d\d").mean() > 0.5
     readings: list[Array] = []
-    for day_first in (False,) if iso or text.str.match(r"\d{4}\D").all() else (False, True):
+    orders = [False] if iso or text.str.match(r"\d{4}\D").all() else [False, True]
+    for day_first in [True] if text.str.match(r"\d\d?\.\d\d?\.").all() else orders:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # pandas's remarks on the format that it infers
             stamps = pd.to_datetime(
@@ -83,13 +98,15 @@ def to_seconds(cells: Sequence[str]) -> list[Array]:
         if not any(np.array_equal(seconds, other, equal_nan=True) for other in readings):
             readings.append(seconds)
     fewest = min(np.isnan(seconds).sum() for seconds in readings)
-    return [seconds for seconds in readings if np.isnan(seconds).sum() == fewest]
+    readings = [seconds for seconds in readings if np.isnan(seconds).sum() == fewest]
+    # A log that runs on through midnight has moved on by a day, not by a month.
+    return [s for s in readings if (np.diff(np.sort(s)) < 43_200).all()] or readings
 
 
 def tidy(name: object) -> str:
     """A name without padding, doubled spaces or invisible characters."""
     visible = re.sub("[\u200b-\u200f\u2060\ufeff]", "", str(name))
-    return " ".join(unicodedata.normalize("NFC", visible).split())
+    return " ".join(unicodedata.normalize("NFC", narrowed(visible)).split())
 
 
 def without_unit(name: str) -> str:
@@ -109,7 +126,7 @@ def matches(name: object, headers: Iterable[object]) -> list[int]:
     """
     wanted, given = tidy(name), [tidy(header) for header in headers]
     for fold in (str, _folded):
-        for trim in (str, without_unit):
+        for trim in (str, without_unit, as_label):
             key = fold(wanted)
             if found := [i for i, header in enumerate(given) if fold(trim(header)) == key]:
                 return found

@@ -1,0 +1,57 @@
+import math
+
+import pyomo.environ as pyo
+import pytest
+
+from idaes_tnn.cli.expressions import expression, relations
+
+
+@pytest.fixture
+def labels():
+    values = {"T[-1]": 2, "T[1]": 3, "T[10]": 5, "Heat duty": 7, "Heat": 11, "A/B": 13, "2nd": 17}
+    m = pyo.ConcreteModel()
+    m.x = pyo.Var(list(values), initialize=values)
+    yield dict(m.x.items())
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("T[-1]-T[1]-T[10]", -6),
+        ("Heat duty + Heat*A/B", 150),
+        ("-T[1]^2 + 2**3**2", 503),
+        ("12/T[1]/T[-1] * (1 − 2nd)", -32),
+        ("1e-1*'Heat' + .5", 1.6),
+        ("log(T[1])^2 + abs(-T[10]) + sqrt(4)", math.log(3) ** 2 + 7),
+        ("T[-1]^-1", 0.5),
+    ],
+)
+def test_arithmetic(labels, text, value):
+    assert pyo.value(expression(text, labels)) == pytest.approx(value)
+
+
+def test_a_chain_gives_a_relation_for_each_sign(labels):
+    found = relations("1 <= T[1] ≤ 2", labels) + relations("T[1] = T[-1] + 1", labels)
+    assert [pyo.value(relation) for relation in found] == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("T[2]", "Did you mean"),
+        ("print(1)", "Unknown"),
+        ("T[1].value", "expected an operator"),
+        ("2 T[1]", "expected an operator"),
+        ("0,5*T[1]", "with a point"),
+        ("(T[1]", r"expected '\)'"),
+        ("", "at its end"),
+        ("T[1]/0", "finite"),
+        ("9^9^9", "finite"),
+        ("(-1)^0.5", "finite"),
+        ("T[1] <= 1", "--limit"),
+        pytest.param("(" * 2000, "too deeply", id="nested"),
+    ],
+)
+def test_mistakes(labels, text, message):
+    with pytest.raises(ValueError, match=message):
+        expression(text, labels)
