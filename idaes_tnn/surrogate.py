@@ -170,7 +170,7 @@ class TransformerSurrogate(SurrogateBase):
         """A column that several inputs share says how far they range, but not how they relate."""
         if data is not None:
             labels = self.input_labels()
-            if self._input_bounds is None:
+            if self.input_bounds() is None:
                 self._input_bounds = checked_bounds(bounds, labels, data_bounds(data, labels))
             if len(set(column_names(data, labels))) == len(labels):
                 self.fit_domains(data)

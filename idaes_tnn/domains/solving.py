@@ -10,6 +10,7 @@ from typing import Any
 from pyomo.core import Block, Objective, maximize
 from pyomo.core.base.block import BlockData
 from pyomo.core.expr import identify_variables
+from pyomo.repn import generate_standard_repn
 
 from idaes_tnn.domains.block import DomainBlockData
 from idaes_tnn.domains.shapes import TOLERANCE
@@ -41,11 +42,22 @@ def add_penalties(model: Any) -> None:
 def _charge(objective: Any, domains: list[Any]) -> None:
     soft = [domain for domain in domains if domain.kind.penalty is not None]
     charged = set(map(id, identify_variables(objective.expr))) if soft else set()
+    sign = -1 if objective.sense == maximize else 1
     for domain in soft:
         if id(domain.excess) not in charged:
-            sign = -1 if objective.sense == maximize else 1
             objective.expr = objective.expr + sign * domain.penalty
+        elif sign * _slope(objective, domain.excess) < 0:
+            raise ValueError(
+                f"{objective.name} gains from leaving {domain.name}. Add its penalty to an "
+                "objective that is minimised, and take it from one that is maximised."
+            )
         domain.excess.setub(domain.reach())
+
+
+def _slope(objective: Any, var: Any) -> float:
+    """The coefficient of ``var``, or 0 if the objective is not linear in it."""
+    form = generate_standard_repn(objective.expr, quadratic=False)
+    return sum(c for c, other in zip(form.linear_coefs, form.linear_vars) if other is var)
 
 
 @contextmanager
@@ -63,7 +75,8 @@ def domains_for_solve(model: Any, local: bool = False) -> Iterator[None]:
         binding = True  # even a square model may have several solutions to choose from
     else:
         binding = not _is_square(model, domains)
-    enforced, left_out = [], []
+    enforced: list[Any] = []
+    left_out: list[Any] = []
     for domain in domains:
         soft = domain.kind.penalty is not None
         kept = bool(objectives) if soft else binding and bool(domain.free_inputs())

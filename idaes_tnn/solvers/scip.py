@@ -37,6 +37,10 @@ class ScipSolver(LegacySolverWrapper, ScipDirect):
 
     name = "tnn_scip"
 
+    def solve(self, model: Any, *arguments: Any, **settings: Any) -> Any:
+        with domains_for_solve(model):
+            return super().solve(model, *arguments, **settings)
+
     def _create_solver_model(self, model: Any, config: Any) -> Any:
         blocks = find_blocks(model)
         created = super()._create_solver_model(model, config)

@@ -118,6 +118,13 @@ def test_a_penalty_counts_against_the_objective_in_either_sense(solver, sense):
     assert solver == "pounce_v2" or (m.goal.expr is before and m.s.domain.excess.ub == 0)
 
 
+def test_a_penalty_of_the_wrong_sign_is_refused():
+    m = problem(ConvexHull(penalty=1))
+    m.goal.expr = m.goal.expr + m.s.domain.penalty
+    with pytest.raises(ValueError, match="gains from leaving"):
+        solve(m)
+
+
 def test_a_box_with_a_margin_or_a_penalty():
     certify(m := problem(Box(margin=0.1)))
     assert list(here(m).iloc[0]) == pytest.approx([2.3, 0.25], abs=1e-3)
