@@ -17,7 +17,7 @@ from idaes.core.surrogate.surrogate_block import SurrogateBlock
 from idaes_tnn import TransformerSurrogate, check_solution
 from idaes_tnn.flowsheets.plotting import new_figure, save
 from idaes_tnn.flowsheets.reactor_physics import CHANNELS, NOMINAL, STEPS, UNITS, Tube
-from idaes_tnn.surrogates import reference_reactor
+from idaes_tnn.surrogates import reference_reactor, trained_reactor
 
 FREE = {"T": (450.0, 550.0), "P": (62.0, 68.0)}
 CO_LIMIT = 0.02
@@ -86,9 +86,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--co-limit", type=float, default=CO_LIMIT, help="outlet CO, in mol/s")
     parser.add_argument("--plot", type=Path, default=Path("methanol_reactor.png"))
+    parser.add_argument(
+        "--reference", action="store_true", help="use the width-64 checkpoint, of the thesis's size"
+    )
     options = parser.parse_args(arguments)
 
-    m = build(reference_reactor(), co_limit=options.co_limit)
+    reactor = reference_reactor() if options.reference else trained_reactor()
+    m = build(reactor, co_limit=options.co_limit)
     results = pyo.SolverFactory("tnn_global").solve(m, tee=True)
     if not pyo.check_optimal_termination(results):
         return 1

@@ -10,6 +10,11 @@ from idaes_tnn import TransformerSurrogate
 FOLDER = Path(__file__).parent
 
 
+def trained_reactor() -> TransformerSurrogate:
+    """The tube that ``train_reactor.py`` fits: width 24, 1+1 layers, 8 steps, with its domains."""
+    return TransformerSurrogate.load_from_file(FOLDER / "methanol_reactor.json")
+
+
 def reference_reactor() -> TransformerSurrogate:
     """A HuggingFace checkpoint of the size in Hallsworth (2024): width 64, 2+2 layers, 8 steps."""
     settings = json.loads((FOLDER / "reactor" / "import.json").read_text(encoding="utf-8"))

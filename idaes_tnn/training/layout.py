@@ -47,7 +47,8 @@ class Layout:
         self.static = np.array([c for c in loose if c < len(inputs)], dtype=int)
         # An output with no step of its own is a channel, read when every input has been seen.
         for column in loose[len(self.static) :]:
-            series[self._unused(self.labels[column])] = {future[-1]: column}
+            name = self.labels[column].replace("[", "_").replace("]", "")
+            series[self._unused(name)] = {future[-1]: column}
         self.channels, self.control_names = list(series), list(driving)
         self.past = _held([given.get(name, {}) for name in series], known)
         self.controls = _held(list(driving.values()), known[1:] + future)

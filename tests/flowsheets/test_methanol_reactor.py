@@ -8,6 +8,8 @@ import pytest
 
 from idaes_tnn.flowsheets import methanol_reactor
 from idaes_tnn.flowsheets.reactor_physics import CHANNELS, NOMINAL, Tube
+from idaes_tnn.surrogates import trained_reactor
+from idaes_tnn.surrogates.train_reactor import methanol_errors, simulate
 
 
 def test_the_published_case():
@@ -28,8 +30,14 @@ def test_the_tube_conserves_atoms():
     assert atoms @ Tube().profile(inlet)[-1, 2:] == pytest.approx(atoms @ inlet[2:], rel=1e-12)
 
 
-def test_the_case_study_is_certified_and_confirmed(tmp_path, capsys):
-    assert methanol_reactor.main(["--plot", str(tmp_path / "plot.png")]) == 0
+def test_the_shipped_surrogate_follows_the_tube_on_unseen_inlets():
+    rms, _ = methanol_errors(trained_reactor(), simulate(32, seed=2))
+    assert rms < 0.5
+
+
+@pytest.mark.parametrize("flags", [[], ["--reference"]])
+def test_the_case_study_is_certified_and_confirmed(flags, tmp_path, capsys):
+    assert methanol_reactor.main([*flags, "--plot", str(tmp_path / "plot.png")]) == 0
     text = capsys.readouterr().out
     optimum, bound, physics = map(float, re.findall(r"(0\.\d{8}) mol/s", text))
     assert optimum <= bound <= optimum * (1 + 1.01e-4)
