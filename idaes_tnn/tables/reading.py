@@ -6,7 +6,7 @@ import difflib
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from idaes_tnn.labels import checked_labels, listing
 from idaes_tnn.tables import spelling
 from idaes_tnn.tables.cells import StoredNumber, read_grid
 
-Source = pd.DataFrame | str | os.PathLike[str]
+Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 
 
 def read_table(
@@ -185,7 +185,8 @@ def _values(cells: Sequence[str], mark: str) -> np.ndarray:
         for place, cell in enumerate(cells):
             if isinstance(cell, StoredNumber):
                 values[place] = float(cell)
-    text = [i for i in np.flatnonzero(np.isnan(values)) if cells[i].lower() not in spelling.MISSING]
+    unread = np.flatnonzero(np.isnan(values)).tolist()
+    text = [i for i in unread if cells[i].lower() not in spelling.MISSING]
     if not text:
         return values
     mixed = values.astype(object)
