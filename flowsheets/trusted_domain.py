@@ -62,7 +62,7 @@ def true_profit(inlets: pd.DataFrame) -> np.ndarray:
 def plot(reactor: TransformerSurrogate, optima: pd.DataFrame, path: Path) -> None:
     """Save the objective over the box, by the network and by first principles."""
     bounds = reactor.input_bounds()
-    mesh = np.meshgrid(*(np.linspace(*bounds[label], 21) for label in FREE))
+    mesh = np.meshgrid(*(np.linspace(bounds[label][0], bounds[label][1], 21) for label in FREE))
     feeds = {label.removesuffix("[0]"): values.ravel() for label, values in zip(FREE, mesh)}
     grid = pd.DataFrame(NOMINAL | feeds).add_suffix("[0]")
     network = reactor.evaluate_surrogate(grid)[METHANOL] - HYDROGEN_PRICE * grid["H2[0]"]
@@ -86,10 +86,12 @@ def plot(reactor: TransformerSurrogate, optima: pd.DataFrame, path: Path) -> Non
     save(figure, path)
 
 
-def optimise(reactor: TransformerSurrogate, **options: object) -> pd.DataFrame:
+def optimise(
+    reactor: TransformerSurrogate, domains: Sequence[str] = DOMAINS, **options: object
+) -> pd.DataFrame:
     """The certified optimum in each domain, beside what first principles give at its inlet."""
     rows = {}
-    for domain in DOMAINS:
+    for domain in domains:
         m = build(reactor, domain)
         results = pyo.SolverFactory("tnn_global").solve(m, options=options)
         pyo.assert_optimal_termination(results)

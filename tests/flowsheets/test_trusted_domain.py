@@ -1,17 +1,28 @@
 """First principles contradict the optimum in the box, and confirm the one in the hull."""
 
+import numpy as np
+import pandas as pd
 import pytest
 
-from idaes_tnn.flowsheets import trusted_domain
+from idaes_tnn.flowsheets import trusted_domain as study
 
 
-def test_the_case_study(tmp_path, capsys):
-    reactor = trusted_domain.load()
-    optima = trusted_domain.optimise(reactor, rel_gap=1e-2, threads=1)
-    box, hull = optima.loc["box"], optima.loc["convex_hull"]
-    assert box["network"] > 1.5 * box["first principles"]
-    assert hull["network"] == pytest.approx(hull["first principles"], rel=0.01)
-    text = capsys.readouterr().out
-    assert text.index("outside the domain") < text.index("domain='convex_hull'\n")
-    trusted_domain.plot(reactor, optima, tmp_path / "plot.png")
+def test_the_best_point_in_the_box_is_contradicted():
+    """By a grid, since the certificate over the whole box is slow. The benchmark gives that."""
+    reactor = study.load()
+    bounds = reactor.input_bounds()
+    mesh = np.meshgrid(*(np.linspace(*bounds[label], 21) for label in study.FREE))
+    grid = pd.DataFrame({label: values.ravel() for label, values in zip(study.FREE, mesh)})
+    grid = pd.DataFrame({label: grid.get(label, ends[0]) for label, ends in bounds.items()})
+    profit = reactor.evaluate_surrogate(grid)[study.METHANOL] - study.HYDROGEN_PRICE * grid["H2[0]"]
+    best = grid.loc[[profit.idxmax()]]
+    assert profit.max() > 1.5 * study.true_profit(best)[0]
+    assert reactor.domain_coverage(best) == 0
+
+
+def test_the_certified_optimum_in_the_hull_is_confirmed(tmp_path):
+    reactor = study.load()
+    optima = study.optimise(reactor, ["convex_hull"], rel_gap=1e-2, threads=1)
+    assert optima["network"].item() == pytest.approx(optima["first principles"].item(), rel=0.01)
+    study.plot(reactor, optima, tmp_path / "plot.png")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
