@@ -22,7 +22,7 @@ _STEPS, _LEAST_EPOCHS = 1500, 10  # The default length of a run.
 _WARM_UP = 20  # steps
 _FORCED, _DECAY = 0.25, 0.6  # The first and the last share of a run.
 _BLENDED = 0.6  # The first share of a run on a log.
-_LONGEST = 4000  # Steps. A longer run has no longer an opening.
+_LONGEST = 4000  # Steps. A longer run has the same opening.
 _CHUNK = 2048  # Rows that are forecast at once.
 
 
@@ -42,11 +42,12 @@ def fit(network: Network, training: Examples, held_out: Examples, settings: Any)
     rng = np.random.default_rng(settings.seed)
     started, optimiser = time.perf_counter(), None
     step, done, brake = 0, 0.0, 1.0
-    best, least, best_epoch, opening, history = {}, torch.tensor(math.inf), 0, 0, []
+    best: dict[str, Tensor] = {}
+    least, best_epoch, opening, history = torch.tensor(math.inf), 0, 0, []
     hidden = None if settings.progress is None else not settings.progress
     with tqdm(range(1, epochs + 1), "Training", unit="epoch", disable=hidden) as bar:
         for epoch in bar:
-            losses = []
+            losses: list[float] = []
             for rows in np.array_split(rng.permutation(count), batches):
                 batch = training.rows(torch.as_tensor(rows, device=device))
                 age = max(done, step / _LONGEST)

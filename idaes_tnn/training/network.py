@@ -42,7 +42,6 @@ class Network(nn.Module):
             num_time_features=layout.time.shape[1] + len(layout.control_names),
             num_static_real_features=len(layout.static),
             scaling="std" if scaling.centred else None,
-            minimum_scale=MINIMUM_SCALE,
             distribution_output="normal",
             d_model=settings.width,
             activation_function=settings.activation,
@@ -51,6 +50,7 @@ class Network(nn.Module):
             activation_dropout=0.0,
             **stacks,
         )
+        config.update({"minimum_scale": MINIMUM_SCALE})
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             torch.default_generator.manual_seed(settings.seed)
             self.model: Any = TimeSeriesTransformerForPrediction(config).float()
