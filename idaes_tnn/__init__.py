@@ -16,12 +16,14 @@ if TYPE_CHECKING:
     from idaes_tnn.surrogate import TransformerSurrogate
     from idaes_tnn.training.relu_plus import ReluPlusTrainer
     from idaes_tnn.training.transformer import TransformerTrainer
+    from idaes_tnn.unit import TransformerUnit
     from idaes_tnn.validation import validate
 
 __all__ = [
     "ReluPlusTrainer",
     "TransformerSurrogate",
     "TransformerTrainer",
+    "TransformerUnit",
     "check_solution",
     "compare_formulations",
     "use_in_idaes",
@@ -32,6 +34,7 @@ _MODULES = {
     "ReluPlusTrainer": "training.relu_plus",
     "TransformerSurrogate": "surrogate",
     "TransformerTrainer": "training.transformer",
+    "TransformerUnit": "unit",
     "check_solution": "checking",
     "compare_formulations": "equations.comparison",
     "use_in_idaes": "solvers.idaes_defaults",

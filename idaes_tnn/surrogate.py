@@ -235,6 +235,23 @@ class TransformerSurrogate(SurrogateBase):
             raise ValueError(f"{what} has no rows.")
         return rows
 
+    def conserve(
+        self, balances: Mapping[str, Mapping[str, float]], scales: Mapping[str, float] | None = None
+    ) -> Self:
+        """A new surrogate in which, at every step, each balance has its value at step 0.
+
+        Args:
+            balances: ``{name: {channel: coefficient}}``, such as the atoms of each element.
+            scales: Corrections are least in these units. The default is each channel's spread.
+        """
+        from idaes_tnn.conservation import conserving_graph
+
+        graph = conserving_graph(self, balances, scales)
+        labels = self.input_labels(), self.output_labels()
+        conserving = type(self)(graph, *labels, self.input_bounds(), jumps=self._jumps)
+        conserving._regions = dict(self._regions)
+        return conserving
+
     @property
     def graph(self) -> Graph:
         """The network, from the inputs to the outputs in the order of their labels."""

@@ -1,0 +1,63 @@
+"""A unit's input bounds as a domain: they limit an optimisation, and never a simulation."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+from pyomo.core import Var
+from pyomo.core.base.block import BlockData, declare_custom_block
+
+from idaes_tnn.checking import check_solution
+from idaes_tnn.domains.block import DomainBlockData
+from idaes_tnn.domains.kinds import Box
+
+InputBox: Any  # declare_custom_block defines it
+_log = logging.getLogger(__name__)
+
+
+@declare_custom_block(name="InputBox")
+class InputBoxData(DomainBlockData):
+    """The bounds of the parent block's inputs, which are lifted while this is inactive.
+
+    The solvers deactivate every domain for a square solve. A bound that the user set stays.
+    """
+
+    n_pieces = 1
+
+    def hold(self) -> None:
+        """Take charge of the bounds that the inputs now have."""
+        self.kind, self._inputs = Box(), list(self.parent_block().input_vars_as_dict().values())
+        self._limits = [var.bounds for var in self._inputs]
+        self.excess = Var(bounds=(0, 0), initialize=0.0, doc="As every domain has; always zero")
+
+    def initialize(self) -> None:
+        """There are no variables to start."""
+
+    def deactivate(self) -> None:
+        BlockData.deactivate(self)
+        for var, limits in zip(self._inputs, self._limits):
+            var.bounds = tuple(None if x == end else x for x, end in zip(var.bounds, limits))
+
+    def activate(self) -> None:
+        """Put the bounds back, and warn if the solve has ended outside them or the domain."""
+        lifted = not self.active
+        BlockData.activate(self)
+        if lifted:
+            for var, limits in zip(self._inputs, self._limits):
+                var.bounds = tuple(end if x is None else x for x, end in zip(var.bounds, limits))
+            if fault := extrapolation(self.parent_block()):
+                _log.warning(fault)
+
+
+def extrapolation(network: Any) -> str:
+    """A sentence naming what is outside a block's bounds or domain, or else an empty one."""
+    lines, bounds = check_solution(network).to_frame(), network.surrogate.input_bounds()
+    faults = [
+        f"it is {line.distance:.3g} from the domain {line.label!r} (margin {line.margin:.3g})"
+        if line.kind == "domain"
+        else "{} is {:.6g}, not in ({:g}, {:g})".format(line.label, line.value, *bounds[line.label])
+        for line in lines[~lines.ok & (lines.distance > 0)].itertuples()
+    ]
+    start = f"The feed of {network.parent_block().name} is outside its surrogate's domain"
+    return f"{start}, so the network extrapolates: {'; '.join(faults)}." if faults else ""

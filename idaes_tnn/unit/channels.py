@@ -1,0 +1,159 @@
+"""Which state property each of a surrogate's channels stands for, and in which units."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from idaes.core.util.exceptions import (
+    ConfigurationError,
+    PropertyNotSupportedError,
+    PropertyPackageError,
+)
+from pyomo.core.base.units_container import units as pyunits
+
+from idaes_tnn.labels import check_known, checked_mapping, listing, split_label
+
+
+@dataclass(frozen=True)
+class Property:
+    """One number of a state block, such as ``flow_mol_comp["CO"]``."""
+
+    name: str
+    index: tuple[Any, ...] = ()
+
+    @property
+    def extensive(self) -> bool:
+        return self.name.startswith("flow")
+
+    def of(self, state: Any) -> Any:
+        found = getattr(state, self.name)
+        return found[self.index] if self.index else found
+
+    def __str__(self) -> str:
+        return self.name + (f"[{','.join(map(str, self.index))}]" if self.index else "")
+
+
+@dataclass(frozen=True)
+class Channel:
+    """For one tube, the property in its package's units is ``factor * value + offset``.
+
+    The inlet sets the labels ``inputs``. The label ``output``, if any, sets the outlet.
+    """
+
+    property: Property
+    units: str
+    factor: float
+    offset: float
+    inputs: tuple[str, ...]
+    output: str | None
+
+
+def read_channels(given: Any, surrogate: Any, state: Any) -> dict[str, Channel]:
+    """The mapped channels. Raises an error that names any that is missing or does not fit."""
+    inputs, outputs = _by_channel(surrogate.input_labels()), _by_channel(surrogate.output_labels())
+    given = checked_mapping(given, "channels")
+    try:
+        check_known(given, list(inputs | outputs), "channels")
+    except ValueError as error:
+        raise ConfigurationError(str(error)) from None
+    forecast = [name for name, labels in outputs.items() if set(labels) != {None}]
+    if unmapped := [name for name in forecast if name not in given]:
+        raise ConfigurationError(
+            f"The surrogate forecasts {listing(unmapped)}, which channels does not map. Give each "
+            "a (property, units), or None if it is no property of the stream."
+        )
+    channels = {}
+    for name, entry in given.items():
+        if entry is not None:
+            target, units = _read_entry(name, entry, state)
+            fed = tuple(inputs.get(name, {}).values())
+            last = max(outputs.get(name, ()), key=lambda step: step or 0, default=None)
+            conversion = _conversion(name, units, target, state)
+            output = outputs[name][last] if name in outputs else None
+            channels[name] = Channel(target, str(units), *conversion, fed, output)
+    setting = {name: channel for name, channel in channels.items() if channel.output}
+    for channel in setting.values():
+        if len(rivals := [k for k, c in setting.items() if c.property == channel.property]) > 1:
+            raise ConfigurationError(
+                f"The channels {listing(rivals)} all set the outlet's {channel.property}. Map "
+                "each to a property of its own."
+            )
+    ends = {c.output: split_label(c.output or "")[1] for c in setting.values()}
+    end = max((step for step in ends.values() if step is not None), default=None)
+    if early := [label for label, step in ends.items() if step not in (None, end)]:
+        raise ConfigurationError(
+            f"The outlet is step {end}, but the outputs stop at {listing(early)}. Import the "
+            "surrogate with the last step of every mapped channel."
+        )
+    return channels
+
+
+def read_passed(given: Any, channels: dict[str, Channel], state: Any) -> list[Property]:
+    """The properties that leave as they came, from names of components, phases or properties."""
+    taken = [channel.property for channel in channels.values() if channel.output]
+    by_phase = any(target.name.endswith("phase_comp") for target in taken)
+    mass = any(name.startswith("flow_mass") for name in state.define_state_vars())
+    flow = f"flow_{'mass' if mass else 'mol'}_{'phase_' * by_phase}comp"
+    indices = list(state.phase_component_set) if by_phase else [(j,) for j in state.component_list]
+    passed: list[Property] = []
+    for name in [given] if isinstance(given, str) else given:
+        found = [Property(flow, index) for index in indices if name in index]
+        found = found or [_checked(Property(name), state, f"pass_through has {name!r}")]
+        if not (found := [target for target in found if target not in taken]):
+            raise ConfigurationError(f"pass_through has {name!r}, which a channel already sets.")
+        passed += [target for target in found if target not in passed]
+    return passed
+
+
+def _by_channel(labels: list[str]) -> dict[str, dict[int | None, str]]:
+    found: dict[str, dict[int | None, str]] = {}
+    for label in labels:
+        name, step = split_label(label)
+        found.setdefault(name, {})[step] = label
+    return found
+
+
+def _read_entry(name: str, entry: Any, state: Any) -> tuple[Property, Any]:
+    shaped = isinstance(entry, tuple | list) and len(entry) > 1 and isinstance(entry[0], str)
+    if not shaped or not hasattr(entry[-1], "is_expression_type"):
+        raise ConfigurationError(
+            f"The channel {name!r} is mapped to {entry!r}. Give (property, units) or (property, "
+            "index, units), with Pyomo units: ('flow_mol_comp', 'CO', units.mol / units.s)."
+        )
+    index = tuple(k for part in entry[1:-1] for k in (part if isinstance(part, tuple) else [part]))
+    target = Property(entry[0], index)
+    return _checked(target, state, f"The channel {name!r} is mapped to {target}"), entry[-1]
+
+
+def _checked(target: Property, state: Any, context: str) -> Property:
+    package = state.params.name
+    try:
+        found = getattr(state, target.name)
+        keys = [k if isinstance(k, tuple) else (k,) for k in found] if found.is_indexed() else [()]
+    except (AttributeError, TypeError, PropertyNotSupportedError, PropertyPackageError):
+        raise ConfigurationError(
+            f"{context}, which {package} does not have. Its state variables are "
+            f"{listing(state.define_state_vars())}, and its components "
+            f"{listing(state.component_list)}."
+        ) from None
+    if target.index not in keys:
+        choices = listing(str(Property(target.name, key)) for key in keys)
+        raise ConfigurationError(f"{context}, which {package} does not have. It has {choices}.")
+    return target
+
+
+def _conversion(name: str, units: Any, target: Property, state: Any) -> tuple[float, float]:
+    """The factor and the offset, by pint itself, since Pyomo refuses scales such as Celsius."""
+    theirs = str(pyunits.get_units(target.of(state)))
+    try:
+        ours = str(pyunits.get_units(units))
+        zero, one = (pyunits.pint_registry.Quantity(x, ours).to(theirs).magnitude for x in (0, 1))
+    except TypeError:  # pint's DimensionalityError
+        raise ConfigurationError(
+            f"The channel {name!r} is in {units}, which cannot be converted to the {theirs} of "
+            f"{target}. Give the units that the network was trained in, and a property to match."
+        ) from None
+    if units.is_expression_type() and (number := units()) != 1:
+        one = zero + (one - zero) * number
+    return float(one - zero), float(zero)
