@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from pyomo.core import exp
+from pyomo.core import exp, log, quicksum
 from scipy.special import expit, logit
 
 from idaes_tnn.equations import intervals
 from idaes_tnn.equations.intervals import Interval
 from idaes_tnn.equations.needs import in_row
-from idaes_tnn.equations.program import FINEST, Entries, Program, Recipe, Step, Value
+from idaes_tnn.equations.program import FINEST, LARGEST_POWER, Entries, Program, Recipe, Step, Value
 from idaes_tnn.graph import Array
 
 
@@ -44,7 +45,8 @@ def matmul(step: Step, left: Value, right: Value) -> Entries:
         p, q, sign = a_box[i], b_box[j], 1 if i == j else -1
         cut = both & (np.abs(p) + np.abs(q) < 1 / FINEST**2)
         terms = z.times(-sign, -sign * p * q), b.times(sign * p), a.times(sign * q)
-        program.rows("mccormick", [x.at(cut) for x in terms], z.factor[cut], equal=False)
+        cuts = [x.at(cut) for x in terms]
+        program.rows("mccormick", cuts, z.factor[cut], equal=False, implied=True)
     return y
 
 
@@ -94,7 +96,7 @@ def softmax(step: Step, x: Value) -> Entries:
     mask = np.broadcast_to(step.node.params["mask"], step.node.shape)
     live = in_row(step.need) & in_row(x.entries.varies & mask)
     live &= mask.sum(-1, keepdims=True) > 1
-    each, rows = live & mask, live[..., 0]
+    each = live & mask
     program.counts["softmaxes"] += int(live.sum())
 
     def scores(nodes: Sequence[Array]) -> Array:
@@ -103,16 +105,22 @@ def softmax(step: Step, x: Value) -> Entries:
     w = step._replace(need=each).result("weight", each, program.has("MHA_I"))
     form = _max_normalised if program.settings.max_normalised else _logarithmic
     form(step, x, w, scores, mask)
-    if program.has("MHA_I") or form is _logarithmic:  # 3.63b
-        terms = [w.rows(rows), Entries.constant(-np.ones(rows.sum()))]
-        program.rows("weights_sum", terms, terms[0].factor.max(-1))
     if program.has("MHA_SE"):
         _envelopes(program, x, w, mask)
     return w
 
 
+def _sum_to_one(program: Program, w: Entries, rows: Array, implied: bool) -> None:
+    """3.63b."""
+    terms = [w.rows(rows), Entries.constant(-np.ones(rows.sum()))]
+    program.rows("weights_sum", terms, terms[0].factor.max(-1), implied=implied)
+
+
 def _logarithmic(step: Step, x: Value, w: Entries, scores: Recipe, mask: Array) -> None:
-    """``w = exp(score - L)``. That the weights sum to 1 makes ``L`` the log-sum-exp."""
+    """``w = exp(score - L)``. That the weights sum to 1 makes ``L`` the log-sum-exp.
+
+    Propagation cannot solve that for ``L``, so the MINLP states it too, where it cannot overflow.
+    """
     program, each = step.program, w.varies
     bounded = program.has("MHA_D", "TAYLOR")
 
@@ -121,6 +129,15 @@ def _logarithmic(step: Step, x: Value, w: Entries, scores: Recipe, mask: Array) 
 
     box = intervals.log_sum(x.bounds, mask)
     total = program.variables("log_sum", in_row(each), log_sum, box, bounded)
+    rows = total.varies[..., 0]
+    mild = rows & (box[1] - box[0] < LARGEST_POWER)[..., 0] & (not program.settings.smooth)
+    for pattern in np.unique(mask[mild], axis=0):
+        alike = mild & (mask == pattern).all(-1)
+        least = box[0][alike]
+        powers = Entries(*(a[:, pattern] for a in x.entries.rows(alike))).times(1, -least)
+        program.rows("log_sum", [total.rows(alike).times(-1, least)], call=(_log_sum_exp, powers))
+    _sum_to_one(program, w, mild, implied=True)
+    _sum_to_one(program, w, rows & ~mild, implied=False)
     logs = intervals.FUNCTIONS["log"].range(
         np.where(step.bounds[0] > 1e-90, step.bounds[0], 0), step.bounds[1]
     )
@@ -130,6 +147,10 @@ def _logarithmic(step: Step, x: Value, w: Entries, scores: Recipe, mask: Array) 
     )
     program.define("log_weight", power, [x.entries.at(each), total.at(each).times(-1)])
     program.define("weight", w, call=(exp, power.at(each)))
+
+
+def _log_sum_exp(*powers: Any) -> Any:
+    return log(quicksum(map(exp, powers)))
 
 
 def _max_normalised(step: Step, x: Value, w: Entries, scores: Recipe, mask: Array) -> None:
@@ -159,6 +180,8 @@ def _max_normalised(step: Step, x: Value, w: Entries, scores: Recipe, mask: Arra
     program.define("exp_sum", total, [power.rows(live[..., 0])])
     pair = w.at(each), total.at(each)
     program.rows("weight", [power.at(each).times(-1)], pair[0].factor, product=pair)  # 3.9
+    if program.has("MHA_I"):
+        _sum_to_one(program, w, live[..., 0], implied=True)
 
 
 def sigmoid_lines(lower: Array, upper: Array) -> list[tuple[Array, Array]]:
@@ -187,4 +210,4 @@ def _envelopes(program: Program, x: Value, w: Entries, mask: Array) -> None:
     ):
         for slope, height in sigmoid_lines(ends[0][cut], ends[1][cut]):
             terms = [side.at(cut), argument.at(cut).times(-slope, -height)]
-            program.rows("envelope", terms, w.factor[cut], equal=False)
+            program.rows("envelope", terms, w.factor[cut], equal=False, implied=True)

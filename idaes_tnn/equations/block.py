@@ -39,6 +39,13 @@ class _Guard(ScalarParam):
 _scip_handlers[_Guard] = _scip_handlers[ScalarParam]
 
 
+def scaling_factors(block: Any) -> Any:
+    """By component, what ``core.scale_model`` has multiplied it by. Empty if nothing is scaled."""
+    while block is not None and not hasattr(block, "component_scaling_factor_map"):
+        block = block.parent_block()
+    return {} if block is None else block.component_scaling_factor_map
+
+
 class Equations(ScalarBlock):
     """All the equations of one surrogate block, between its input and output variables."""
 
@@ -84,6 +91,7 @@ class Equations(ScalarBlock):
         ``use_fixed`` takes fixed inputs as constants, which gives tighter and smaller equations
         that hold at those values alone. ``enhancements``, ``relu`` and ``gelu`` may be changed.
         """
+        self._refuse_scaled("rebuild")
         old = self.settings
         kept = {
             "enhancements": "auto" if old.auto else old.groups,
@@ -96,14 +104,14 @@ class Equations(ScalarBlock):
 
     def initialize(self) -> None:
         """Set every variable, binary and unfixed output by a forward pass from the inputs."""
+        self._refuse_scaled("initialize")
         for var, value in zip(self._outputs, self._start(self._point(strict=True)).tolist()):
             if not var.fixed and math.isfinite(value):
                 var.set_value(value, skip_validation=True)
 
     def check(self) -> None:
         """Raise ``RuntimeError`` if an input can now leave the box. Every solve calls this."""
-        # core.scale_model rescales the inputs' bounds and values, and leaves this record.
-        factors = getattr(self.model(), "component_scaling_factor_map", {})
+        factors = scaling_factors(self)
         labels, lower, upper = self._surrogate.input_labels(), *(x.tolist() for x in self.box)
         for label, var, low, high in zip(labels, self._inputs, lower, upper):
             ends = (
@@ -153,6 +161,13 @@ class Equations(ScalarBlock):
     def explain(self) -> str:
         """What was chosen, and why."""
         return "\n".join(self._reasons())
+
+    def _refuse_scaled(self, method: str) -> None:
+        if scaling_factors(self):
+            raise RuntimeError(
+                f"core.scale_model has rescaled {self.name}, so its variables are not in the "
+                f"network's units. Call {method}() on the unscaled model, and then scale that."
+            )
 
     def _reasons(self) -> Iterator[str]:
         settings, counts, (lower, upper) = self.settings, self._program.counts, self.box

@@ -11,12 +11,10 @@ from pyomo.core import cos, exp, log, quicksum, sin, sqrt
 
 from idaes_tnn.equations import attention, intervals
 from idaes_tnn.equations.needs import in_row, needed_entries
-from idaes_tnn.equations.program import Entries, Program, Step, Value
+from idaes_tnn.equations.program import LARGEST_POWER, Entries, Program, Step, Value
 from idaes_tnn.equations.settings import BINARY_RELUS, Settings
 from idaes_tnn.graph import Array, Graph, forward
 
-# Beyond this, exp(x) is of no use to a solver.
-_LARGEST_POWER = 30.0
 # ReLUs that follow no linear layer are handed over this many at a time, with a diagonal weight.
 _BATCH = 32
 
@@ -156,8 +154,17 @@ def _layer_norm(step: Step, x: Value) -> Entries:
     unit = np.maximum(
         low, 1e-3 * np.fmin(1.0, forward.deviation(node, program.reference[position]))
     )
-    tight, c = program.has("TAYLOR"), x.entries
-    if node.params["centre"]:
+    tight, c, eps = program.has("TAYLOR"), x.entries, node.params["eps"]
+    # Two centred entries are opposites, so one variable serves both, before and after the division.
+    mirrored = node.params["centre"] and node.shape[-1] == 2
+    if mirrored:
+        each = each & [True, False]
+        c = program.variables(
+            "centred", each, lambda v: forward.centred(node, v[position]), box, tight
+        )
+        program.define("centred", c, [x.entries.rows(rows).times([0.5, -0.5])], unit[live])
+        c = c.map(lambda a: a[..., :1])
+    elif node.params["centre"]:
         ends = intervals.total(x.bounds)
         ends = ends[0][..., None] / node.shape[-1], ends[1][..., None] / node.shape[-1]
         mean = program.variables(
@@ -169,17 +176,34 @@ def _layer_norm(step: Step, x: Value) -> Entries:
         )
         terms = [x.entries.at(each), mean.at(each).times(-1)]
         program.define("centred", c, terms, np.broadcast_to(unit, each.shape)[each])
-    ends = (low, high) if tight else (np.sqrt(node.params["eps"]), np.array(np.inf))
+    ends = (low, high) if tight else (np.sqrt(eps), np.array(np.inf))
     sigma = program.variables(
         "deviation", live, lambda v: forward.deviation(node, v[position]), ends
     )
-    root = partial(_root_mean_square, node.params["eps"])
+    root = partial(_root_mean_square, eps)
     program.define("deviation", sigma, unit=unit[live], call=(root, c.rows(rows)))
+    if mirrored:
+        step = step._replace(need=in_row(step.need))
     y = step.result("normalised", each, program.has("LN_I"))
     pair = y.at(y.varies), sigma.at(y.varies)
     unit = np.maximum(unit * y.factor, 0.1 * np.minimum(unit, 1e-3))[y.varies]
     program.rows("normalised", [c.at(y.varies).times(-1)], unit, product=pair)
-    return y
+    if not mirrored:
+        return y
+    if eps > 0 and not program.settings.smooth:
+        # With u = sqrt(eps) / sigma, y**2 + u**2 = 1. Intervals on these give |y| exactly.
+        def floor(nodes: Sequence[Array]) -> Array:
+            return eps**0.5 / forward.deviation(node, nodes[position])
+
+        u = program.variables("floor", live, floor, (np.zeros(()), np.array(2.0)), exact=True).at(
+            live
+        )
+        ones = Entries.constant(np.ones(rows.sum()))
+        program.rows("floor", [ones.times(-(eps**0.5))], unit, product=(u, pair[1]))
+        both = _side_by_side(pair[0], u)
+        # In a coarse unit, as u magnifies an error in sigma by up to 1 / sqrt(eps).
+        program.rows("unit_norm", [ones.times(-1)], 100.0, product=(both, both), implied=True)
+    return y.map(lambda a: a[..., :1].repeat(2, -1)).times([1.0, -1.0])
 
 
 _DIRECT: dict[str, Callable[[Any], Any]] = {
@@ -214,7 +238,7 @@ def _elementwise(step: Step, x: Value) -> Entries:
     y = step.result(name, x.entries.varies, program.has("STD"))
     multiple, stable = _WITHOUT_OVERFLOW.get(name, (0, None))
     power = intervals.product(x.bounds, (np.array(multiple),) * 2)
-    steep = y.varies & (power[1] > _LARGEST_POWER)
+    steep = y.varies & (power[1] > LARGEST_POWER)
     mild, unused = y.varies & ~steep, Entries.constant(y.shift)
     program.define(name, y.where(mild, unused), call=(_DIRECT[name], x.entries.at(mild)))
     if steep.any():

@@ -19,8 +19,13 @@ Recipe = Callable[[Sequence[Array]], Array]
 
 # No variable or row is magnified by more than the inverse of this.
 FINEST = 1e-4
+# Beyond this, exp(x) is of no use to a solver.
+LARGEST_POWER = 30.0
 # A larger bound tells a solver nothing, and harms its arithmetic.
 _LARGEST = 1e12
+# A row that the others imply gets this much room. Held exactly, it overdetermines its variables,
+# and a presolve that has rounded one of them by 1e-9 calls the model infeasible.
+_ROOM = 1e-7
 # Bounds hold in exact arithmetic. This share lets a float64 forward pass meet them too.
 _PAD = 1e-11
 
@@ -75,11 +80,11 @@ class Variables(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """``linear @ x + products + weight * function(*arguments) + constant`` against 0."""
+    """``linear @ x + products + weight * function(*arguments) + constant`` within ``sides``."""
 
     layer: str
     role: str
-    equal: bool
+    sides: tuple[float, float]
     linear: csr_array
     constant: Array
     products: list[tuple[int, float, int, int]]  # row, coefficient and two variables
@@ -186,10 +191,12 @@ class Program:
         product: tuple[Entries, Entries] | None = None,
         call: tuple[Callable[..., Any], Entries] | None = None,
         equal: bool = True,
+        implied: bool = False,
     ) -> None:
         """Rows ``(sum(terms) + sum(a * b) + function(*arguments)) / unit``, ``== 0`` or ``<= 0``.
 
-        Each argument has one entry, or one row of entries, for each row.
+        Each argument has one entry, or one row of entries, for each row. ``implied`` rows follow
+        from the others, and only tighten a solver's relaxation.
         """
         count = len(terms[0].shift)
         if not count:
@@ -214,7 +221,8 @@ class Program:
         linear.sum_duplicates()
         linear.eliminate_zeros()
         called = (call[0], table(call[1]), weight) if call else None
-        self.parts.append(Rows(self.layer, role, equal, linear, x.shift.sum(1), products, called))
+        sides = (-_ROOM * implied if equal else -np.inf), _ROOM * implied
+        self.parts.append(Rows(self.layer, role, sides, linear, x.shift.sum(1), products, called))
 
     def define(
         self, role: str, y: Entries, terms: Sequence[Entries] = (), unit: Any = np.inf, **rest: Any

@@ -14,6 +14,7 @@ from pyomo.core.expr import (
     LinearExpression,
     MonomialTermExpression,
     ProductExpression,
+    RangedExpression,
     SumExpression,
 )
 
@@ -75,7 +76,7 @@ def _add_relus(block: Any, method: str, part: Relus, variables: list[Any]) -> li
 def _relations(rows: Rows, variables: list[Any]) -> Iterator[Any]:
     columns = map(variables.__getitem__, rows.linear.indices.tolist())
     terms = list(map(MonomialTermExpression, zip(rows.linear.data.tolist(), columns)))
-    starts = rows.linear.indptr.tolist()
+    starts, (low, high) = rows.linear.indptr.tolist(), rows.sides
     nonlinear: list[list[Any]] = [[] for _ in rows.constant]
     for row, coefficient, first, second in rows.products:
         monomial = MonomialTermExpression((coefficient, variables[first]))
@@ -89,5 +90,9 @@ def _relations(rows: Rows, variables: list[Any]) -> Iterator[Any]:
         body = LinearExpression(terms[start:stop])
         if rest:
             body = SumExpression([body, *rest] if stop > start else rest)
-        pair = body, side
-        yield EqualityExpression(pair) if rows.equal else InequalityExpression(pair, False)
+        if low == high:
+            yield EqualityExpression((body, side))
+        elif low == -math.inf:
+            yield InequalityExpression((body, side + high), False)
+        else:
+            yield RangedExpression((side + low, body, side + high), False)

@@ -29,7 +29,7 @@ from idaes_tnn.solvers.local_solver import LocalSolver
 _log = logging.getLogger(__name__)
 # The local solve gets at most this share of the time limit, and this many iterations.
 _LOCAL_SHARE, _LOCAL_STEPS = 0.25, 200
-_HEAVIEST = 1e3
+_HEAVIEST, _FINEST_DUAL = 1e3, 1e-9
 
 
 class ScipSolver(LegacySolverWrapper, ScipDirect):
@@ -83,12 +83,14 @@ class ScipSolver(LegacySolverWrapper, ScipDirect):
         return goal
 
     def _weigh_objective(self, scip: Any, size: float) -> None:
-        """SCIP's tolerance on the objective's row is absolute, so a small objective gets weight."""
+        """Make SCIP's absolute tolerances on a small objective relative to its size."""
         if 0 < size < 1:
             goal = self._expr_visitor.walk_expression(self._objective.expr)
             weight = int(self._objective.sense) * min(1 / size, _HEAVIEST)
             scip.delCons(self._obj_con)
             self._obj_con = scip.addCons(weight * (goal - self._obj_var) <= 0)
+            dual = scip.getParam("numerics/dualfeastol")
+            scip.setParam("numerics/dualfeastol", max(dual * size, _FINEST_DUAL))
 
 
 def _local_optimum(model: Any, blocks: list[EquationBlock], config: Any) -> list[tuple[Any, float]]:

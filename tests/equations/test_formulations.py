@@ -14,7 +14,8 @@ from idaes_tnn.equations.settings import GROUPS, PRESETS
 from idaes_tnn.graph import GraphBuilder, evaluate
 
 CHOICES = ["auto", list(GROUPS), *PRESETS]
-POUNCE_FAILS = ("einsum_sinusoidal", "convolution_batch_norm", "patchtst_across_channels")
+# These search for tighter bounds at length, which fixed inputs do not need.
+BRIEF = {"propagating/probing/maxprerounds": 0, "propagating/obbt/freq": -1}
 
 
 def built(surrogate, **options):
@@ -56,25 +57,80 @@ def test_a_forward_pass_is_feasible(name, formulation):
         assert formulation == "minlp" or not m.b.equations.binaries()
 
 
-@pytest.mark.parametrize("choice", [("minlp", "auto"), ("minlp", "All"), ("full_space", "auto")])
+def solve_from_elsewhere(m, point, solver):
+    """The outputs at fixed inputs. Every other variable is free, and starts at another point's."""
+    for var, x in zip(m.b.inputs.values(), point):
+        var.fix(float(x))
+    limit = {"timelimit": 60, "options": BRIEF} if solver == "scip_direct" else {}
+    pyo.assert_optimal_termination(pyo.SolverFactory(solver).solve(m, **limit))
+    return [y.value for y in m.b.outputs.values()]
+
+
+@pytest.mark.parametrize("choice", [*PRESETS, "auto", "full_space"])
 @pytest.mark.parametrize("name", ZOO)
-def test_a_solve_with_fixed_inputs_gives_the_outputs(name, choice, request):
-    if choice[1] == "All" and name in POUNCE_FAILS:
-        request.applymarker(pytest.mark.xfail(raises=RuntimeError, reason="POUNCE stops in error"))
-    entry = ZOO[name]()
-    m = built(entry.surrogate, formulation=choice[0], enhancements=choice[1], gelu="tanh")
+def test_a_solve_with_fixed_inputs_gives_the_outputs(name, choice):
+    entry, smooth = ZOO[name](), choice == "full_space"
+    m = built(entry.surrogate, gelu="tanh", **{"formulation" if smooth else "enhancements": choice})
+    m.goal.deactivate()
     points = entry.points(1, seed=3)
-    start = [(var, var.value) for var in m.component_data_objects(pyo.Var)]
-    violation(m, points[0])
-    for var in m.b.equations.binaries():  # So that a local solver can take the rest.
-        var.fix()
-    for var, value in start:  # From the middle of the box, not from the answer.
-        if not var.fixed:
-            var.set_value(value, skip_validation=True)
-    pyo.assert_optimal_termination(pyo.SolverFactory("pounce_v2").solve(m))
+    outputs = solve_from_elsewhere(m, points[0], "pounce_v2" if smooth else "scip_direct")
     exact = m.b.equations.graph is entry.surrogate.graph
     expected = entry.original(points) if exact else evaluate(m.b.equations.graph, points)
-    assert_allclose([y.value for y in m.b.outputs.values()], expected[0], rtol=0, atol=1e-6)
+    assert_allclose(outputs, expected[0], rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("sense", [pyo.minimize, pyo.maximize])
+@pytest.mark.parametrize("choice", ["auto", "None", "All"])
+@pytest.mark.parametrize("width", [2, 4])
+def test_the_layer_norm_of_a_constant_token_does_not_float(width, choice, sense):
+    s = small(lambda b, x: b.layer_norm(x, 1e-6), [(-3, 3)] * width)
+    m = built(s, enhancements=choice)
+    m.goal.sense = sense
+    assert_allclose(solve_from_elsewhere(m, [0.7] * width, "scip_direct"), 0, atol=1e-6)
+    (sigma,) = (v for v in m.component_data_objects(pyo.Var) if "deviation" in v.name)
+    assert sigma.lb == pytest.approx(sigma.value, abs=1e-7)  # A constant token has the least.
+
+
+@pytest.mark.parametrize("choice", ["auto", "All"])
+@pytest.mark.parametrize("point", [(1e-3, -1e-3), (0, 0), (-3, 3), (2e-3, 0, -1e-3)])
+def test_epsilon_is_inside_the_root(point, choice):
+    """2.14b, where the variance is near epsilon. Two entries have rows of their own."""
+    s = small(lambda b, x: b.layer_norm(x, 1e-6), [(-3, 3)] * len(point))
+    m = built(s, enhancements=choice)
+    expected = (point - np.mean(point)) / np.sqrt(np.var(point) + 1e-6)
+    assert_allclose(solve_from_elsewhere(m, point, "scip_direct"), expected, atol=1e-6)
+    assert violation(m, point) < 1e-8
+
+
+@pytest.mark.parametrize("choice", ["auto", "All"])
+def test_a_causal_mask_keeps_the_diagonal(choice):
+    """3.38."""
+    s = small(lambda b, x: b.softmax(b.reshape(x, (2, 2)), np.tri(2, dtype=bool)), [(-2, 2)] * 4)
+    outputs = solve_from_elsewhere(
+        built(s, enhancements=choice), [0, 2, 0, np.log(3)], "scip_direct"
+    )
+    assert_allclose(outputs, [1, 0, 0.25, 0.75], atol=1e-6)
+
+
+def test_a_shifted_score_reaches_its_least_less_the_largest_upper_bound():
+    """3.60a."""
+    m = built(small(GraphBuilder.softmax, [(-1, 1), (0, 4)]), enhancements="All")
+    assert violation(m, (-1, 4)) < 1e-8
+    shifted = next(v for v in m.component_data_objects(pyo.Var) if "shifted" in v.name)
+    assert shifted.value == pytest.approx(shifted.lb, abs=1e-8)
+
+
+@pytest.mark.parametrize("rename", [True, False])
+@pytest.mark.parametrize("method", ["initialize", "rebuild"])
+def test_scaled_equations_refuse_a_forward_pass(method, rename):
+    m = built(small(GraphBuilder.softmax, [(-1, 1), (0, 4)]), formulation="full_space")
+    m.scaling_factor = pyo.Suffix(direction=pyo.Suffix.EXPORT)
+    m.scaling_factor[m.b.inputs["x1"]] = 0.5
+    scaled = pyo.TransformationFactory("core.scale_model").create_using(m, rename=rename)
+    before = [var.value for var in scaled.component_data_objects(pyo.Var)]
+    with pytest.raises(RuntimeError, match="unscaled model"):
+        getattr(scaled.b.equations, method)()
+    assert [var.value for var in scaled.component_data_objects(pyo.Var)] == before
 
 
 def test_a_wide_layer_norm_with_negative_gain_reaches_past_five_deviations():

@@ -99,6 +99,8 @@ def test_solvers_agree_with_the_certificate(network, formulation, solver):
 def test_scip_has_a_solution_before_its_first_node():
     m = problem(attention(), formulation="minlp")
     m.s.inputs["a"].value = -0.5  # The other variables are now out of date.
+    m.on = pyo.Var(domain=pyo.Binary, initialize=1)  # This rules out a local solve.
+    m.switch = pyo.Constraint(expr=m.s.inputs["a"] <= 2 * m.on)
     before = values(m)
     x, y, _ = evaluate(attention().graph, [[-0.5, 1.75]])[0]
     arguments = {"load_solutions": False, "options": {"limits/nodes": 0, "presolving/maxrounds": 0}}
@@ -106,11 +108,17 @@ def test_scip_has_a_solution_before_its_first_node():
     assert found.problem.upper_bound == pytest.approx(y - x - 0.05, abs=1e-9)
     assert values(m) == before
     assert not len(pyo.SolverFactory("scip_direct").solve(m, **arguments).solution)
+    m.on.fix()
+    improved = pyo.SolverFactory("tnn_scip").solve(m, **arguments)
+    assert improved.problem.upper_bound < found.problem.upper_bound - 1e-3
+    assert values(m) == before
 
 
 def test_scip_says_when_the_start_is_infeasible(caplog):
     m = problem(perceptron("relu"), formulation="minlp")
     m.s.inputs["a"].value = 2.0
+    m.on = pyo.Var(domain=pyo.Binary, initialize=1)  # So no local solve mends it.
+    m.switch = pyo.Constraint(expr=m.s.inputs["a"] <= 2 * m.on)
     assert optimum(m, "tnn_scip") == pytest.approx(optimum(m.clone()), rel=2e-4)
     assert "start violates" in caplog.text
 
