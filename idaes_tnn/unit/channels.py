@@ -10,9 +10,12 @@ from idaes.core.util.exceptions import (
     PropertyNotSupportedError,
     PropertyPackageError,
 )
+from pyomo.core import value
 from pyomo.core.base.units_container import units as pyunits
 
 from idaes_tnn.labels import check_known, checked_mapping, listing, split_label
+
+_OFFSET_SCALES = ("degC", "degF")  # given by name, because Pyomo has no such units
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,17 @@ class Property:
         return self.name.startswith("flow")
 
     def of(self, state: Any) -> Any:
-        found = getattr(state, self.name)
-        return found[self.index] if self.index else found
+        return self.members(state)[self.index]
+
+    def members(self, state: Any) -> dict[tuple[Any, ...], Any]:
+        """Every number of this name, by index. Component flows are made if the package has none."""
+        try:
+            found = getattr(state, self.name)
+        except PropertyNotSupportedError:
+            if self.name != "flow_mol_comp":
+                raise
+            return {(j,): state.flow_mol * x for j, x in state.mole_frac_comp.items()}
+        return {as_tuple(index): member for index, member in found.items()}
 
     def __str__(self) -> str:
         return self.name + (f"[{','.join(map(str, self.index))}]" if self.index else "")
@@ -42,11 +54,15 @@ class Channel:
     """
 
     property: Property
-    units: str
     factor: float
     offset: float
     inputs: tuple[str, ...]
     output: str | None
+
+
+def as_tuple(index: Any) -> tuple[Any, ...]:
+    """A Pyomo index of any length as a tuple. That of a scalar is empty."""
+    return () if index is None else index if isinstance(index, tuple) else (index,)
 
 
 def read_channels(given: Any, surrogate: Any, state: Any) -> dict[str, Channel]:
@@ -71,7 +87,7 @@ def read_channels(given: Any, surrogate: Any, state: Any) -> dict[str, Channel]:
             last = max(outputs.get(name, ()), key=lambda step: step or 0, default=None)
             conversion = _conversion(name, units, target, state)
             output = outputs[name][last] if name in outputs else None
-            channels[name] = Channel(target, str(units), *conversion, fed, output)
+            channels[name] = Channel(target, *conversion, fed, output)
     setting = {name: channel for name, channel in channels.items() if channel.output}
     for channel in setting.values():
         if len(rivals := [k for k, c in setting.items() if c.property == channel.property]) > 1:
@@ -98,8 +114,8 @@ def read_passed(given: Any, channels: dict[str, Channel], state: Any) -> list[Pr
     indices = list(state.phase_component_set) if by_phase else [(j,) for j in state.component_list]
     passed: list[Property] = []
     for name in [given] if isinstance(given, str) else given:
-        found = [Property(flow, index) for index in indices if name in index]
-        found = found or [_checked(Property(name), state, f"pass_through has {name!r}")]
+        found = [Property(flow, index) for index in indices if name in index] or [Property(name)]
+        found = [_checked(target, state, f"pass_through has {name!r}") for target in found]
         if not (found := [target for target in found if target not in taken]):
             raise ConfigurationError(f"pass_through has {name!r}, which a channel already sets.")
         passed += [target for target in found if target not in passed]
@@ -116,12 +132,13 @@ def _by_channel(labels: list[str]) -> dict[str, dict[int | None, str]]:
 
 def _read_entry(name: str, entry: Any, state: Any) -> tuple[Property, Any]:
     shaped = isinstance(entry, tuple | list) and len(entry) > 1 and isinstance(entry[0], str)
-    if not shaped or not hasattr(entry[-1], "is_expression_type"):
+    if not shaped or not (hasattr(entry[-1], "is_expression_type") or entry[-1] in _OFFSET_SCALES):
         raise ConfigurationError(
             f"The channel {name!r} is mapped to {entry!r}. Give (property, units) or (property, "
-            "index, units), with Pyomo units: ('flow_mol_comp', 'CO', units.mol / units.s)."
+            "index, units), with Pyomo units: ('flow_mol_comp', 'CO', units.mol / units.s). For "
+            "Celsius, write 'degC'."
         )
-    index = tuple(k for part in entry[1:-1] for k in (part if isinstance(part, tuple) else [part]))
+    index = tuple(k for part in entry[1:-1] for k in as_tuple(part))
     target = Property(entry[0], index)
     return _checked(target, state, f"The channel {name!r} is mapped to {target}"), entry[-1]
 
@@ -129,8 +146,7 @@ def _read_entry(name: str, entry: Any, state: Any) -> tuple[Property, Any]:
 def _checked(target: Property, state: Any, context: str) -> Property:
     package = state.params.name
     try:
-        found = getattr(state, target.name)
-        keys = [k if isinstance(k, tuple) else (k,) for k in found] if found.is_indexed() else [()]
+        keys = target.members(state)
     except (AttributeError, TypeError, PropertyNotSupportedError, PropertyPackageError):
         raise ConfigurationError(
             f"{context}, which {package} does not have. Its state variables are "
@@ -144,16 +160,15 @@ def _checked(target: Property, state: Any, context: str) -> Property:
 
 
 def _conversion(name: str, units: Any, target: Property, state: Any) -> tuple[float, float]:
-    """The factor and the offset, by pint itself, since Pyomo refuses scales such as Celsius."""
+    """The factor and the offset from the channel's units to the property's."""
     theirs = str(pyunits.get_units(target.of(state)))
+    named = isinstance(units, str)
+    ours, size = (units, 1) if named else (str(pyunits.get_units(units)), value(units))
     try:
-        ours = str(pyunits.get_units(units))
-        zero, one = (pyunits.pint_registry.Quantity(x, ours).to(theirs).magnitude for x in (0, 1))
+        zero, one = (pyunits.pint_registry.Quantity(x, ours).m_as(theirs) for x in (0, size))
     except TypeError:  # pint's DimensionalityError
         raise ConfigurationError(
             f"The channel {name!r} is in {units}, which cannot be converted to the {theirs} of "
             f"{target}. Give the units that the network was trained in, and a property to match."
         ) from None
-    if units.is_expression_type() and (number := units()) != 1:
-        one = zero + (one - zero) * number
     return float(one - zero), float(zero)

@@ -16,10 +16,10 @@ from pyomo.util.subsystems import TemporarySubsystemManager, create_subsystem_bl
 from idaes_tnn.formulations.inputs import interval, surrogate_bounds
 from idaes_tnn.graph import evaluate
 from idaes_tnn.labels import listing
-from idaes_tnn.solvers.equation_blocks import find_blocks, forward_pass
+from idaes_tnn.solvers.equation_blocks import find_blocks, forward_pass, restoring
 from idaes_tnn.solvers.idaes_defaults import use_in_idaes
 from idaes_tnn.unit.box import extrapolation
-from idaes_tnn.unit.channels import Property
+from idaes_tnn.unit.channels import Property, as_tuple
 
 _TRACE = 1e-8
 
@@ -60,7 +60,7 @@ class TransformerUnitInitializer(ModularInitializerBase):
                     calculate_variable_from_constraint(model.heat_duty[t], model.energy_balance[t])
                 if fault := extrapolation(block):
                     self.get_logger(model).info(fault)
-                    self._estimated = True
+                    self._estimated |= not solved or block.component("equations") is not None
                 elif not solved:
                     raise InitializationError(
                         f"No state of {model.config.property_package.name} has the outlet that the "
@@ -70,7 +70,7 @@ class TransformerUnitInitializer(ModularInitializerBase):
                     )
             if not self._estimated and large_residuals_set(model, self.config.constraint_tolerance):
                 # An outlet or the duty is specified, and an input or the tubes are free.
-                self._solver_for(model).solve(model)
+                self._make_solver().solve(model)
 
     def postcheck(self, model: Any, *args: Any, **kwargs: Any) -> InitializationStatus:
         if not self._estimated:
@@ -97,7 +97,7 @@ class TransformerUnitInitializer(ModularInitializerBase):
             for row in rows:
                 row.activate()
 
-    def _solver_for(self, model: Any) -> Any:
+    def _make_solver(self) -> Any:
         return SolverFactory(self.config.solver, options=dict(self.config.solver_options))
 
     def _solve_outlet(self, model: Any, t: float) -> bool:
@@ -112,7 +112,7 @@ class TransformerUnitInitializer(ModularInitializerBase):
             return True  # left to the solve of the whole unit
         system = create_subsystem_block(rows, list(state.component_data_objects(Var)))
         with TemporarySubsystemManager(to_fix=list(system.input_vars.values())):
-            return bool(check_optimal_termination(self._solver_for(model).solve(system)))
+            return bool(check_optimal_termination(self._make_solver().solve(system)))
 
 
 def _feed(unit: Any, t: float) -> None:
@@ -124,7 +124,8 @@ def _feed(unit: Any, t: float) -> None:
             _start(block.inputs[label], (x - channel.offset) / channel.factor)
     point = [value(var) for var in block.inputs.values()]
     with np.errstate(all="ignore"):
-        forward_pass(find_blocks(block))
+        with restoring(block.inputs.values()):  # which the pass moves into their bounds
+            forward_pass(find_blocks(block))
         for var, y in zip(block.outputs.values(), evaluate(block.surrogate.graph, [point])[0]):
             _start(var, y)
     if hasattr(block.domain, "initialize"):
@@ -199,7 +200,6 @@ def _guess_outlet(unit: Any, t: float) -> None:
                 known[Property(name, (p, j))] = flows[j,] * (value(var) + _TRACE) / sum(shares)
     for name, part in state.define_state_vars().items():
         for index, var in part.items():
-            key = () if index is None else index if isinstance(index, tuple) else (index,)
-            guess = known.get(Property(part.local_name, key))
+            guess = known.get(Property(part.local_name, as_tuple(index)))
             guess = value(inlet.define_state_vars()[name][index]) if guess is None else guess
             _start(var, np.clip(guess, *interval(*var.bounds)))

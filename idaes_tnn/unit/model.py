@@ -95,8 +95,10 @@ class TransformerUnitData(UnitModelBlockData):
         if flash is None:
             by_phase = any("phase" in channel.property.name for channel in self._channels.values())
             flash = not by_phase and bool(getattr(package, "phase_equilibrium_list", None))
+        # Modular packages put the phases of any state that is not "defined" in equilibrium.
+        apart = not flash and any(name.endswith("phase_comp") for name in inlet.define_state_vars())
         self.properties_out = package.build_state_block(
-            time, **{**given, "defined_state": False, "has_phase_equilibrium": flash}
+            time, **{**given, "defined_state": apart, "has_phase_equilibrium": flash}
         )
 
     def _add_network(self) -> None:

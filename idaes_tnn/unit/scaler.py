@@ -7,36 +7,29 @@ from collections.abc import Iterator
 from typing import Any
 
 from idaes.core.scaling import CustomScalerBase
+from idaes.core.scaling.custom_scaler_base import DefaultScalingRecommendation
+from pyomo.common.collections import ComponentMap
 from pyomo.core import Constraint, value
 
 from idaes_tnn.formulations.inputs import start_value, surrogate_bounds
 from idaes_tnn.graph import evaluate
 from idaes_tnn.labels import split_label
 
-_MOLAR_HEAT = 1e4  # J/mol: the order of a heat of reaction
+_MOLAR_HEAT = 1e4  # J/mol: the order of a duty for each mole fed
 
 
 def scaling_factors(unit: Any) -> Iterator[tuple[Any, float]]:
     """A factor for each of the unit's own variables and rows. It needs no initialisation."""
-    surrogate, tubes = unit.config.surrogate, value(unit.tubes)
-    middle = [start_value(*bounds) for bounds in surrogate_bounds(surrogate)]
-    labels = surrogate.input_labels() + surrogate.output_labels()
-    largest: dict[str, float] = {}
-    for label, x in zip(labels, [*middle, *evaluate(surrogate.graph, [middle])[0]]):
-        name = split_label(label)[0]
-        largest[name] = max(largest.get(name, 0.0), abs(x) if math.isfinite(x) else 0.0)
-
-    def inverse(size: float) -> float:
-        return 1 / float(size) if size else 1.0
+    sizes, tubes = _sizes(unit.config.surrogate), value(unit.tubes)
 
     def link(name: str) -> float:
-        return inverse(largest[name] * (tubes if unit._channels[name].property.extensive else 1))
+        return _inverse(sizes[name] * (tubes if unit._channels[name].property.extensive else 1))
 
-    yield unit.tubes, inverse(tubes)
+    yield unit.tubes, _inverse(tubes)
     for block in unit.network.values():
         rows = block.component("network_rows") or {}
         for label, part in (*block.inputs.items(), *block.outputs.items(), *rows.items()):
-            yield part, inverse(largest[split_label(label)[0]])
+            yield part, _inverse(sizes[split_label(label)[0]])
     for (_, label), row in unit.inlet_link.items():
         yield row, link(split_label(label)[0])
     for (_, name), row in unit.outlet_link.items():
@@ -44,14 +37,33 @@ def scaling_factors(unit: Any) -> Iterator[tuple[Any, float]]:
     for t, state in unit.properties_in.items():
         for target in unit._passed:
             size = value(target.of(state), exception=False) or 0.0
-            yield unit.passed_through[t, str(target)], inverse(max(abs(size), 1.0))
+            yield unit.passed_through[t, str(target)], _inverse(max(abs(size), 1.0))
         if unit.config.has_heat_duty:
-            flows = [(k, c) for k, c in unit._channels.items() if c.property.extensive]
-            flow = sum(tubes * largest[name] * channel.factor for name, channel in flows)
-            factor = inverse(abs(unit.heat_duty[t].value or 0.0) or _MOLAR_HEAT * flow)
-            factor = min(factor, inverse(_MOLAR_HEAT * flow / 100))
+            factor = _inverse(_MOLAR_HEAT * _total_flow(unit))
             yield unit.heat_duty[t], factor
             yield unit.energy_balance[t], factor
+
+
+def _sizes(surrogate: Any) -> dict[str, float]:
+    """Each channel's largest magnitude, with the inputs in the middle of their bounds."""
+    middle = [start_value(*bounds) for bounds in surrogate_bounds(surrogate)]
+    labels = surrogate.input_labels() + surrogate.output_labels()
+    sizes: dict[str, float] = {}
+    for label, x in zip(labels, [*middle, *evaluate(surrogate.graph, [middle])[0]]):
+        name = split_label(label)[0]
+        sizes[name] = max(sizes.get(name, 0.0), abs(x) if math.isfinite(x) else 0.0)
+    return sizes
+
+
+def _total_flow(unit: Any) -> float:
+    """The size of the flow that the network models, in the package's units."""
+    sizes = _sizes(unit.config.surrogate)
+    flows = (sizes[name] * c.factor for name, c in unit._channels.items() if c.property.extensive)
+    return value(unit.tubes) * sum(flows)
+
+
+def _inverse(size: float) -> float:
+    return 1 / float(size) if size else 1.0
 
 
 class TransformerUnitScaler(CustomScalerBase):
@@ -74,7 +86,16 @@ class TransformerUnitScaler(CustomScalerBase):
                 self.set_constraint_scaling_factor(part, factor, overwrite=overwrite)
 
     def _scale_states(self, model: Any, method: str, overwrite: bool, scalers: Any) -> None:
+        scalers = ComponentMap(scalers or {})
+        chosen = hasattr(model.config.property_package, "default_state_scaler_object")
         for states in (model.properties_in, model.properties_out):
+            default = getattr(next(iter(states.values())), "default_scaler", None)
+            if not chosen and states not in scalers and default is not None:
+                # A modular package's scaler refuses to guess the flow, which the surrogate knows.
+                scalers[states] = default(**self.config)
+                factors = scalers[states].default_scaling_factors
+                if factors.get("flow_mol_phase") is DefaultScalingRecommendation.userInputRequired:
+                    factors["flow_mol_phase"] = _inverse(_total_flow(model))
             self.call_submodel_scaler_method(
                 states, method=method, submodel_scalers=scalers, overwrite=overwrite
             )
