@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from pyomo.core import Block, value
+from pyomo.core import Block, Var, value
 from pyomo.core.expr import identify_variables
 
 from idaes_tnn.domains.block import ROOM
@@ -146,13 +146,27 @@ def _uses(model: Any) -> Iterator[tuple[Embedded, list[float]]]:
         surrogate = getattr(block, "surrogate", None)
         if isinstance(surrogate, TransformerSurrogate) and id(block) not in covered:
             covered.add(id(block))
-            inputs, outputs = block.input_vars_as_dict(), block.output_vars_as_dict()
-            use = Embedded(block, surrogate, list(inputs.values()), list(outputs.values()))
+            ends = block.input_vars_as_dict(), block.output_vars_as_dict()
+            inputs, outputs = ([_unscaled(var, block) for var in end.values()] for end in ends)
+            use = Embedded(block, surrogate, inputs, outputs)
             use.positions = list(range(len(outputs)))
             yield use, [_number(var) for var in use.outputs]
     for use in uses:
         if id(use.block) not in covered:
             yield use, [_number(var) for var in use.outputs]
+
+
+def _unscaled(var: Any, block: Any) -> Any:
+    """``var``, or a copy in the network's units if ``core.scale_model`` has rescaled it."""
+    from idaes_tnn.equations.block import scaling_factors
+
+    factors = scaling_factors(block)
+    if not factors or var.value is None:
+        return var
+    copy = Var(initialize=var.value / factors.get(var, 1.0))
+    copy.construct()
+    copy.fixed = var.fixed
+    return copy
 
 
 def _held(var: Any, rows: dict[int, Any]) -> float:

@@ -1,11 +1,14 @@
 """The equations are the network: on the zoo, on the thesis's counterexamples, and after changes."""
 
+from functools import partial
+
 import numpy as np
 import pyomo.environ as pyo
 import pyomo_pounce  # noqa: F401 (registers pounce_v2)
 import pytest
 from idaes.core.surrogate.surrogate_block import SurrogateBlock
 from numpy.testing import assert_allclose
+from pyomo.contrib.solver.common.util import NoFeasibleSolutionError
 from zoo import ZOO
 
 from idaes_tnn import TransformerSurrogate
@@ -16,6 +19,8 @@ from idaes_tnn.graph import GraphBuilder, evaluate
 CHOICES = ["auto", list(GROUPS), *PRESETS]
 # These search for tighter bounds at length, which fixed inputs do not need.
 BRIEF = {"propagating/probing/maxprerounds": 0, "propagating/obbt/freq": -1}
+# SCIP's presolve rounds by 1e-9, and now and then by more than its propagation allows for.
+ROOMY = {"constraints/nonlinear/conssiderelaxamount": 1e-7}
 
 
 def built(surrogate, **options):
@@ -61,8 +66,12 @@ def solve_from_elsewhere(m, point, solver):
     """The outputs at fixed inputs. Every other variable is free, and starts at another point's."""
     for var, x in zip(m.b.inputs.values(), point):
         var.fix(float(x))
-    limit = {"timelimit": 60, "options": BRIEF} if solver == "scip_direct" else {}
-    pyo.assert_optimal_termination(pyo.SolverFactory(solver).solve(m, **limit))
+    solve = partial(pyo.SolverFactory(solver).solve, m)
+    try:
+        results = solve(timelimit=60, options=BRIEF) if solver == "scip_direct" else solve()
+    except NoFeasibleSolutionError:
+        results = solve(timelimit=60, options=BRIEF | ROOMY)
+    pyo.assert_optimal_termination(results)
     return [y.value for y in m.b.outputs.values()]
 
 
@@ -84,7 +93,7 @@ def test_a_solve_with_fixed_inputs_gives_the_outputs(name, choice):
 @pytest.mark.parametrize("width", [2, 4])
 def test_the_layer_norm_of_a_constant_token_does_not_float(width, choice, sense):
     s = small(lambda b, x: b.layer_norm(x, 1e-6), [(-3, 3)] * width)
-    m = built(s, enhancements=choice)
+    m = built(s, formulation="minlp", enhancements=choice)
     m.goal.sense = sense
     assert_allclose(solve_from_elsewhere(m, [0.7] * width, "scip_direct"), 0, atol=1e-6)
     (sigma,) = (v for v in m.component_data_objects(pyo.Var) if "deviation" in v.name)
@@ -96,7 +105,7 @@ def test_the_layer_norm_of_a_constant_token_does_not_float(width, choice, sense)
 def test_epsilon_is_inside_the_root(point, choice):
     """2.14b, where the variance is near epsilon. Two entries have rows of their own."""
     s = small(lambda b, x: b.layer_norm(x, 1e-6), [(-3, 3)] * len(point))
-    m = built(s, enhancements=choice)
+    m = built(s, formulation="minlp", enhancements=choice)
     expected = (point - np.mean(point)) / np.sqrt(np.var(point) + 1e-6)
     assert_allclose(solve_from_elsewhere(m, point, "scip_direct"), expected, atol=1e-6)
     assert violation(m, point) < 1e-8
@@ -107,7 +116,7 @@ def test_a_causal_mask_keeps_the_diagonal(choice):
     """3.38."""
     s = small(lambda b, x: b.softmax(b.reshape(x, (2, 2)), np.tri(2, dtype=bool)), [(-2, 2)] * 4)
     outputs = solve_from_elsewhere(
-        built(s, enhancements=choice), [0, 2, 0, np.log(3)], "scip_direct"
+        built(s, formulation="minlp", enhancements=choice), [0, 2, 0, np.log(3)], "scip_direct"
     )
     assert_allclose(outputs, [1, 0, 0.25, 0.75], atol=1e-6)
 

@@ -178,6 +178,7 @@ def test_a_scaled_model_has_the_same_optimum(solver):
     scaler = pyo.TransformationFactory("core.scale_model")
     scaled = scaler.create_using(m)
     assert pyo.check_optimal_termination(pyo.SolverFactory(solver).solve(scaled))
+    assert check_solution(scaled).ok
     scaler.propagate_solution(scaled, m)
     assert pyo.value(m.cost) == pytest.approx(expected, rel=2e-4)
     assert check_solution(m).ok

@@ -18,7 +18,7 @@ THESIS = Path(__file__).resolve().parents[3] / "shared" / "reference" / "traject
 def test_scip_finds_and_bounds_the_optimum(local_solve, monkeypatch):
     case = json.loads((THESIS / "case.json").read_bytes())
     network = TransformerSurrogate.from_keras(THESIS / "TNN_traj_enc_2.keras")
-    m, best = build(network, case["targets"], enhancements="auto"), case["optimum"]["objective"]
+    m, best = build(network, case["targets"], formulation="minlp"), case["optimum"]["objective"]
     if not local_solve:  # A bound that cuts off the optimum shows only from a worse start.
         monkeypatch.setattr(scip, "_local_optimum", lambda *_: [])
         m.position[1, 0].value, m.position[1, 1].value = 0.002, 0.049
