@@ -36,6 +36,7 @@ class ScipSolver(LegacySolverWrapper, ScipDirect):
     """The starts are the model's values and a local optimum, each completed by a forward pass."""
 
     name = "tnn_scip"
+    _obj_con: Any
 
     def solve(self, model: Any, *arguments: Any, **settings: Any) -> Any:
         with domains_for_solve(model):
