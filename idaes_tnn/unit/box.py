@@ -35,19 +35,29 @@ class InputBoxData(DomainBlockData):
         """There are no variables to start."""
 
     def deactivate(self) -> None:
+        if self.active:
+            self._lifted = [
+                [end if x == end else None for x, end in zip(var.bounds, limits)]
+                for var, limits in zip(self._inputs, self._limits)
+            ]
+            for var, ends in zip(self._inputs, self._lifted):
+                var.bounds = tuple(x if end is None else None for x, end in zip(_given(var), ends))
         BlockData.deactivate(self)
-        for var, limits in zip(self._inputs, self._limits):
-            var.bounds = tuple(None if x == end else x for x, end in zip(var.bounds, limits))
 
     def activate(self) -> None:
         """Put the bounds back, and warn if the solve has ended outside them or the domain."""
-        lifted = not self.active
+        was_active = self.active
         BlockData.activate(self)
-        if lifted:
-            for var, limits in zip(self._inputs, self._limits):
-                var.bounds = tuple(end if x is None else x for x, end in zip(var.bounds, limits))
+        if not was_active:
+            for var, ends in zip(self._inputs, self._lifted):
+                var.bounds = tuple(end if x is None else x for x, end in zip(_given(var), ends))
             if fault := extrapolation(self.parent_block()):
                 _log.warning(fault)
+
+
+def _given(var: Any) -> tuple[Any, Any]:
+    """The bounds as they were set: ``var.bounds`` would turn a mutable parameter into a number."""
+    return var.lower, var.upper
 
 
 def extrapolation(network: Any) -> str:

@@ -17,6 +17,7 @@ from pyomo.common.config import Bool, ConfigDict, ConfigValue
 from pyomo.core import Constraint, Reference, Var
 from pyomo.core.base.units_container import units as pyunits
 from pyomo.core.expr import identify_variables
+from pyomo.dae import ContinuousSet
 
 from idaes_tnn.labels import listing, split_label
 from idaes_tnn.surrogate import TransformerSurrogate
@@ -72,8 +73,11 @@ class TransformerUnitData(UnitModelBlockData):
 
     def _check_configuration(self) -> None:
         config = self.config
-        if config.dynamic or config.has_holdup:
-            raise ConfigurationError(f"{self.name} has no holdup. Pass dynamic=False.")
+        if isinstance(self.flowsheet().time, ContinuousSet) or config.has_holdup:
+            raise ConfigurationError(
+                f"{self.name} has no holdup, and needs a steady flowsheet. For a network that "
+                "forecasts in time, use a SurrogateBlock."
+            )
         if not isinstance(config.surrogate, TransformerSurrogate):
             raise ConfigurationError(
                 f"{self.name} needs surrogate=, a TransformerSurrogate, not {config.surrogate!r}."
@@ -105,7 +109,9 @@ class TransformerUnitData(UnitModelBlockData):
         self.tubes = Var(initialize=self.config.tubes, bounds=(0, None), doc="Parallel tubes")
         self.tubes.fix()
         self.network = SurrogateBlock(self.flowsheet().time)
-        inputs, outputs, profile = {}, {}, {}
+        inputs: dict[tuple[float, str], Any] = {}
+        outputs: dict[tuple[float, str], Any] = {}
+        profile = {}
         forecast = {split_label(label)[0] for label in self.config.surrogate.output_labels()}
         for t, block in self.network.items():
             block.build_model(self.config.surrogate, **self.config.block_options)

@@ -42,7 +42,7 @@ def flowsheet(state=FcTP, phases=vapour, **options):
     name = {FcTP: "flow_mol_comp", FTPx: "flow_mol", FpcTP: "flow_mol_phase_comp"}[state]
     config["state_bounds"][name] = flow
     m = pyo.ConcreteModel()
-    m.fs = FlowsheetBlock(dynamic=False, **options)
+    m.fs = FlowsheetBlock(**{"dynamic": False} | options)
     m.fs.props = GenericParameterBlock(**config)
     return m
 
@@ -219,7 +219,7 @@ def test_idaes_tools():
     blank = m.clone()
     unit.initialize(outlvl=idaeslog.WARNING)
     assert_units_consistent(m)
-    DiagnosticsToolbox(m).assert_no_structural_warnings(ignore_evaluation_errors=True)
+    DiagnosticsToolbox(m).assert_no_structural_warnings()
     from_json(blank, sd=to_json(m, return_dict=True))
     assert_is_the_network(blank.fs.reactor)
     feed(blank.fs.reactor.inlet, temperature=400)
@@ -247,7 +247,8 @@ def test_scaling(legacy):
 
 def test_a_converged_feed_outside_is_reported_by_name(caplog):
     m, unit = fed(block_options={"domain": "convex_hull"})
-    unit.inputs[0, "P[0]"].setub(68)
+    m.most = pyo.Param(initialize=69, mutable=True)
+    unit.inputs[0, "P[0]"].bounds = (None, m.most)
     before = [var.bounds for var in unit.inputs.values()]
     feed(unit.inlet, FLOWS | {"H2": 300})
     initialize(unit)
@@ -257,6 +258,7 @@ def test_a_converged_feed_outside_is_reported_by_name(caplog):
     for said in (caplog.text, text.getvalue(), str(check_solution(m))):
         assert all(name in said for name in ("fs.reactor", "H2[0]", "convex_hull"))
     assert [var.bounds for var in unit.inputs.values()] == before
+    assert unit.inputs[0, "P[0]"].upper is m.most
 
 
 @pytest.mark.parametrize("state", [FcTP, FTPx])
@@ -326,3 +328,8 @@ def test_a_mistake_is_named_and_leaves_no_unit(changes, message):
     with pytest.raises((ConfigurationError, ValueError), match=message):
         add_unit(m, **changes)
     assert m.fs.component("reactor") is None
+
+
+def test_a_dynamic_flowsheet_is_refused():
+    with pytest.raises(ConfigurationError, match="steady flowsheet"):
+        add_unit(flowsheet(dynamic=True, time_units=u.s), dynamic=False)
