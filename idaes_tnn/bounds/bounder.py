@@ -14,6 +14,7 @@ from idaes_tnn.graph import Array, Graph, GraphBuilder
 
 _MONOMIALS = 160
 _MAX_ORDER = 8
+_THIN = 1e-9
 _DECAY = 0.2  # About how each degree compares with the one before, on a box that is just bounded.
 
 
@@ -83,7 +84,8 @@ def _checked(graph: Graph, lower: ArrayLike, upper: ArrayLike) -> tuple[Array, A
         raise ValueError(f"Boxes must have the shape (n, {graph.n_inputs}).")
     if not (np.isfinite(low) & np.isfinite(high) & (low <= high)).all():
         raise ValueError("A box must be finite, with each lower bound at most its upper bound.")
-    return low, high, np.flatnonzero((low < high).any(axis=0))
+    # A range that is little more than rounding needs no terms: it starts as an error.
+    return low, high, np.flatnonzero((high - low > _THIN * (abs(low) + abs(high))).any(axis=0))
 
 
 def _basis(shares: Array, order: int | None = None) -> Basis:

@@ -16,6 +16,7 @@ _NARROWEST = 1e-12  # of a column's magnitude
 _FARTHEST = 1e15
 # A network is bounded again once its error costs this share of what cheap splits could win.
 _ERROR_SHARE = 0.5
+_LOOSE_SHARE = 0.01  # the same for a loose network, which inflates the other terms' losses too
 _USELESS = 0.4  # an error above this share of the range says no more than the range does
 _LOOSE = 0.2  # an error above this share of an output's range inflates the boxes downstream
 
@@ -104,7 +105,7 @@ class Brancher:
                 useless = not (original.error < _USELESS * (original.upper - original.lower)).any()
                 if not blame.any():
                     blame = original.radius / self._root[inputs]
-                if kept.prod() < (0.3 if useless else 0.6):
+                if kept[blame > 0.01 * blame.max()].prod() < (0.3 if useless else 0.6):
                     return Advice(int(k), None, loss)
                 # An input with no blame at all is still split in the end.
                 blame = (blame / blame.max() * kept + 1e-3 * relative[inputs]) * splittable[inputs]
@@ -113,9 +114,24 @@ class Brancher:
                     return Advice(None, self._split(column, lower, upper, middle), loss)
             if not scores.any():
                 scores = relative * self._nonlinear
-            return Advice(
-                None, self._split(scores, lower, upper, point) if scores.any() else None, loss
-            )
+            if not scores.any():
+                return Advice(None, None, loss)
+            column = self._upstream(int(scores.argmax()), relative)
+            return Advice(None, self._split(column, lower, upper, point), loss)
+
+    def _upstream(self, column: int, relative: Array) -> int:
+        """The widest input of a network whose outputs ``column`` follows from, if that is wider.
+
+        One split of an input narrows everything downstream of it.
+        """
+        problem = self._problem
+        if self._input[column] or self._kinked[column] or problem.integer[column]:
+            return column
+        choices = [column]
+        for network in problem.networks:
+            if problem.parts[column] in problem.parts[network.outputs]:
+                choices += network.inputs.tolist()
+        return choices[relative[choices].argmax()]
 
     def _culprits(
         self, errors: list[float], others: float, enclosures: Sequence[Enclosure]
@@ -124,7 +140,7 @@ class Brancher:
         loose = np.array([(e.error > _LOOSE * (e.upper - e.lower)).any() for e in enclosures])
         feeds = self._problem.feeds & ~self._problem.feeds.T
         for k in np.argsort(errors)[::-1]:
-            if errors[k] >= _ERROR_SHARE * others:
+            if errors[k] >= (_LOOSE_SHARE if loose[k] else _ERROR_SHARE) * others:
                 chain = [k]
                 while len(
                     sources := np.setdiff1d(np.flatnonzero(feeds[:, chain[0]] & loose), chain)

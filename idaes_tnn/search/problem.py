@@ -52,11 +52,9 @@ class Problem:
     objective: int
 
     @cached_property
-    def feeds(self) -> Array:
-        """A guide to heuristics: ``[j, k]`` if equations tie network j's outputs to k's inputs."""
+    def parts(self) -> Array:
+        """A guide to heuristics: columns that equations tie together have the same number."""
         networks, count = self.networks, len(self.lower)
-        if len(networks) < 2:
-            return np.zeros((len(networks),) * 2, dtype=bool)
         equal = self.matrix[np.flatnonzero(self.row_lower == self.row_upper)]
         groups = [
             *np.split(equal.indices, equal.indptr[1:-1]),
@@ -71,7 +69,15 @@ class Problem:
             kept = ~np.isin(row, row[alone])
             row, column = row[kept], column[kept]
         ties = csr_array((np.ones(len(row)), (column, count + row)), (count + len(groups),) * 2)
-        part = connected_components(ties, directed=False)[1]
+        return connected_components(ties, directed=False)[1][:count]
+
+    @cached_property
+    def feeds(self) -> Array:
+        """``[j, k]`` if equations tie network j's outputs to k's inputs."""
+        networks = self.networks
+        if len(networks) < 2:
+            return np.zeros((len(networks),) * 2, dtype=bool)
+        part = self.parts
         return np.array(
             [
                 [j is not k and np.isin(part[j.outputs], part[k.inputs]).any() for k in networks]

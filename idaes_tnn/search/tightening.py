@@ -16,6 +16,9 @@ from idaes_tnn.search.problem import Problem
 from idaes_tnn.search.propagation import Propagator
 from idaes_tnn.search.relaxation import Relaxer
 
+_MOST_PROBED = 12  # With more inputs than this, their LPs cost more than the boxes they save.
+_THIN = 1e-9
+
 
 class Tightener:
     """Each method changes the node in place, and reports if no point below the cutoff is left."""
@@ -24,6 +27,14 @@ class Tightener:
         self.trusted = False  # whether any step took an LP's tolerance on trust
         self._problem = problem
         self._propagator, self._relaxer = Propagator(problem), Relaxer(problem)
+        self._tied = np.zeros(len(problem.lower), dtype=bool)
+        for network in problem.networks:
+            self._tied[network.inputs] = True
+        coupling = problem.matrix[np.flatnonzero(np.diff(problem.matrix.indptr) > 1)]
+        self._tied &= np.isin(
+            np.arange(len(self._tied)), np.r_[coupling.indices, problem.products.ravel()]
+        )
+        self._tied &= self._tied.sum() <= _MOST_PROBED
 
     def shrink(self, node: Node, cutoff: float, rounds: int = 4) -> bool:
         """Propagate the cutoff and the enclosures' ranges. False if the node is empty."""
@@ -69,6 +80,22 @@ class Tightener:
                 with np.errstate(invalid="ignore"):
                     near = 0.01 * np.nan_to_num(node.upper - node.lower, posinf=0.0)
                     left &= np.array([found.point - node.lower, node.upper - found.point]) > near
+        return True
+
+    def squeeze(self, node: Node, cutoff: float, deadline: float) -> bool:
+        """Probe the inputs that rows tie to other variables, for as long as that halves one.
+
+        Intervals alone are slow to solve a flowsheet's simultaneous balances. False if it is empty.
+        """
+        while self._tied.any() and time.monotonic() < deadline:
+            with np.errstate(invalid="ignore"):
+                width = node.upper - node.lower
+                wide = self._tied & ~(width <= _THIN * np.maximum(abs(node.lower), abs(node.upper)))
+            ends = np.array([wide, wide])
+            if not (self.probe(node, ends, deadline) and self.shrink(node, cutoff, 20)):
+                return False
+            if not ((node.upper - node.lower)[wide] < 0.5 * width[wide]).any():
+                break
         return True
 
     def _restricted(self, node: Node) -> list[Enclosure | None]:

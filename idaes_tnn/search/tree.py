@@ -147,6 +147,8 @@ class Search:
                 return None
             if not tightener.probe(root, np.isinf([lower, upper]) & reads, math.inf):
                 return None
+            if not tightener.squeeze(root, self._best, self._limits.deadline):
+                return None
             endless = [np.isinf(upper[n.inputs] - lower[n.inputs]) for n in networks]
             left = [k for k, enclosure in enumerate(root.enclosures) if enclosure is None]
             ready = [k for k in left if not endless[k].any()]
@@ -234,7 +236,8 @@ class Search:
             if advice.loss < 0.1 * (self._target() - node.bound) < math.inf:
                 self.incumbents.flush()
         if advice.network is not None:
-            self._requests.add(node, advice.network)
+            if self._tightener.squeeze(node, self._best, self._limits.deadline):
+                self._requests.add(node, advice.network)
         elif advice.split is not None:
             left, right = node.copy(), node.copy()
             column, below, above = advice.split

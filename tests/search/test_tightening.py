@@ -1,0 +1,37 @@
+"""Shrinking a box by LPs loses no feasible point."""
+
+import math
+
+import numpy as np
+import pyomo.environ as pyo
+import pytest
+from searches import add_block, network
+
+from idaes_tnn.bounds import Bounder
+from idaes_tnn.embedding import split_model
+from idaes_tnn.search.nodes import Node
+from idaes_tnn.search.points import Completer
+from idaes_tnn.search.reader import read
+from idaes_tnn.search.tightening import Tightener
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_squeezing_keeps_every_feasible_point_below_the_cutoff(seed):
+    rng, m = np.random.default_rng(seed), pyo.ConcreteModel()
+    a, b, y, z = add_block(m, "net", network(seed, pitch=0.1))
+    m.rows = pyo.ConstraintList()
+    for w in rng.normal(size=(4, 3)):
+        m.rows.add(w[0] * a + w[1] * b + 0.3 * w[2] * a * b <= 0.3)
+    m.goal = pyo.Objective(expr=y + 0.1 * z**2)
+    problem = read(*split_model(m), m.goal, 0.0).problem
+    (net,) = problem.networks
+    points, violations = Completer(problem).complete(rng.uniform(-1, 1, (4000, len(problem.lower))))
+    points = points[violations <= 1e-12]
+    cutoff = np.median(points[:, problem.objective])
+    points = points[points[:, problem.objective] <= cutoff]
+    enclosures = Bounder(net.graph).enclose([-1, -1], [1, 1])
+    node = Node(problem.lower.copy(), problem.upper.copy(), -math.inf, enclosures, points[:0])
+    tightener = Tightener(problem)
+    assert tightener.shrink(node, cutoff) and tightener.squeeze(node, cutoff, math.inf)
+    assert len(points) > 20 and (node.lower <= points).all() and (points <= node.upper).all()
+    assert (node.upper - node.lower)[net.inputs].prod() < 4
