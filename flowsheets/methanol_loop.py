@@ -51,7 +51,8 @@ PRICES = {
     "cooling": 0.4,
 }
 HEATING_VALUES = {"CO": 283e3, "H2": 242e3, "CH4": 802e3, "CH3OH": 676e3}  # lower, in J/mol
-UNITS = ("feed", "mixer", "compressor", "heater", "reactor", "cooler", "flash", "splitter")
+_ORDER = ("feed", "mixer", "compressor", "heater", "reactor", "cooler", "flash", "splitter")
+_FLOW = pyo.units.mol / pyo.units.s
 _LIMITS = dict.fromkeys(("heat", "heat_duty", "work", "work_isentropic"), (-5e7, 5e7)) | {
     "deltaP": (-1e7, 1e7),
     "ratioP": (1, 4),
@@ -88,12 +89,11 @@ def build(
     if reactor is None:
         fs.reactor = CollocatedReactor(property_package=fs.gas, tubes=TUBES)
     else:
-        flow = pyo.units.mol / pyo.units.s
         fs.reactor = TransformerUnit(
             property_package=fs.gas,
             surrogate=reactor.conserve(ELEMENTS | {"CH4": {"CH4": 1}}),
             channels={"T": ("temperature", pyo.units.K), "P": ("pressure", pyo.units.bar)}
-            | {name: ("flow_mol_comp", name, flow) for name in COMPONENTS},
+            | {name: ("flow_mol_comp", name, _FLOW) for name in COMPONENTS},
             tubes=TUBES,
             block_options={"domain": domain, **options},
         )
@@ -157,18 +157,19 @@ def _add_bounds(m: pyo.ConcreteModel) -> None:
 
 
 def _add_profit(fs: Any) -> None:
-    purge = fs.splitter.purge.flow_mol_comp
-    watts = {
-        "fuel": sum(heat * purge[0, name] for name, heat in HEATING_VALUES.items()),
+    purge, crude = fs.splitter.purge.flow_mol_comp, fs.flash.liq_outlet.flow_mol_comp
+    joules = pyo.units.J / pyo.units.mol
+    powers = {
+        "fuel": sum(heat * joules * purge[0, name] for name, heat in HEATING_VALUES.items()),
         "steam": -fs.reactor.heat_duty[0],
         "heat": -fs.heater.heat_duty[0],
         "power": -fs.compressor.work_mechanical[0],
         "cooling": fs.cooler.heat_duty[0],
     }
-    amounts = {
-        "methanol": fs.flash.liq_outlet.flow_mol_comp[0, "CH3OH"] * GASES["CH3OH"][0] / 1e3,
-        "feed": -sum(fs.feed.flow_mol_comp[0, :]) / 1e3,
-    } | {name: power / 1e9 for name, power in watts.items()}
+    amounts = {  # each second, in the units of the prices
+        "methanol": crude[0, "CH3OH"] * GASES["CH3OH"][0] / (1e3 * _FLOW),
+        "feed": -sum(fs.feed.flow_mol_comp[0, :]) / (1e3 * _FLOW),
+    } | {name: power / (1e9 * pyo.units.W) for name, power in powers.items()}
     fs.price = pyo.Param(list(PRICES), initialize=PRICES, mutable=True)
     fs.income = pyo.Expression(list(PRICES), rule=lambda _, k: 3600 * fs.price[k] * amounts[k])
     fs.profit = pyo.Objective(expr=sum(fs.income.values()), sense=pyo.maximize, doc="$/h")
@@ -182,7 +183,7 @@ def initialise(m: pyo.ConcreteModel, recycle: Mapping[str, float] = COLD) -> Non
     for name, flow in recycle.items():
         tear.flow_mol_comp[0, name].value = flow
     with use_in_idaes():
-        for name, arc in zip(UNITS, m.fs.component_objects(Arc, descend_into=False)):
+        for name, arc in zip(_ORDER, m.fs.component_objects(Arc, descend_into=False)):
             unit = m.fs.component(name)
             unit.default_initializer(output_level=WARNING).initialize(unit, output_level=WARNING)
             if arc is not m.fs.recycle:
@@ -275,7 +276,7 @@ def plot(m: pyo.ConcreteModel, path: Path) -> None:
     income = [pyo.value(m.fs.income[name]) for name in PRICES]
     bars = money.barh(list(PRICES), income, color=["C2" if x > 0 else "C3" for x in income])
     money.bar_label(bars, fmt="%.0f", padding=3)
-    money.margins(x=0.15)
+    money.margins(x=0.22)
     money.invert_yaxis()
     money.set(xlabel="Income ($/h)", title=f"Profit: {sum(income):.0f} $/h")
     save(figure, path)

@@ -13,7 +13,7 @@ from pyomo.common.config import ConfigValue
 from pyomo.dae import ContinuousSet, DerivativeVar
 from scipy.interpolate import CubicSpline
 
-from idaes_tnn.flowsheets.reactor_physics import CHANNELS, COMPONENTS, STEPS, Tube
+from idaes_tnn.flowsheets.reactor_physics import CHANNELS, COMPONENTS, Tube
 
 TUBE = Tube()
 _LIMITS = {"T": (400.0, 650.0), "P": (1.0, 120.0)}
@@ -49,10 +49,8 @@ class CollocatedReactorData(UnitModelBlockData):
         self.add_port("inlet", self.properties_in)
         self.add_port("outlet", self.properties_out)
 
-        # The shift reaches equilibrium near the inlet, so the first elements are short.
-        self.z = ContinuousSet(
-            initialize=[0.125, 0.25, 0.5, 1.5, *np.linspace(0, TUBE.length, STEPS + 1).tolist()]
-        )
+        # The hot spot is in the first metre, so the elements grow along the tube.
+        self.z = ContinuousSet(initialize=(TUBE.length * np.linspace(0, 1, 19) ** 2.5).tolist())
         self.state = pyo.Var(self.z, CHANNELS, bounds=lambda _, z, c: _LIMITS.get(c, (0, None)))
         self.slope = DerivativeVar(self.state, wrt=self.z)
         pyo.TransformationFactory("dae.collocation").apply_to(

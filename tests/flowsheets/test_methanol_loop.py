@@ -6,6 +6,7 @@ import numpy as np
 import pyomo.environ as pyo
 import pytest
 from idaes.core.util.model_statistics import degrees_of_freedom
+from pyomo.util.check_units import assert_units_consistent
 
 from idaes_tnn.flowsheets import methanol_loop as loop
 from idaes_tnn.flowsheets.reactor_physics import COMPONENTS, Tube
@@ -62,3 +63,10 @@ def test_a_random_start_finds_the_optimum(twin, seed):
     loop.set_decisions(plant, found)
     loop.solve(plant)
     assert 0.999 * best < pyo.value(plant.fs.profit) <= best + 1e-6
+
+
+def test_the_optimisation_has_consistent_units():
+    m = loop.build(loop.loop_reactor())
+    loop.free_decisions(m)
+    assert degrees_of_freedom(m) == len(loop.RANGES)
+    assert_units_consistent(m)
