@@ -218,6 +218,19 @@ def free_decisions(m: pyo.ConcreteModel) -> None:
     m.fs.profit.activate()
 
 
+def state_overall_balances(m: pyo.ConcreteModel) -> None:
+    """Say outright that no more atoms leave than enter, which tightens ``tnn_global``'s bound.
+
+    The units imply it, but through products of flows and mole fractions, whose relaxations leak.
+    """
+    ports = m.fs.splitter.purge, m.fs.flash.liq_outlet
+    m.fs.overall_balances = pyo.ConstraintList()
+    for atoms in ELEMENTS.values():
+        fed = sum(n * m.fs.feed.flow_mol_comp[0, name] for name, n in atoms.items())
+        left = sum(n * port.flow_mol_comp[0, name] for name, n in atoms.items() for port in ports)
+        m.fs.overall_balances.add(left <= (1 + 1e-6) * fed)
+
+
 def optimise(
     m: pyo.ConcreteModel, start: Mapping[str, float] = START, recycle: Mapping[str, float] = COLD
 ) -> tuple[float, float]:

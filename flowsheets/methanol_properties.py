@@ -4,8 +4,8 @@ Use ``GenericParameterBlock(**vapour())`` or ``GenericParameterBlock(**vapour_li
 the state ``flow_mol_comp`` (mol/s), ``temperature`` (K) and ``pressure`` (Pa), so that an arc joins
 them with no translator.
 
-Ideal-gas heat capacities and critical points are from Reid, Prausnitz and Poling, The Properties of
-Gases and Liquids, 4th edition (1987). The rest is from the NIST Chemistry WebBook, at 298.15 K.
+The constants are commonly published values, in the forms of IDAES's ``RPP4`` and ``NIST`` methods,
+at 298.15 K. They serve this example: check them against a data bank before designing with them.
 """
 
 from __future__ import annotations

@@ -70,3 +70,12 @@ def test_the_optimisation_has_consistent_units():
     loop.free_decisions(m)
     assert degrees_of_freedom(m) == len(loop.RANGES)
     assert_units_consistent(m)
+
+
+def test_tnn_global_keeps_the_best_point_and_gives_a_valid_bound():
+    m = loop.build(loop.loop_reactor())
+    _, profit = loop.optimise(m)
+    loop.state_overall_balances(m)
+    found = pyo.SolverFactory("tnn_global").solve(m, options={"threshold": 1e6}).problem
+    assert profit - 1e-3 <= found.lower_bound <= found.upper_bound < 1e6
+    assert loop.imbalance(m) < 1e-8
