@@ -1,5 +1,6 @@
-"""SOAP (Vyas et al., arXiv:2409.11321): Adam in the eigenbasis of each matrix's gradients.
+"""Adam in the eigenbasis of each matrix's gradients.
 
+From Vyas et al., "SOAP: Improving and Stabilizing Shampoo using Adam".
 On small regression networks it needs far fewer steps than Adam, and torch does not have it.
 """
 
