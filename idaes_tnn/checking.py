@@ -17,6 +17,7 @@ from idaes_tnn.domains.kinds import ConvexHull
 from idaes_tnn.domains.regions import Region, region_of
 from idaes_tnn.embedding import Embedded, origin, split_model
 from idaes_tnn.formulations.inputs import is_outside, surrogate_bounds
+from idaes_tnn.formulations.values import applied_scaling
 from idaes_tnn.graph import evaluate
 from idaes_tnn.labels import listing
 from idaes_tnn.surrogate import TransformerSurrogate
@@ -158,9 +159,7 @@ def _uses(model: Any) -> Iterator[tuple[Embedded, list[float]]]:
 
 def _unscaled(var: Any, block: Any) -> Any:
     """``var``, or a copy in the network's units if ``core.scale_model`` has rescaled it."""
-    from idaes_tnn.equations.block import scaling_factors
-
-    factors = scaling_factors(block)
+    factors = applied_scaling(block)
     if not factors or var.value is None:
         return var
     copy = Var(initialize=var.value / factors.get(var, 1.0))

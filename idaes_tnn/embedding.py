@@ -8,7 +8,6 @@ to no block, and the model is never changed.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,6 +19,7 @@ from pyomo.core.expr import EqualityExpression, ProductExpression, is_fixed, rep
 
 from idaes_tnn.formulations.inputs import interval
 from idaes_tnn.formulations.reduced_space import network_of
+from idaes_tnn.formulations.values import finite_value
 
 
 @dataclass(eq=False)
@@ -141,7 +141,7 @@ class _Splitter:
         position = _position(call)
         if position not in outputs:
             label = use.surrogate.output_labels()[position]
-            var = _loose_var(f"{use.name}'s output {label}", _value(call))
+            var = _loose_var(f"{use.name}'s output {label}", finite_value(call))
             outputs[position] = var, None
         return outputs[position][0]
 
@@ -159,7 +159,7 @@ class _Splitter:
     def _input(self, argument: Any, use: Embedded, label: str) -> Any:
         if _is_var(argument):
             return argument
-        var = _loose_var(f"{use.name}'s input {label}", _value(argument))
+        var = _loose_var(f"{use.name}'s input {label}", finite_value(argument))
         if is_fixed(argument):
             var.fix()
         else:
@@ -199,14 +199,6 @@ def _structure(node: Any) -> Any:
     if not node.is_expression_type() or node.is_named_expression_type():
         return id(node)
     return (type(node), node.getname(), id(network_of(node)), *map(_structure, node.args))
-
-
-def _value(expression: Any) -> float | None:
-    try:
-        number = value(expression, exception=False)
-    except (ValueError, ArithmeticError):
-        return None
-    return number if isinstance(number, int | float) and math.isfinite(number) else None
 
 
 def _loose_var(name: str, start: float | None) -> Any:

@@ -22,6 +22,7 @@ from idaes_tnn.equations.program import Program, Relus, Rows, Variables
 from idaes_tnn.equations.settings import BINARY_RELUS, GROUPS, Settings, choose
 from idaes_tnn.equations.writing import expressions, write
 from idaes_tnn.formulations.inputs import interval, is_outside, start_value
+from idaes_tnn.formulations.values import applied_scaling
 from idaes_tnn.graph import Array, Graph
 from idaes_tnn.labels import listing
 
@@ -37,13 +38,6 @@ class _Guard(ScalarParam):
 
 # Pyomo's SCIP interface looks up each node by its exact type.
 _scip_handlers[_Guard] = _scip_handlers[ScalarParam]
-
-
-def scaling_factors(block: Any) -> Any:
-    """By component, what ``core.scale_model`` has multiplied it by. Empty if nothing is scaled."""
-    while block is not None and not hasattr(block, "component_scaling_factor_map"):
-        block = block.parent_block()
-    return {} if block is None else block.component_scaling_factor_map
 
 
 class Equations(ScalarBlock):
@@ -111,7 +105,7 @@ class Equations(ScalarBlock):
 
     def check(self) -> None:
         """Raise ``RuntimeError`` if an input can now leave the box. Every solve calls this."""
-        factors = scaling_factors(self)
+        factors = applied_scaling(self)
         labels, lower, upper = self._surrogate.input_labels(), *(x.tolist() for x in self.box)
         for label, var, low, high in zip(labels, self._inputs, lower, upper):
             ends = (
@@ -163,7 +157,7 @@ class Equations(ScalarBlock):
         return "\n".join(self._reasons())
 
     def _refuse_scaled(self, method: str) -> None:
-        if scaling_factors(self):
+        if applied_scaling(self):
             raise RuntimeError(
                 f"core.scale_model has rescaled {self.name}, so its variables are not in the "
                 f"network's units. Call {method}() on the unscaled model, and then scale that."

@@ -13,6 +13,7 @@ import numpy as np
 from pyomo.core import Block, Constraint, Var, value
 from pyomo.core.expr import LinearExpression, MonomialTermExpression
 
+from idaes_tnn.formulations.values import applied_scaling
 from idaes_tnn.graph import Array
 
 METHODS = ("big_m", "partition", "complementarity", "relu_plus")
@@ -25,6 +26,7 @@ class _Layer(NamedTuple):
     weight: Array
     bias: Array
     inputs: list[Any]
+    outputs: list[Any]  # ``block.z``, whose name core.scale_model changes
 
 
 def add_relus(
@@ -50,11 +52,11 @@ def add_relus(
             "of the surrogate, narrow those bounds, or use relu='complementarity'."
         )
     weight = np.asarray(weight, dtype=float)
-    layer = _Layer(method, weight, np.broadcast_to(bias, len(weight)).astype(float), list(inputs))
-    block._relus = layer
     units = range(len(weight))
     lower, upper = (np.asarray(ends, dtype=float).tolist() for ends in bounds)
     block.z = Var(units)
+    bias = np.broadcast_to(bias, len(weight)).astype(float)
+    block._relus = layer = _Layer(method, weight, bias, list(inputs), list(block.z.values()))
     if method == "relu_plus":
         block.above = Constraint(units, rule=lambda b, j: b.z[j] >= _preactivation(layer, j))
     elif method == "partition":
@@ -69,7 +71,8 @@ def add_relus(
 def initialize(block: Any) -> None:
     """Set every variable that ``add_relus`` made to the network's value at the current inputs."""
     layer = block._relus
-    x, before = _current(layer)
+    x = _values(layer.inputs, {})
+    before = layer.weight @ x + layer.bias
     after = np.maximum(before, 0.0)
     _assign(block.z.values(), after)
     if layer.method == "partition":
@@ -88,19 +91,20 @@ def initialize(block: Any) -> None:
 
 def slack(block: Any) -> float:
     """The most by which a ReLU+ unit under ``block`` exceeds its ReLU, at the current values."""
-    most = 0.0
+    most, factors = 0.0, applied_scaling(block)
     for part in block.block_data_objects(active=True, descend_into=Block):
         layer = getattr(part, "_relus", None)
         if layer is not None and layer.method == "relu_plus":
-            held = np.array([z.value for z in part.z.values()], dtype=float)
-            most = np.fmax.reduce(held - np.maximum(_current(layer)[1], 0.0), initial=most)
+            before = layer.weight @ _values(layer.inputs, factors) + layer.bias
+            excess = _values(layer.outputs, factors) - np.maximum(before, 0.0)
+            most = np.fmax.reduce(excess, initial=most)
     return float(most)
 
 
-def _current(layer: _Layer) -> tuple[Array, Array]:
-    """The inputs and the pre-activations; NaN where an input has no value."""
-    x = np.array([value(var, exception=False) for var in layer.inputs], dtype=float)
-    return x, layer.weight @ x + layer.bias
+def _values(variables: list[Any], factors: Any) -> Array:
+    """The values before ``factors`` scaled them; NaN where a variable has none."""
+    held = np.array([value(var, exception=False) for var in variables], dtype=float)
+    return held / [factors.get(var, 1.0) for var in variables] if factors else held
 
 
 def _assign(variables: Any, numbers: Any) -> None:

@@ -127,6 +127,20 @@ def test_an_output_that_is_pushed_up_is_reported_as_slack():
     assert "output y came out slack" in str(report) and "pushes the output down" in str(report)
 
 
+@pytest.mark.parametrize(("sense", "slack"), [(pyo.maximize, True), (pyo.minimize, False)])
+def test_slack_is_measured_in_the_networks_units_on_a_scaled_model(sense, slack):
+    m = solved(small([1.0, 2.0], a=(0, 1), b=(-1, 1)), sense)
+    if not slack:  # A unit is on, and the fault is elsewhere.
+        m.s.inputs["a"].value, m.s.inputs["b"].value = 1, -1
+        m.s.equations.initialize()
+        m.s.outputs["y"].value += 0.5
+    m.scaling_factor = pyo.Suffix(direction=pyo.Suffix.EXPORT)
+    for var in m.s.equations.component_data_objects(pyo.Var):
+        m.scaling_factor[var] = 1e-12 if slack else 8.0
+    report = check_solution(pyo.TransformationFactory("core.scale_model").create_using(m))
+    assert not report.ok and report.to_frame().slack.tolist() == [False, False, slack]
+
+
 def test_another_fault_is_not_blamed_on_slack():
     m = solved(small([1.0, 2.0], a=(-1, 1), b=(-1, 1)), pyo.minimize)
     m.s.outputs["y"].value += 0.5
