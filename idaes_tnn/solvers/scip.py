@@ -1,6 +1,7 @@
 """``tnn_scip``: Pyomo's ``scip_direct``, started from a complete point.
 
-This module holds all that the project assumes of the private parts of Pyomo's SCIP interface.
+This module holds all that the project assumes of the private parts of Pyomo's SCIP interface, bar
+the handler that ``equations.block`` registers for its guard, which ``scip_direct`` needs too.
 """
 
 from __future__ import annotations
@@ -12,10 +13,10 @@ from typing import Any
 
 from pyomo.contrib.solver.common.base import LegacySolverWrapper
 from pyomo.contrib.solver.solvers.scip.scip_direct import ScipDirect
-from pyomo.core import value
 
 from idaes_tnn.domains.solving import domains_for_solve
-from idaes_tnn.embedding import origin
+from idaes_tnn.embedding import origin, split_model
+from idaes_tnn.formulations.values import finite_value
 from idaes_tnn.solvers.base import read_problem
 from idaes_tnn.solvers.equation_blocks import (
     EquationBlock,
@@ -44,7 +45,11 @@ class ScipSolver(LegacySolverWrapper, ScipDirect):
 
     def _create_solver_model(self, model: Any, config: Any) -> Any:
         blocks = find_blocks(model)
-        created = super()._create_solver_model(model, config)
+        try:
+            created = super()._create_solver_model(model, config)
+        except NotImplementedError:  # Pyomo's word for a node that SCIP has no operator for
+            _refuse_reduced_space(model)
+            raise
         scip, columns = created[0], self._pyomo_var_to_solver_var_map
         passed = [var for block in blocks for var in block.variables]
         with restoring([*passed, *columns]):
@@ -76,7 +81,7 @@ class ScipSolver(LegacySolverWrapper, ScipDirect):
         for var, column in self._pyomo_var_to_solver_var_map.items():
             start[column] = 0.0 if var.value is None else var.value
         # Pyomo states the objective as a bound on one more variable.
-        goal = 0.0 if self._objective is None else _number(self._objective)
+        goal = 0.0 if self._objective is None else finite_value(self._objective)
         start[self._obj_var] = goal or 0.0
         if goal is None or not scip.checkSol(start, printreason=False, original=True):
             return None
@@ -94,6 +99,15 @@ class ScipSolver(LegacySolverWrapper, ScipDirect):
             scip.setParam("numerics/dualfeastol", max(dual * size, _FINEST_DUAL))
 
 
+def _refuse_reduced_space(model: Any) -> None:
+    if networks := split_model(model)[0]:
+        raise ValueError(
+            f"SCIP needs a network's equations, and {networks[0].name} is in reduced space, which "
+            "writes none. Pass formulation='minlp' to build_model, or use "
+            "SolverFactory('tnn_global'), which takes the block as it is."
+        ) from None
+
+
 def _local_optimum(model: Any, blocks: list[EquationBlock], config: Any) -> list[tuple[Any, float]]:
     """Where a local solve with the networks themselves ends, if it can take the model.
 
@@ -109,11 +123,3 @@ def _local_optimum(model: Any, blocks: list[EquationBlock], config: Any) -> list
     if limit is not None:
         config.time_limit = max(0.0, limit - (time.perf_counter() - started))
     return [(var, float(x)) for var, x in values or () if origin(var) is var and not var.fixed]
-
-
-def _number(expression: Any) -> float | None:
-    try:
-        number = value(expression, exception=False)
-    except (ValueError, ArithmeticError):
-        return None
-    return number if isinstance(number, int | float) else None

@@ -123,6 +123,11 @@ def test_scip_says_when_the_start_is_infeasible(caplog):
     assert "start violates" in caplog.text
 
 
+def test_scip_names_the_formulation_that_it_needs():
+    with pytest.raises(ValueError, match="s is in reduced space.*formulation='minlp'"):
+        pyo.SolverFactory("tnn_scip").solve(problem(perceptron("relu")))
+
+
 def test_tnn_local_holds_our_binaries_and_refuses_the_users():
     m = problem(perceptron("relu"), formulation="minlp")
     m.s.inputs["a"].value, m.s.inputs["b"].value = 1.9, 0.6
