@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from idaes_tnn.graph import Array, Graph, evaluate
+from idaes_tnn.importers.base import TOLERANCE, Imported, across_bounds
 from idaes_tnn.importers.checkpoint import Checkpoint
 from idaes_tnn.importers.forecast import Forecast
 from idaes_tnn.importers.patchtst import PatchTST
 from idaes_tnn.importers.time_series_transformer import TimeSeriesTransformer
-from idaes_tnn.jumps import Jump
 from idaes_tnn.labels import Bounds, checked_bounds, data_bounds
 
 # By config.model_type. A new architecture is one class with the same members as this one.
@@ -26,16 +26,7 @@ _REFUSED = {
     "autoformer": "Autoformer's autocorrelation picks the delays that score highest for the data "
     "in hand, so its forecast jumps wherever two delays change places.",
 }
-TOLERANCE = 1e-9
 _TRIALS = 4
-
-
-class Imported(NamedTuple):
-    graph: Graph
-    input_labels: list[str]
-    output_labels: list[str]
-    input_bounds: Bounds | None
-    jumps: list[Jump]
 
 
 def import_model(
@@ -73,12 +64,7 @@ def _trial_points(forecast: Forecast, n_inputs: int, bounds: Bounds | None) -> A
     points = 3 * shares - 1
     history = forecast.history_positions
     points[:, history] = points[:, history] * forecast.factor + forecast.offset
-    if bounds is None:
-        return points
-    lower, upper = np.array(list(bounds.values())).T
-    closed = np.isfinite(lower) & np.isfinite(upper)
-    points[:, closed] = lower[closed] + shares[:, closed] * (upper - lower)[closed]
-    return points.clip(lower, upper)
+    return across_bounds(points, shares, bounds)
 
 
 def _check_agreement(

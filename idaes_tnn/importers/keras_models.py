@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from idaes_tnn.importers import keras_files
-from idaes_tnn.importers.huggingface import Imported
+from idaes_tnn.importers.base import Imported
 from idaes_tnn.importers.pytorch import check_agreement, flat_labels
 from idaes_tnn.importers.torch_tracing import trace
 from idaes_tnn.labels import checked_bounds, listing

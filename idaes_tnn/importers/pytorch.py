@@ -13,7 +13,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from idaes_tnn.graph import Array, Graph, evaluate
-from idaes_tnn.importers.huggingface import TOLERANCE, Imported
+from idaes_tnn.importers.base import TOLERANCE, Imported, across_bounds
 from idaes_tnn.importers.torch_tracing import Refusal, trace
 from idaes_tnn.labels import Bounds, checked_bounds, checked_labels, listing
 
@@ -89,13 +89,10 @@ def _trial_points(example: torch.Tensor, bounds: Bounds | None) -> Array:
     centre = example.double().numpy().ravel()
     shares = np.random.default_rng(0).random((_TRIALS, centre.size))
     reach = np.geomspace(0.01, 2, _TRIALS)[:, None] * np.where(centre == 0, 1, np.abs(centre))
-    points = centre + (2 * shares - 1) * reach
-    if bounds is None:
-        return np.vstack([centre, points])
-    lower, upper = np.array(list(bounds.values())).T
-    closed = np.isfinite(lower) & np.isfinite(upper)
-    points[:, closed] = lower[closed] + shares[:, closed] * (upper - lower)[closed]
-    return np.vstack([centre, points]).clip(lower, upper)
+    points = across_bounds(centre + (2 * shares - 1) * reach, shares, bounds)
+    if bounds is not None:
+        centre = centre.clip(*np.array(list(bounds.values())).T)
+    return np.vstack([centre, points])
 
 
 def flat_labels(given: Any, what: str, letter: str, count: int) -> list[str]:
