@@ -14,7 +14,7 @@ from idaes.core.surrogate.surrogate_block import SurrogateBlock
 from idaes_tnn import TransformerSurrogate, check_solution
 from idaes_tnn.cli.expressions import expression, relations
 from idaes_tnn.cli.outcome import Exit, Outcome, shown
-from idaes_tnn.formulations.inputs import is_outside
+from idaes_tnn.formulations.inputs import interval, is_outside, start_value
 from idaes_tnn.labels import check_known, split_label
 
 _ENDINGS = {
@@ -78,7 +78,7 @@ def _model(surrogate: TransformerSurrogate, options: Namespace) -> Any:
         _narrow(inputs[label], label, text, given)
     for label, (text, given) in _assigned(options.fix, inputs, "--fix").items():
         var, value = inputs[label], _number(given, f"--fix {text}")
-        if label in narrowed and is_outside(value, *_range(var)):
+        if label in narrowed and is_outside(value, *interval(*var.bounds)):
             raise ValueError(f"--fix {text} lies outside --bounds {narrowed[label][0]}.")
         var.fix(value, skip_validation=True)
     goal = expression(options.maximize or options.minimize or "", variables)
@@ -118,17 +118,13 @@ def _number(text: str, where: str) -> float:
     raise ValueError(f"{where}: {text!r} is not a finite number with a decimal point, as 0.43 is.")
 
 
-def _range(var: Any) -> tuple[float, float]:
-    return -math.inf if var.lb is None else var.lb, math.inf if var.ub is None else var.ub
-
-
 def _narrow(var: Any, label: str, text: str, given: str) -> None:
     """Intersect an input's bounds with ``LOWER:UPPER``, either side of which may be empty."""
     if len(sides := given.split(":")) != 2:
         raise ValueError(f"--bounds takes LABEL=LOWER:UPPER, not {text!r}.")
     ends = (-math.inf, math.inf)
     low, high = (_number(s, f"--bounds {text}") if s.strip() else e for s, e in zip(sides, ends))
-    least, most = _range(var)
+    least, most = interval(*var.bounds)
     if low > high:
         raise ValueError(f"--bounds {text}: the lower bound exceeds the upper.")
     trained = f"the trained range of {label}, {least:g} to {most:g}"
@@ -140,7 +136,7 @@ def _narrow(var: Any, label: str, text: str, given: str) -> None:
         warnings.warn(f"--bounds {text} is cut to {trained}.", stacklevel=1)
     low, high = max(low, least), min(high, most)
     var.bounds = (low, high)
-    var.value = (low + high) / 2 if math.isfinite(low + high) else min(max(0.0, low), high)
+    var.value = start_value(low, high)
 
 
 def _text(m: Any, data: dict[str, Any], options: Namespace) -> str:
