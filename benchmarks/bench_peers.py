@@ -64,7 +64,8 @@ def _maingo(build: Build, limit: float) -> Answer:
 
 
 def _multistart(build: Build, limit: float) -> Answer:
-    model, rng, found = build(), np.random.default_rng(0), []
+    model, rng = build(), np.random.default_rng(0)
+    found: list[float] = []
     (goal,) = model.component_data_objects(pyo.Objective, active=True)
     deadline = time.monotonic() + limit
     while len(found) < STARTS and (left := deadline - time.monotonic()) > 0:

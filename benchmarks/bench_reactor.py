@@ -15,7 +15,7 @@ from idaes_tnn.flowsheets.reactor_physics import CHANNELS, NOMINAL
 from idaes_tnn.graph import Graph
 from idaes_tnn.surrogates import reference_reactor
 
-CASES = (
+CASES: tuple[tuple[str, str, float, str, dict[str, int]], ...] = (
     ("T, P, locally", "T P", 0.02, "tnn_local", {}),
     ("T, P", "T P", 0.02, "tnn_global", {}),
     ("T, P; CO limit 0.015", "T P", 0.015, "tnn_global", {}),

@@ -33,8 +33,9 @@ def _trained(width: int, layers: int, horizon: int) -> TransformerSurrogate:
     profiles = np.array([Tube().profile(inlet, horizon).ravel() for inlet in inlets])
     inputs, outputs = step_labels(CHANNELS, [0]), step_labels(CHANNELS, range(1, horizon + 1))
     table = pd.DataFrame(np.hstack([inlets, profiles]), columns=inputs + outputs)
-    settings = {"width": width, "layers": layers, "epochs": EPOCHS, "progress": False}
-    return TransformerTrainer(inputs, outputs, table, **settings).train_surrogate()
+    return TransformerTrainer(
+        inputs, outputs, table, width=width, layers=layers, epochs=EPOCHS, progress=False
+    ).train_surrogate()
 
 
 def _problem(network: TransformerSurrogate, horizon: int, free: int) -> pyo.ConcreteModel:

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 def new_figure(**options: Any) -> Figure:
     from matplotlib.figure import Figure
 
-    return Figure(**{"layout": "constrained"} | options)
+    options.setdefault("layout", "constrained")
+    return Figure(**options)
 
 
 def save(figure: Figure, path: Path) -> None:

@@ -76,5 +76,5 @@ class Tube:
             atol=1e-12,
         )
         if not solution.success:
-            raise RuntimeError(f"The reactor did not integrate from {inlet}: {solution.message}")
+            raise RuntimeError(f"The reactor did not integrate from {inlet!s}: {solution.message}")
         return solution.y.T
