@@ -171,6 +171,6 @@ class Brancher:
             pull = 0.0 if self._input[column] else 0.6
             at = pull * np.clip(at, low, high) + (1 - pull) * (low + high) / 2
         if self._problem.integer[column]:
-            below = np.clip(np.floor(at), low, high - 1)
+            below = np.floor(np.clip(at, low, high - 1))
             return Split(column, below, below + 1)
         return Split(column, at, at)

@@ -54,7 +54,10 @@ class Tightener:
         solution = self._relaxer.solve(node.lower, node.upper, enclosures, node.hints)
         self.trusted |= solution.trusted
         node.bound = max(node.bound, solution.bound, float(node.lower[self._problem.objective]))
-        node.lower, node.upper = solution.lower, solution.upper
+        # Reduced costs leave fractional ends, and a split of an integer needs whole ones.
+        integer = self._problem.integer
+        node.lower = np.where(integer, np.ceil(solution.lower), solution.lower)
+        node.upper = np.where(integer, np.floor(solution.upper), solution.upper)
         if solution.point is not None:
             node.hints = np.vstack([solution.point, node.hints[:2]])
         empty = node.bound >= cutoff or (node.lower > node.upper).any()

@@ -35,3 +35,17 @@ def test_squeezing_keeps_every_feasible_point_below_the_cutoff(seed):
     assert tightener.shrink(node, cutoff) and tightener.squeeze(node, cutoff, math.inf)
     assert len(points) > 20 and (node.lower <= points).all() and (points <= node.upper).all()
     assert (node.upper - node.lower)[net.inputs].prod() < 4
+
+
+def test_reduced_costs_leave_an_integer_with_whole_ends():
+    """A split between fractional ends, such as at -0.3 and 0.7, would lose the integer inside."""
+    m = pyo.ConcreteModel()
+    m.n, m.x = pyo.Var(domain=pyo.Integers, bounds=(0, 5)), pyo.Var(bounds=(-9, 9))
+    m.y = pyo.Var(bounds=(-9, 9))
+    m.row = pyo.Constraint(expr=m.x + m.y >= 0)
+    m.goal = pyo.Objective(expr=m.n + m.x + m.y)
+    problem = read(*split_model(m), m.goal, 0.0).problem
+    lower, upper = problem.lower.copy(), problem.upper.copy()
+    node = Node(lower, upper, -math.inf, [], np.empty((0, len(lower))))
+    assert Tightener(problem).relax(node, 2.7)
+    assert [*node.lower[problem.integer], *node.upper[problem.integer]] == [0, 2]
