@@ -48,7 +48,8 @@ class Enclosure:
         shrink = np.where(free, radius / old, 0.0)
         coefficients, order = self.coefficients, int(self.exponents.sum(axis=1).max())
         steps = _substitutions(self.exponents.tobytes(), len(self.exponents))
-        moved = np.flatnonzero(free & ((shift != 0) | (shrink != 1))).tolist()
+        # A very thin input is in no monomial: the error covers its whole range.
+        moved = [i for i in steps if free[i] and (shift[i] != 0 or shrink[i] != 1)]
         for i in moved:
             source, target, choices, kept, lost = steps[i]
             factors = choices * shrink[i] ** kept * shift[i] ** lost

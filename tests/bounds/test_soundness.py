@@ -117,3 +117,13 @@ def test_the_range_of_a_polynomial_holds_and_is_exact_where_it_is_monotone(seed)
     values = (points[:, None] ** exponents).prod(axis=-1) @ coefficients
     assert (ranged.lower <= values).all() and (values <= ranged.upper).all()
     assert ranged.upper[0] - ranged.lower[0] == pytest.approx(np.ptp(values[:, 0]), rel=1e-9)
+
+
+def test_an_input_too_thin_for_terms_can_be_restricted():
+    graph, lower, upper = make("attention", 0)[0], np.full(N_INPUTS, 0.3), np.full(N_INPUTS, 0.31)
+    upper[0] = 0.3 + 1e-10
+    (enclosure,) = Bounder(graph).enclose(lower, upper)
+    assert not enclosure.exponents[:, 0].any()
+    lower = (lower + upper) / 2
+    points = sample(np.random.default_rng(0), lower, upper)
+    assert_encloses(enclosure.restrict(lower, upper), points, evaluate(graph, points))
