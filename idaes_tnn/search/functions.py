@@ -200,6 +200,11 @@ class _Wave(Function):
         return -high, -low
 
 
+def _asinh_bend(x: Array) -> Array:
+    """``-x / (1 + x**2)**1.5``, in a form that holds at infinity."""
+    return -np.tanh(np.arcsinh(x)) * np.hypot(1, x) ** -2
+
+
 _RIGHT_ANGLE = float(np.nextafter(np.pi / 2, 2))
 
 SQUARE = Power(2.0)
@@ -224,6 +229,10 @@ FUNCTIONS: dict[str, Function] = {
         (np.arctan, np.tan, lambda x: 1 / (1 + x**2), lambda x: -2 * x / (1 + x**2) ** 2),
         values=(-_RIGHT_ANGLE, _RIGHT_ANGLE),
         peaks=(-(3**-0.5), 3**-0.5),
+    ),
+    "asinh": _Increasing(
+        (np.arcsinh, np.sinh, lambda x: 1 / np.hypot(1, x), _asinh_bend),
+        peaks=(-(2**-0.5), 2**-0.5),
     ),
     "asin": _Increasing(
         (

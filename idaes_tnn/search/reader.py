@@ -207,17 +207,13 @@ class _Reader(nodes.StreamBasedExpressionVisitor):
         def hyperbolic(sign: int) -> Form:
             return scaled(total(of("exp", x), scaled(of("exp", scaled(x, -1)), sign)), 0.5)
 
-        def area(sign: int) -> Form:
-            return of("log", total(x, of("sqrt", total(f.power(x, 2.0), constant(sign)))))
-
         derived: dict[str, Callable[[], Form]] = {
             "log10": lambda: scaled(of("log", x), 1 / _log(Fraction(10))),
             "tan": lambda: f.product(of("sin", x), f.power(of("cos", x), -1.0)),
             "acos": lambda: total(of("asin", one), scaled(of("asin", x), -1)),
             "sinh": lambda: hyperbolic(-1),
             "cosh": lambda: hyperbolic(1),
-            "asinh": lambda: area(1),
-            "acosh": lambda: area(-1),
+            "acosh": lambda: of("log", total(x, of("sqrt", total(f.power(x, 2.0), constant(-1))))),
             "atanh": lambda: total(
                 scaled(of("log", total(one, x)), 0.5),
                 scaled(of("log", total(one, scaled(x, -1))), -0.5),

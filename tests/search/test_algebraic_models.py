@@ -179,3 +179,11 @@ def test_what_cannot_be_certified_is_refused_by_name(component, words):
 def test_bad_options_are_refused(option):
     with pytest.raises(ValueError, match=next(iter(option))):
         solve(camel(), **option)
+
+
+def test_asinh_is_accurate_far_below_zero():
+    m = plane(x=(-1e8, -1e6))
+    m.row = pyo.Constraint(expr=pyo.asinh(m.x) >= -17.3)
+    m.goal = pyo.Objective(expr=m.x)
+    assert ending(solve(m, time_limit=10)) == "optimal"
+    assert m.x.value == pytest.approx(math.sinh(-17.3), rel=1e-4) and m.row.slack() > -1.1e-8
