@@ -174,6 +174,15 @@ def test_a_deactivated_row_is_not_enforced(caplog):
     assert pyo.value(m.cost) < free - 1 and "deactivated" in caplog.text
 
 
+def test_relaxed_binaries_stay_relaxed(caplog):
+    m = problem(perceptron("relu"), formulation="minlp")
+    m.cost.expr = -m.s.outputs["x"]
+    whole = optimum(m.clone())
+    pyo.TransformationFactory("core.relax_integer_vars").apply_to(m)
+    assert optimum(m.clone()) == pytest.approx(optimum(m, "highs"), rel=2e-4)
+    assert pyo.value(m.cost) < whole - 0.1 and "is relaxed" in caplog.text
+
+
 @pytest.mark.parametrize("solver", ["tnn_local", "tnn_global"])
 def test_a_scaled_model_has_the_same_optimum(solver):
     m = problem(perceptron("silu"), formulation="full_space")
