@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from typing import Any
 
 from idaes.core.util.exceptions import InitializationError
 
@@ -15,7 +16,7 @@ STARTS = 20
 
 def run(settings: Settings) -> Iterator[Row]:
     reactor = loop.loop_reactor()
-    cases = {"first principles": (None, ()), "surrogate": (reactor, ())}
+    cases: dict[str, tuple[Any, Any]] = {"first principles": (None, ()), "surrogate": (reactor, ())}
     cases |= {f"start {seed}": (reactor, loop.random_start(seed)) for seed in range(STARTS)}
     for case, (surrogate, start) in cases.items():
         if not settings.wants(case):
@@ -25,7 +26,7 @@ def run(settings: Settings) -> Iterator[Row]:
         try:
             _, profit = loop.optimise(m, *start)
         except (InitializationError, RuntimeError) as error:
-            found = {"status": f"failed: {str(error).splitlines()[0]}"}
+            found: Row = {"status": f"failed: {str(error).splitlines()[0]}"}
         else:
             found = {"status": "optimal", "profit": f"{profit:.3f}", **loop.get_decisions(m)}
             found["imbalance"] = loop.imbalance(m)

@@ -1,6 +1,6 @@
 """A cooled stirred tank with one exothermic first-order reaction, A -> B.
 
-The parameters are the textbook's: Seborg, Edgar and Mellichamp, Process Dynamics and Control.
+The parameters are the values commonly published for the tank of Seborg, Edgar and Mellichamp.
 Steady states from about 336 K upward are unstable, so feedback has to hold them.
 """
 

@@ -32,6 +32,9 @@ class _Initializer(BlockTriangularizationInitializer):
         return super().initialization_routine(model)
 
 
+CollocatedReactor: Any  # Made by the decorator below.
+
+
 @declare_process_block_class("CollocatedReactor")
 class CollocatedReactorData(UnitModelBlockData):
     """Parallel tubes at steady state. ``heat_duty`` closes the energy balance, in W."""
@@ -50,7 +53,7 @@ class CollocatedReactorData(UnitModelBlockData):
         self.add_port("outlet", self.properties_out)
 
         # The hot spot is in the first metre, so the elements grow along the tube.
-        self.z = ContinuousSet(initialize=(TUBE.length * np.linspace(0, 1, 19) ** 2.5).tolist())
+        self.z = ContinuousSet(initialize=(TUBE.length * np.linspace(0, 1, 33) ** 2.5).tolist())
         self.state = pyo.Var(self.z, CHANNELS, bounds=lambda _, z, c: _LIMITS.get(c, (0, None)))
         self.slope = DerivativeVar(self.state, wrt=self.z)
         pyo.TransformationFactory("dae.collocation").apply_to(

@@ -70,6 +70,7 @@ class Equations(ScalarBlock):
         self._program = program
         with PauseGC():
             variables, self._written = write(self, program, self._inputs)
+        self._binaries = [var for var in self.component_data_objects(Var) if var.is_binary()]
         labels = self._surrogate.output_labels()
         self.output_rows = Constraint(labels)
         for label, var, y in zip(labels, self._outputs, expressions(program.outputs, variables)):
@@ -77,6 +78,7 @@ class Equations(ScalarBlock):
         self.guard = _Guard(mutable=True, initialize=1.0)
         self.in_box = Var(bounds=(0, 2), initialize=1.0)
         self.in_box_row = Constraint(expr=self.in_box == self.guard)
+        self._rows = list(self.component_data_objects(Constraint))
         self._start(self._point(strict=False))
 
     def rebuild(self, use_fixed: bool = False, **options: Any) -> None:
@@ -128,8 +130,13 @@ class Equations(ScalarBlock):
                 )
 
     def binaries(self) -> list[Any]:
-        """The binary variables. ``initialize`` gives each its value at the inputs."""
-        return [var for var in self.component_data_objects(Var) if var.is_binary()]
+        """The variables that were built binary. ``initialize`` sets each for the inputs."""
+        return list(self._binaries)
+
+    def is_whole(self) -> bool:
+        """Whether every row that was built is still there."""
+        present = set(map(id, self.component_data_objects(Constraint)))
+        return all(id(row) in present for row in self._rows)
 
     def summary(self) -> pd.DataFrame:
         """By layer: variables (with binaries), binaries, rows, and widths in the layer's units."""

@@ -18,6 +18,7 @@ Polish = Callable[[Array, float], Array | None]
 _SAMPLES = 128
 _MANY_INPUTS = 100
 _LOCAL_SHARE = 0.2  # of the time, once there is an incumbent
+_LEAST_SHARE = 0.02  # to which that falls while local solves find nothing better
 
 
 class Incumbents:
@@ -29,13 +30,14 @@ class Incumbents:
         self._completer = Completer(problem)
         self._started, self._deadline, self._spent = time.monotonic(), deadline, 0.0
         self._guesses: list[Array] = []
-        self._offered = 0
+        self._offered, self._share = 0, _LOCAL_SHARE
+        self._first: Array | None = None
         self._next: Array | None = None
         # Seconds for a local solve. On an infeasible model one could take longer than the proof.
         self._allowance = 1.0
 
     def sample(self, lower: Array, upper: Array, start: Array) -> None:
-        """Try the start, the box's centre and random points, and polish the best."""
+        """Try the start, the box's centre and random points, and choose one to polish."""
         shares = np.random.default_rng(0).random((_SAMPLES, len(lower)))
         shares[0] = 0.5
         start = np.clip(start, lower, upper)
@@ -46,8 +48,13 @@ class Incumbents:
         # With many inputs a local solve is dear, and the first LP's point often makes it needless.
         if sum((lower < upper)[n.inputs].sum() for n in self._problem.networks) <= _MANY_INPUTS:
             # Where no sample is feasible, the model's own values may well be an initialisation.
-            self._next = start if self.best[1] is None else self.best[1]
-            self.improve()
+            self._first = start if self.best[1] is None else self.best[1]
+
+    def polish_first(self) -> None:
+        """Run the local solve that ``sample`` asked for, unless that has been done."""
+        if self._first is not None:
+            self._next, self._first = self._first, None
+            self.improve(urgent=True)
 
     def restore(self, point: Array) -> None:
         """Take an earlier incumbent, which the boxes discarded since rely on."""
@@ -78,15 +85,18 @@ class Incumbents:
     def improve(self, urgent: bool = False) -> None:
         """Run a local solve, if a start is waiting and local solves have time in hand."""
         began = time.monotonic()
-        share = _LOCAL_SHARE * (2 if self.best[1] is None else 1)
+        share = 2 * _LOCAL_SHARE if self.best[1] is None else self._share
         due = urgent or self._spent <= share * (began - self._started)
         if self._next is None or not due or began >= self._deadline:
             return
         start, self._next = np.clip(self._next, self._problem.lower, self._problem.upper), None
         allowance = self._allowance * (1 if self.best[1] is None else 5)
+        before = self.best[0]
         polished = self._polish(start, min(allowance, self._deadline - began))
         if polished is not None and self._try(polished[None], False)[1][0] > self._tolerance:
             self._try(polished[None], True)
+        gained = before - self.best[0] > 1e-6 * abs(self.best[0])
+        self._share = _LOCAL_SHARE if gained else max(_LEAST_SHARE, self._share / 3)
         spent = time.monotonic() - began
         self._spent += spent
         if spent >= allowance:

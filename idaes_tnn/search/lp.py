@@ -1,7 +1,7 @@
 """Linear programs whose bounds do not rest on the solver.
 
 HiGHS only proposes multipliers. Any multipliers give a valid bound by weak duality, and it is
-recomputed here with rounding allowed for (Neumaier and Shcherbina, Math. Program. 99, 2004).
+recomputed here with rounding allowed for (Neumaier and Shcherbina's method).
 """
 
 from __future__ import annotations

@@ -14,7 +14,7 @@ from idaes_tnn.search.nodes import Node
 from idaes_tnn.search.problem import Network
 from idaes_tnn.search.workers import Task, Workers
 
-_BATCH = 2
+_BATCH = 6
 _CACHED = 256
 _Key = tuple[int, bytes]  # a network, and the box of its inputs
 
@@ -37,6 +37,10 @@ class Requests:
 
     def __iter__(self) -> Iterator[Node]:
         return (node for nodes in self._waiting.values() for node in nodes)
+
+    @property
+    def running(self) -> bool:
+        return self._workers.busy > 0
 
     @property
     def backed_up(self) -> bool:

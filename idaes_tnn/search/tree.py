@@ -24,7 +24,7 @@ from idaes_tnn.search.requests import Requests
 from idaes_tnn.search.tightening import Tightener
 from idaes_tnn.search.workers import Workers
 
-_PATIENCE = 8  # an idle worker gets less than a full batch once in this many nodes
+_PATIENCE = 32  # an idle worker gets less than a full batch once in this many nodes
 _MOST_STUCK = 200
 _SAVE_EVERY = 60.0  # seconds
 
@@ -113,6 +113,8 @@ class Search:
                 if time.monotonic() > saved + _SAVE_EVERY:
                     self._save(checkpoint, root)
                     saved = time.monotonic()
+            if status is Status.OPTIMAL:
+                self.incumbents.polish_first()
             self._save(checkpoint, root)
             return status
         except KeyboardInterrupt:  # A node may be in no list now, so nothing is saved.
@@ -171,6 +173,8 @@ class Search:
             return None
         if not networks:
             self.incumbents.sample(lower, upper, start)
+        if self._best == math.inf:  # Without a cutoff the first nodes are wasted.
+            self.incumbents.polish_first()
         self._proved = root.bound = float(lower[self._problem.objective])
         self._push(root.copy())
         return root
@@ -204,7 +208,10 @@ class Search:
     def _step(self) -> None:
         workable = self._open.least < self._target()
         self._requests.send(flush=not workable or self.nodes % _PATIENCE == 0)
-        self.incumbents.improve()
+        # Local solves wait until the workers have something to do meanwhile.
+        if self._requests.running or not workable or self.nodes >= _PATIENCE:
+            self.incumbents.polish_first()
+            self.incumbents.improve()
         if workable and not self._requests.backed_up:
             self._process(self._open.pop())
             self._requests.receive(0.0)
@@ -245,6 +252,7 @@ class Search:
             self._push(left)
             self._push(right)
         else:
+            self.incumbents.polish_first()
             self.incumbents.flush()
             self.incumbents.improve(urgent=self._stuck < 8)
             self._open.give_up(node)

@@ -55,10 +55,12 @@ class EquationBlock:
 
     def alteration(self, mentioned: dict[int, Any]) -> str | None:
         """Why the equations say more or less than ``outputs == network(inputs)``, if they do."""
-        relaxed = _relaxed(self.equations)
-        for var in self.inner:
-            if id(var) in relaxed and not var.is_integer():
+        if not self.equations.is_whole():
+            return "a row was deleted"
+        for var in self.equations.binaries():
+            if not var.is_integer():
                 return f"the binary {var.name} is relaxed"
+        for var in self.inner:
             if id(var) in mentioned:
                 return f"{mentioned[id(var)].name} mentions {var.name}"
             if var.fixed:
@@ -144,15 +146,6 @@ def _is_equations(part: Any) -> bool:
     owner = part.parent_block()
     surrogate = getattr(owner, "surrogate", None)
     return isinstance(surrogate, TransformerSurrogate) and owner.component("equations") is part
-
-
-def _relaxed(part: Any) -> set[int]:
-    """The variables in the record that ``core.relax_integer_vars`` leaves here or further up."""
-    if part is None:
-        return set()
-    record = part.component("_relaxed_integer_vars")
-    own = set() if record is None else {id(var) for var, _ in record[None].values()}
-    return own | _relaxed(part.parent_block())
 
 
 def _start(var: Any) -> float:

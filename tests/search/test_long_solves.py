@@ -52,7 +52,7 @@ def test_a_pool_of_processes(caplog):
 def test_a_dask_cluster_with_a_worker_killed_mid_solve(caplog):
     distributed = pytest.importorskip("distributed", reason="needs the dask extra")
     graph, killed = network(pitch=2.0), []
-    settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with distributed.LocalCluster(2, **settings) as cluster, distributed.Client(cluster) as client:
         pool = client.get_executor(pure=False)
 

@@ -174,10 +174,21 @@ def test_a_deactivated_row_is_not_enforced(caplog):
     assert pyo.value(m.cost) < free - 1 and "deactivated" in caplog.text
 
 
-def test_relaxed_binaries_stay_relaxed(caplog):
+def test_a_deleted_row_is_noticed(caplog):
+    m = problem(perceptron("relu"), formulation="minlp")
+    del m.s.equations.output_rows["y"]
+    m.s.outputs["y"].bounds = (-20, 20)
+    assert optimum(m) == pytest.approx(optimum(m.clone(), "highs"), rel=2e-4)
+    assert "deleted" in caplog.text
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_relaxed_binaries_stay_relaxed(caplog, by_hand):
     m = problem(perceptron("relu"), formulation="minlp")
     m.cost.expr = -m.s.outputs["x"]
     whole = optimum(m.clone())
+    for var in m.s.equations.binaries() * by_hand:
+        var.domain = pyo.UnitInterval
     pyo.TransformationFactory("core.relax_integer_vars").apply_to(m)
     assert optimum(m.clone()) == pytest.approx(optimum(m, "highs"), rel=2e-4)
     assert pyo.value(m.cost) < whole - 0.1 and "is relaxed" in caplog.text
