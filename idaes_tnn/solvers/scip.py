@@ -33,6 +33,19 @@ _LOCAL_SHARE, _LOCAL_STEPS = 0.25, 200
 _HEAVIEST, _FINEST_DUAL = 1e3, 1e-9
 
 
+class _Unlocked:
+    """A SCIP model that solves without the interpreter lock.
+
+    Pyomo drains SCIP's log in a Python thread. Under the lock, a log that fills the pipe hangs.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self._model, self.optimize = model, model.optimizeNogil
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+
 class ScipSolver(LegacySolverWrapper, ScipDirect):
     """The starts are the model's values and a local optimum, each completed by a forward pass."""
 
@@ -73,7 +86,7 @@ class ScipSolver(LegacySolverWrapper, ScipDirect):
             for column, x in given:
                 partial[column] = x
             scip.addSol(partial)
-        return created
+        return _Unlocked(scip), *created[1:]
 
     def _offer(self, scip: Any) -> float | None:
         """Hand over the model's values and return their objective, if they are feasible."""
