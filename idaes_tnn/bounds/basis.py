@@ -1,82 +1,131 @@
-"""The monomials that a polynomial may use, and the tables that multiply them."""
+"""The Chebyshev terms that a polynomial may use, and the table that multiplies them.
+
+A term is a product of Chebyshev polynomials, one in each variable, and lies in [-1, 1]. A smooth
+function's coefficients fall faster in these terms than in powers, so a truncated product drops
+less.
+"""
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial.chebyshev import cheb2poly
+from scipy.sparse import csr_array
 
 from idaes_tnn.graph import Array
 
-_MOST_EXTRA_PAIRS = 20_000
+_MOST_LINEAR_PAIRS = 20_000
 
 
 class Products(NamedTuple):
-    """Monomial ``i`` times ``j`` is ``target[start[i] + j]``, for ``j < start[i + 1] - start[i]``.
+    """Entries ``start[i]`` to ``start[i + 1]`` are the products of term ``i``, sorted by ``right``.
 
-    These are the products of degree at most ``reach``. A target past the basis's size is a
-    monomial that is computed only to be bounded, which lets its terms cancel first.
+    Each adds ``weight`` times term ``target`` to the product with term ``right``. A pair's weights
+    are powers of two that sum to 1. Only pairs whose degrees sum to at most ``reach`` are listed.
+    A target past the basis is computed only to be bounded, which lets its parts cancel first.
     """
 
     start: Array
+    right: Array
     target: Array
+    weight: Array
     degree: Array
     reach: int
-    size: int
+    size: int  # how many targets there are
+    depth: int  # the most entries that one target sums
 
 
 class Basis:
-    """Monomials in ``len(weights)`` variables on [-1, 1], sorted by degree, the constant first.
+    """Terms in ``len(weights)`` variables on [-1, 1], sorted by degree, the constant first.
 
     Variable ``i`` counts ``weights[i]`` towards the degree, so one that matters little can be
-    given few powers. ``kept`` multiplies up to the order, and ``extended`` one degree further.
+    given few powers. ``to_powers`` takes coefficients of terms to those of monomials, with the
+    same ``exponents``.
     """
 
     def __init__(self, weights: tuple[int, ...], order: int) -> None:
         self.weights, self.order = weights, order
-        monomials = [m for degree in range(order + 1) for m in _monomials(weights, degree)]
-        self.size = len(monomials)
+        terms = [term for degree in range(order + 1) for term in _terms(weights, degree)]
+        position = {term: k for k, term in enumerate(terms)}
+        self.size = len(terms)
         self.exponents = np.zeros((self.size, len(weights)), dtype=np.int64)
-        for row, monomial in zip(self.exponents, monomials):
-            np.add.at(row, list(monomial), 1)
+        for row, term in zip(self.exponents, terms):
+            for variable, power in term:
+                row[variable] = power
         self.degree = self.exponents @ np.array(weights, dtype=np.int64)
-        self.even = (self.exponents % 2 == 0).all(axis=1)
-        self.linear = np.array([monomials.index((i,)) for i in range(len(weights))], dtype=int)
-        self.kept = self.extended = self._products(monomials, order)
-        if np.searchsorted(self.degree, order + 1 - self.degree, "right").sum() < _MOST_EXTRA_PAIRS:
-            self.extended = self._products(monomials, order + 1)
-
-    def _products(self, monomials: list[tuple[int, ...]], reach: int) -> Products:
-        position = {monomial: k for k, monomial in enumerate(monomials)}
-        counts = np.searchsorted(self.degree, reach - self.degree, "right")
-        target = [
-            position.setdefault(tuple(sorted(left + right)), len(position))
-            for left, count in zip(monomials, counts)
-            for right in monomials[:count]
-        ]
-        start = np.concatenate([[0], np.cumsum(counts)])
-        return Products(start, np.array(target, dtype=np.uint32), self.degree, reach, len(position))
+        self.linear = np.array([position[((i, 1),)] for i in range(len(weights))], dtype=int)
+        self.to_powers = _to_powers(position)
+        beyond = order > 1 or self.size**2 < _MOST_LINEAR_PAIRS
+        self.products = _products(self.exponents, self.degree, order + beyond)
 
 
-def _monomials(weights: tuple[int, ...], degree: int, first: int = 0) -> Iterator[tuple[int, ...]]:
-    """Each monomial of exactly this degree, as the sorted tuple of its variables."""
+_Term = tuple[tuple[int, int], ...]  # each variable that it holds, with its power
+
+
+def _terms(weights: tuple[int, ...], degree: int, first: int = 0) -> Iterator[_Term]:
+    """Each term of exactly this degree."""
     if degree == 0:
         yield ()
         return
     for variable in range(first, len(weights)):
-        if weights[variable] <= degree:
-            for rest in _monomials(weights, degree - weights[variable], variable):
-                yield (variable, *rest)
+        for power in range(degree // weights[variable], 0, -1):
+            for rest in _terms(weights, degree - power * weights[variable], variable + 1):
+                yield ((variable, power), *rest)
 
 
-@lru_cache(maxsize=256)
+def _products(exponents: Array, degree: Array, reach: int) -> Products:
+    """From ``T[a] T[b] = (T[a + b] + T[|a - b|]) / 2``, in each variable that a pair shares."""
+    size = len(degree)
+    # A column of zeros gives the rows some bytes to be told apart by, even with no variables.
+    powers = np.pad(exponents.astype(np.uint8), ((0, 0), (0, 1)))
+    left, right = np.nonzero(degree[:, None] <= reach - degree)
+    pair, weight = np.arange(len(left)), np.ones(len(left))
+    rows, shared = powers[left] + powers[right], np.minimum(powers[left], powers[right])
+    while (split := shared.any(axis=1)).any():
+        copies = np.arange(len(pair)).repeat(1 + split)
+        pair, rows, shared, weight = (x[copies] for x in (pair, rows, shared, weight / (1 + split)))
+        second = np.flatnonzero(copies[1:] == copies[:-1]) + 1
+        variable = shared[second].argmax(axis=1)
+        rows[second, variable] -= 2 * shared[second, variable]
+        shared[second, variable] = shared[second - 1, variable] = 0
+    keys = np.vstack([powers, rows]).view(f"V{powers.shape[1]}").ravel()
+    _, first, kind = np.unique(keys, return_index=True, return_inverse=True)
+    target = first.argsort().argsort()[kind[size:]]  # numbered as they first appear
+    start = np.searchsorted(left[pair], np.arange(size + 1))
+    # Unsigned indices spare the compiled loops a test for negative ones.
+    start, right, target = (x.astype(np.uint32) for x in (start, right[pair], target))
+    depth = int(np.bincount(target).max())
+    return Products(start, right, target, weight, degree, reach, len(first), depth)
+
+
+def _to_powers(position: dict[_Term, int]) -> csr_array:
+    """Its entries are small whole numbers, so they are exact."""
+    entries = []
+    for term, column in position.items():
+        for lower in itertools.product(*(range(power, -1, -2) for _, power in term)):
+            monomial = tuple((variable, k) for (variable, _), k in zip(term, lower) if k)
+            value = math.prod(_expanded(power)[k] for (_, power), k in zip(term, lower))
+            entries.append((value, position[monomial], column))
+    values, rows, columns = zip(*entries)
+    return csr_array((np.array(values, dtype=float), (rows, columns)))
+
+
+@lru_cache
+def _expanded(power: int) -> list[float]:
+    return list(cheb2poly([0] * power + [1]))
+
+
+@lru_cache(maxsize=64)
 def basis(weights: tuple[int, ...], order: int) -> Basis:
     return Basis(weights, order)
 
 
-def count_monomials(weights: tuple[int, ...], order: int) -> int:
+def count_terms(weights: tuple[int, ...], order: int) -> int:
     """The size that the basis would have."""
     counts = [1] + [0] * order
     for weight in weights:

@@ -7,12 +7,13 @@ from functools import cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from idaes_tnn.bounds.basis import Basis, basis, count_monomials
+from idaes_tnn.bounds.basis import Basis, basis, count_terms
 from idaes_tnn.bounds.enclosure import Enclosure, cover
 from idaes_tnn.bounds.propagation import Propagation
+from idaes_tnn.bounds.rounding import UP, gamma
 from idaes_tnn.graph import Array, Graph, GraphBuilder
 
-_MONOMIALS = 160
+_TERMS = 160
 _MAX_ORDER = 8
 _THIN = 1e-9
 _DECAY = 0.2  # About how each degree compares with the one before, on a box that is just bounded.
@@ -61,7 +62,9 @@ class Bounder:
         blame[:, free] *= _DECAY ** (np.array(terms.weights) - 1)
         centre, radius = cover(lower, upper)
         blame = np.where(radius > 0, blame, 0.0)
-        outputs = (x[:, 0].copy() for x in (model.poly, model.cap, model.lower, model.upper))
+        poly = np.array([terms.to_powers @ x for x in model.poly[:, 0]])
+        rounding = gamma(terms.size) * (abs(terms.to_powers).sum(axis=0) @ abs(model.poly[:, 0]))
+        outputs = poly, (model.cap[:, 0] + rounding) * UP, *(x[:, 0].copy() for x in model.range)
         return list(map(Enclosure, centre, radius, [exponents] * len(lower), *outputs, blame))
 
 
@@ -93,13 +96,13 @@ def _basis(shares: Array, order: int | None = None) -> Basis:
     powers = 1 + np.log(shares.clip(1e-12, 1.0)) / np.log(_DECAY)
 
     def weights(order: int) -> tuple[int, ...]:
-        if count_monomials(even := (1,) * len(shares), order) <= _MONOMIALS:
+        if count_terms(even := (1,) * len(shares), order) <= _TERMS:
             return even
         return tuple(powers.astype(int).clip(1, order).tolist())
 
     if order is None:
         order = 1
-        while order < _MAX_ORDER and count_monomials(weights(order + 1), order + 1) <= _MONOMIALS:
+        while order < _MAX_ORDER and count_terms(weights(order + 1), order + 1) <= _TERMS:
             order += 1
     return basis(weights(order), order)
 

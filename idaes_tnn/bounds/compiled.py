@@ -53,7 +53,7 @@ BOX, CAP, LOWER, UPPER, SIZE, SWING = range(6)
 class Data(NamedTuple):
     """The arrays of a ``Model``, which explains them."""
 
-    poly: Array  # (boxes, rows, monomials, width)
+    poly: Array  # (boxes, rows, terms, width)
     tied: Array  # (boxes, rows, symbols, width)
     balls: Array  # (rows,)
     loose: Array  # (boxes, rows, width or 0, width)
@@ -61,7 +61,7 @@ class Data(NamedTuple):
 
 
 @strict
-def blank(boxes: int, balls: Array, monomials: int, symbols: int, width: int, shaped: bool) -> Data:
+def blank(boxes: int, balls: Array, terms: int, symbols: int, width: int, shaped: bool) -> Data:
     """No error, no cap and no known range. The polynomial is left for the caller to fill."""
     rows = len(balls)
     facts = np.zeros((boxes, rows, 6, width))
@@ -70,7 +70,7 @@ def blank(boxes: int, balls: Array, monomials: int, symbols: int, width: int, sh
             for c in range(width):
                 facts[b, r, CAP, c] = facts[b, r, UPPER, c] = np.inf
                 facts[b, r, LOWER, c] = -np.inf
-    poly, tied = np.empty((boxes, rows, monomials, width)), np.zeros((boxes, rows, symbols, width))
+    poly, tied = np.empty((boxes, rows, terms, width)), np.zeros((boxes, rows, symbols, width))
     return Data(poly, tied, balls, np.zeros((boxes, rows, width * shaped, width)), facts)
 
 

@@ -52,12 +52,12 @@ def affine(x: Model, matrix: Array, bias: Array | float = 0.0) -> Model:
 
 @strict
 def _affine(x: Data, matrices: Array, bias: Array, may_shape: bool) -> Data:
-    boxes, rows, monomials, width = x.poly.shape
+    boxes, rows, terms, width = x.poly.shape
     shaped = x.loose.shape[2] > 0
     for b in range(boxes):
         for r in range(rows):
             shaped |= may_shape and box_matters(x.facts[b, r])
-    y = blank(boxes, x.balls, monomials, x.tied.shape[2], matrices.shape[3], shaped)
+    y = blank(boxes, x.balls, terms, x.tied.shape[2], matrices.shape[3], shaped)
     for b in range(boxes):
         for r in range(rows):
             matrix = matrices[b % matrices.shape[0], r % matrices.shape[1]]
@@ -101,8 +101,8 @@ def scale(x: Model, factor: Array, shift: Array | float = 0.0) -> Model:
 @strict
 def carry(x: Data, factors: Array) -> Data:
     """The error of ``x`` times a factor for each entry, with no polynomial yet."""
-    boxes, rows, monomials, width = x.poly.shape
-    y = blank(boxes, x.balls, monomials, x.tied.shape[2], width, x.loose.shape[2] > 0)
+    boxes, rows, terms, width = x.poly.shape
+    y = blank(boxes, x.balls, terms, x.tied.shape[2], width, x.loose.shape[2] > 0)
     for b in range(boxes):
         for r in range(rows):
             factor, known, facts = factors[b, r], x.facts[b, r], y.facts[b, r]
@@ -122,12 +122,12 @@ def carry(x: Data, factors: Array) -> Data:
 
 @strict
 def _scale(x: Data, factors: Array, shifts: Array) -> Data:
-    boxes, rows, monomials, width = x.poly.shape
+    boxes, rows, terms, width = x.poly.shape
     y = carry(x, factors)
     for b in range(boxes):
         for r in range(rows):
             factor, known, facts = factors[b, r], x.facts[b, r], y.facts[b, r]
-            for m in range(monomials):
+            for m in range(terms):
                 for c in range(width):
                     y.poly[b, r, m, c] = x.poly[b, r, m, c] * factor[c]
             for c in range(width):
@@ -153,10 +153,10 @@ def add(a: Model, b: Model) -> Model:
 
 @strict
 def _add(left: Data, right: Data) -> Data:
-    boxes, rows, monomials, width = left.poly.shape
+    boxes, rows, terms, width = left.poly.shape
     shaped = left.loose.shape[2] + right.loose.shape[2] > 0
     symbols = max(left.tied.shape[2], right.tied.shape[2])
-    y = blank(boxes, left.balls, monomials, symbols, width, shaped)
+    y = blank(boxes, left.balls, terms, symbols, width, shaped)
     for b in range(boxes):
         for r in range(rows):
             one, other, facts, loose = (
@@ -165,7 +165,7 @@ def _add(left: Data, right: Data) -> Data:
                 y.facts[b, r],
                 y.loose[b, r],
             )
-            for m in range(monomials):
+            for m in range(terms):
                 for c in range(width):
                     y.poly[b, r, m, c] = left.poly[b, r, m, c] + right.poly[b, r, m, c]
             add_into(y.tied[b, r], left.tied[b, r], 1.0)
@@ -199,8 +199,8 @@ def _less_mean(rows: Array, out: Array) -> None:
 
 @strict
 def _centred(x: Data, shaped: bool) -> Data:
-    boxes, rows, monomials, width = x.poly.shape
-    y = blank(boxes, x.balls, monomials, x.tied.shape[2], width, shaped)
+    boxes, rows, terms, width = x.poly.shape
+    y = blank(boxes, x.balls, terms, x.tied.shape[2], width, shaped)
     for b in range(boxes):
         for r in range(rows):
             known, facts, loose = x.facts[b, r], y.facts[b, r], y.loose[b, r]

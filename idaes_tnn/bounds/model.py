@@ -56,7 +56,7 @@ class Model:
     lower = _fact(LOWER)
     upper = _fact(UPPER)
     size = _fact(SIZE)  # the magnitudes of all terms, summed: what rounding errors are a share of
-    swing = _fact(SWING)  # bounds |poly(t) - poly(0)|
+    swing = _fact(SWING)  # bounds the polynomial less its constant term
 
     def __init__(self, basis: Basis, data: Data) -> None:
         self.basis, self.data, self.poly = basis, data, data.poly
@@ -66,7 +66,7 @@ class Model:
     @staticmethod
     def settled(basis: Basis, data: Data) -> Model:
         """Takes over ``data``, whose box is exact, and whose cap and range are what is known."""
-        _settle(data, basis.even)
+        _settle(data)
         return Model(basis, data)
 
     @staticmethod
@@ -174,31 +174,20 @@ def _retie(x: Data, whole: Array, first_ball: int) -> tuple[Data, bool]:
 
 
 @strict
-def _settle(x: Data, even: Array) -> None:
+def _settle(x: Data) -> None:
     """Complete the facts in place.
 
     An entry that is not finite, or whose error is far wider than its known range, is replaced by
     that range.
     """
-    boxes, rows, monomials, width = x.poly.shape
+    boxes, rows, terms, width = x.poly.shape
     for b in range(boxes):
         for r in range(rows):
             poly, tied, loose, facts = x.poly[b, r], x.tied[b, r], x.loose[b, r], x.facts[b, r]
-            # The polynomial's terms lie in [-1, 1], or in [0, 1] where they are even.
-            odd, sizes, signed, square = (
-                np.zeros(width),
-                np.zeros(width),
-                np.zeros(width),
-                np.zeros(width),
-            )
-            for m in range(1, monomials):
-                if even[m]:
-                    for c in range(width):
-                        sizes[c] += abs(poly[m, c])
-                        signed[c] += poly[m, c]
-                else:
-                    for c in range(width):
-                        odd[c] += abs(poly[m, c])
+            swings, square = np.zeros(width), np.zeros(width)
+            for m in range(1, terms):
+                for c in range(width):
+                    swings[c] += abs(poly[m, c])
             for s in range(len(tied)):
                 for c in range(width):
                     square[c] += tied[s, c] * tied[s, c]
@@ -208,20 +197,17 @@ def _settle(x: Data, even: Array) -> None:
                 spread *= UP
                 cap = facts[CAP, c] * UP + TINY
                 cap = cap if cap < spread else spread
-                rise = odd[c] + (sizes[c] * UP + signed[c]) / 2
-                fall = odd[c] + (sizes[c] * UP - signed[c]) / 2
-                centre, swing = poly[0, c], max(rise, fall) * UP
-                size = (abs(centre) + odd[c] + sizes[c] + spread) * UP
+                centre, swing = poly[0, c], swings[c] * UP
+                size = (abs(centre) + swing + spread) * UP
                 lower = facts[LOWER, c] if facts[LOWER, c] < np.inf else -np.inf
                 upper = facts[UPPER, c] if facts[UPPER, c] > -np.inf else np.inf
                 # Beyond this size, squares and their products could overflow unseen.
                 sound = size < 1e60
                 if sound:
-                    slack = 2 * EPS * abs(centre)
-                    lower = max(lower, centre - ((fall + cap) * UP + slack))
-                    upper = min(upper, centre + ((rise + cap) * UP + slack))
+                    reach = (swing + cap) * UP + 2 * EPS * abs(centre)
+                    lower, upper = max(lower, centre - reach), min(upper, centre + reach)
                 if not sound or cap > upper - lower:
-                    for m in range(monomials):
+                    for m in range(terms):
                         poly[m, c] = 0.0
                     for s in range(len(tied)):
                         tied[s, c] = 0.0

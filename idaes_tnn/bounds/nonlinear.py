@@ -26,7 +26,7 @@ def elementwise(name: str, x: Model) -> Model:
     lower, upper = x.lower.ravel(), x.upper.ravel()
     centre, radius = rounding.middle(lower, upper)
     series, rest = approximation.fit(name, centre, radius, x.cap.ravel() / radius, x.basis.order)
-    data = _substitute(x.data, centre, radius, series, rest, x.basis.extended)
+    data = _substitute(x.data, centre, radius, series, rest, x.basis.products)
     known = np.array(approximation.RULES[name].range(lower, upper))
     data.facts[:, :, LOWER], data.facts[:, :, UPPER] = known.reshape(2, x.boxes, x.rows, x.width)
     return Model.settled(x.basis, data)
@@ -36,13 +36,13 @@ def elementwise(name: str, x: Model) -> Model:
 def _substitute(
     x: Data, centre: Array, radius: Array, series: Array, rest: Array, table: Products
 ) -> Data:
-    boxes, rows, monomials, width = x.poly.shape
-    t, slopes = np.empty((monomials, len(centre))), np.empty((boxes, rows, width))
+    boxes, rows, terms, width = x.poly.shape
+    t, slopes = np.empty((terms, len(centre))), np.empty((boxes, rows, width))
     limit, error = np.empty(len(centre)), np.empty(len(centre))
     for e in range(len(centre)):
         b, r, c = e // (rows * width), e // width % rows, e % width
         mass = 0.0
-        for m in range(monomials):
+        for m in range(terms):
             t[m, e] = (x.poly[b, r, m, c] - (0.0 if m else centre[e])) / radius[e]
             mass += abs(t[m, e])
         noise = x.facts[b, r, CAP, c] / radius[e] + 2 * EPS * mass
@@ -56,7 +56,7 @@ def _substitute(
     y = carry(x, slopes)
     for e in range(len(centre)):
         b, r, c = e // (rows * width), e // width % rows, e % width
-        for m in range(monomials):
+        for m in range(terms):
             y.poly[b, r, m, c] = poly[m, e]
         y.facts[b, r, BOX, c] += error[e] + dropped[e]
         y.facts[b, r, CAP, c] += error[e] + dropped[e]
@@ -142,7 +142,7 @@ def layer_norm(x: Model, eps: float, centre: bool) -> Model:
 @summing
 def _least_square(x: Data, shapes: Array) -> Array:
     """Below ``x . x``: from each entry's range, and as ``(x . w)**2 / (w . w)`` for any ``w``."""
-    boxes, rows, monomials, width = x.poly.shape
+    boxes, rows, terms, width = x.poly.shape
     out = np.zeros((boxes, rows, 1))
     for b in range(boxes):
         for r in range(rows):
@@ -154,7 +154,7 @@ def _least_square(x: Data, shapes: Array) -> Array:
                 nearest += max(facts[LOWER, c], -facts[UPPER, c], 0.0) ** 2
                 error = gamma(width) * facts[SIZE, c] + (0.0 if len(shapes) else facts[CAP, c])
                 slack += abs(poly[0, c]) * error
-            for m in range(1, monomials):
+            for m in range(1, terms):
                 along = 0.0
                 for c in range(width):
                     along += poly[m, c] * poly[0, c]

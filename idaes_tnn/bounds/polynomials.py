@@ -1,4 +1,4 @@
-"""Truncated products of polynomials, held as arrays ``(monomials, width)``.
+"""Truncated products of polynomials, held as arrays ``(terms, width)``.
 
 Each gives the terms that the basis keeps, and a bound on all that it left out, rounding included.
 """
@@ -31,24 +31,23 @@ def multiply(a: Array, b: Array, table: Products, error: Array) -> Array:
     if width < 8:  # Too narrow to vectorise: keep the loop over the terms innermost.
         for c in range(width):
             for i in range(size):
-                first, factor = table.start[i], a[i, c]
+                factor = a[i, c]
                 if factor != 0:
-                    for j in range(table.start[i + 1] - first):
-                        work[table.target[first + j], c] += factor * b[j, c]
+                    for k in range(table.start[i], table.start[i + 1]):
+                        work[table.target[k], c] += factor * table.weight[k] * b[table.right[k], c]
     else:
         for i in range(size):
-            first = table.start[i]
-            for j in range(table.start[i + 1] - first):
-                target = table.target[first + j]
+            for k in range(table.start[i], table.start[i + 1]):
+                j, target, weight = table.right[k], table.target[k], table.weight[k]
                 for c in range(width):
-                    work[target, c] += a[i, c] * b[j, c]
+                    work[target, c] += weight * a[i, c] * b[j, c]
     for m in range(size, table.size):
         for c in range(width):
             error[c] += abs(work[m, c])
     left, right = mass(a, table.degree), mass(b, table.degree)
     for g in range(len(left)):
         for h in range(len(left)):
-            share = 1.0 if g + h > table.reach else (size + 4) * EPS
+            share = 1.0 if g + h > table.reach else (table.depth + 4) * EPS
             for c in range(width):
                 error[c] += share * left[g, c] * right[h, c]
     return work[:size]
@@ -92,14 +91,13 @@ def inner(a: Array, b: Array, table: Products) -> tuple[Array, float]:
     # Coefficients are sorted by degree, so those of one degree share their partners.
     p = 0
     while p < size:
-        count, end = table.start[p + 1] - table.start[p], p + 1
+        count, end = np.int64(table.right[table.start[p + 1] - 1]) + 1, p + 1
         while end < size and table.degree[end] == table.degree[p]:
             end += 1
         pairs = np.dot(a[p:end], b[:count].T)
         for i in range(end - p):
-            first = table.start[p + i]
-            for j in range(count):
-                work[table.target[first + j]] += pairs[i, j]
+            for k in range(table.start[p + i], table.start[p + i + 1]):
+                work[table.target[k]] += table.weight[k] * pairs[i, table.right[k]]
         p = end
     for m in range(size, table.size):
         error += abs(work[m])
@@ -107,39 +105,36 @@ def inner(a: Array, b: Array, table: Products) -> tuple[Array, float]:
     left, right = lengths(a, table.degree), lengths(b, table.degree)
     for g in range(len(left)):
         for h in range(len(left)):
-            share = 1.0 if g + h > table.reach else (size + width + 4) * EPS
+            share = 1.0 if g + h > table.reach else (table.depth + width + 4) * EPS
             error += share * left[g] * right[h]
     return work, error
 
 
 @summing
-def combine(a: Array, b: Array, table: Products, out: Array, error: Array) -> Array:
-    """Put ``sum_j a[:, j] * b[j]`` in ``out``, and add its rounding to ``error``.
+def combine(a: Array, b: Array, table: Products, error: Array) -> tuple[Array, Array]:
+    """``sum_j a[:, j] * b[j]``, whose first ``len(a)`` coefficients are kept.
 
-    Returns how many times each coefficient vector ``b[j, m]`` was left out. ``table`` must reach
-    no further than the basis.
+    Also gives how many times each coefficient vector ``b[j, m]`` was left out, and adds the
+    rounding to ``error``.
     """
     count, size, width = b.shape
+    work = np.zeros((table.size, width))
     left_out, sizes = np.zeros((count, size)), mass(a, table.degree)
-    for m in range(size):
-        for c in range(width):
-            out[m, c] = 0.0
     for j in range(count):
         vectors = b[j]
         for p in range(size):
-            first, factor = table.start[p], a[p, j]
-            if factor != 0:
-                for q in range(table.start[p + 1] - first):
-                    target = table.target[first + q]
+            if a[p, j] != 0:
+                for k in range(table.start[p], table.start[p + 1]):
+                    q, target, factor = table.right[k], table.target[k], table.weight[k] * a[p, j]
                     for c in range(width):
-                        out[target, c] += factor * vectors[q, c]
+                        work[target, c] += factor * vectors[q, c]
         for q in range(size):
             total = 0.0
             for g in range(len(sizes)):
                 total += sizes[g, j]
                 if g + table.degree[q] > table.reach:
                     left_out[j, q] += sizes[g, j]
-            total *= (size * count + 4) * EPS
+            total *= (table.depth * count + 4) * EPS
             for c in range(width):
                 error[c] += total * abs(vectors[q, c])
-    return left_out
+    return work, left_out

@@ -47,7 +47,7 @@ def multiply(a: Model, b: Model) -> Model:
     """Elementwise. With ``p`` and ``q`` the polynomials, ``ab - pq = (a - p) q + a (b - q)``."""
     flat = [np.moveaxis(x.poly, 2, 0).reshape(a.basis.size, -1).copy() for x in (a, b)]
     rest = np.zeros(flat[0].shape[1])
-    poly = polynomials.multiply(flat[0], flat[1], a.basis.extended, rest)
+    poly = polynomials.multiply(flat[0], flat[1], a.basis.products, rest)
     centre, radius = rounding.middle(*a.range)
     rest = rest.reshape(a.cap.shape) + a.cap * b.swing + radius * b.cap
     errors = []
@@ -78,8 +78,8 @@ def _less_mean(poly: Array, facts: Array, weights: Array) -> tuple[Array, Array,
 
     The mean is whatever floats come out, so only the subtraction rounds.
     """
-    count, monomials, width = poly.shape
-    mean, reach = np.zeros((monomials, width)), np.zeros(width)
+    count, terms, width = poly.shape
+    mean, reach = np.zeros((terms, width)), np.zeros(width)
     for j in range(len(weights)):
         add_into(mean, poly[j], weights[j])
         for c in range(width):
@@ -113,7 +113,7 @@ def dot(a: Model, b: Model, groups: int, weights: Array | None = None) -> Model:
         a, b, shapes = a.boxed(), b.boxed(), (_NONE, _NONE)
     else:
         shapes = a.shapes()[1], b.shapes()[1]
-    data = _dot(a.data, b.data, groups, _weights(a, weights), shapes, a.basis.extended, square)
+    data = _dot(a.data, b.data, groups, _weights(a, weights), shapes, a.basis.products, square)
     return Model.settled(a.basis, data)
 
 
@@ -127,10 +127,10 @@ def _dot(
     table: Products,
     square: bool,
 ) -> Data:
-    boxes, rows, monomials, width = left.poly.shape
+    boxes, rows, terms, width = left.poly.shape
     count, shaped = len(right.balls) // groups, len(shapes[0]) > 0
     y = blank(
-        boxes, left.balls, monomials, _symbols(left, right, groups), count, left.loose.shape[2] > 0
+        boxes, left.balls, terms, _symbols(left, right, groups), count, left.loose.shape[2] > 0
     )
     for b in range(boxes):
         for r in range(rows):
@@ -146,11 +146,11 @@ def _dot(
                 transform(left.loose[b, r], transposed(centres), y.loose[b, r])
             swings = np.zeros((width * (shaped and not square), width))
             if len(swings):
-                close(swings, absorb_vectors(swings, poly[1:], np.ones(monomials - 1)), monomials)
+                close(swings, absorb_vectors(swings, poly[1:], np.ones(terms - 1)), terms)
             for j in range(count):
-                terms, box = polynomials.inner(poly, keys[j], table)
-                for m in range(monomials):
-                    y.poly[b, r, m, j] = terms[m]
+                product, box = polynomials.inner(poly, keys[j], table)
+                for m in range(terms):
+                    y.poly[b, r, m, j] = product[m]
                 for c in range(width):
                     box += gamma(width + 4) * own[SIZE, c] * sizes[j, c]
                     box += own[BOX, c] * (abs(centres[j, c]) if shaped else sizes[j, c])
@@ -201,7 +201,7 @@ def mix(a: Model, b: Model, groups: int, weights: Array | None = None) -> Model:
         a, b, shapes = a.boxed(), b.boxed(), _NONE
     else:
         shapes = b.shapes()[0]
-    data = _mix(a.data, b.data, groups, _weights(a, weights), shapes, a.basis.kept)
+    data = _mix(a.data, b.data, groups, _weights(a, weights), shapes, a.basis.products)
     return Model.settled(a.basis, data)
 
 
@@ -209,9 +209,9 @@ def mix(a: Model, b: Model, groups: int, weights: Array | None = None) -> Model:
 def _mix(
     left: Data, right: Data, groups: int, weights: Array, tied_shapes: Array, table: Products
 ) -> Data:
-    boxes, rows, monomials, count = left.poly.shape
+    boxes, rows, terms, count = left.poly.shape
     width, shaped = right.poly.shape[3], len(tied_shapes) > 0
-    y = blank(boxes, left.balls, monomials, _symbols(left, right, groups), width, shaped)
+    y = blank(boxes, left.balls, terms, _symbols(left, right, groups), width, shaped)
     for b in range(boxes):
         for r in range(rows):
             first = r // (rows // groups) * count
@@ -220,8 +220,11 @@ def _mix(
             values, centres, sizes, mean = _less_mean(
                 right.poly[b, first : first + count], others, weights[b, r]
             )
-            amounts = polynomials.combine(left.poly[b, r], values, table, y.poly[b, r], box)
-            add_into(y.poly[b, r], mean, 1.0)
+            product, amounts = polynomials.combine(left.poly[b, r], values, table, box)
+            beyond = product[terms:]
+            for m in range(terms):
+                for c in range(width):
+                    y.poly[b, r, m, c] = product[m, c] + mean[m, c]
             # The left error, times the right centres.
             times(left.tied[b, r], centres, tied[: left.tied.shape[2]])
             if left.loose.shape[2]:
@@ -232,7 +235,7 @@ def _mix(
                 # The rest of the left error joins the dropped terms: all are multiples of the
                 # coefficient vectors on the right.
                 amounts[j, 0] += own[BOX, j]
-                for m in range(1, monomials):
+                for m in range(1, terms):
                     amounts[j, m] += own[CAP, j]
                 # All of the left entry, times the right error.
                 centre, radius = middle(own[LOWER, j], own[UPPER, j])
@@ -251,11 +254,16 @@ def _mix(
                         total += reach * others[j, BOX, c]
                     else:
                         box[c] += reach * others[j, BOX, c]
-                    for m in range(0 if shaped else monomials):
+                    for m in range(0 if shaped else terms):
                         box[c] += amounts[j, m] * abs(values[j, m, c])
             if shaped:
                 total += absorb_vectors(loose, values.reshape(-1, width), amounts.ravel())
-                close(loose, total, count * (monomials + width + 2))
+                total += absorb_vectors(loose, beyond, np.ones(len(beyond)))
+                close(loose, total, count * (terms + width + 2) + len(beyond))
+            else:
+                for m in range(len(beyond)):
+                    for c in range(width):
+                        box[c] += abs(beyond[m, c])
             _range_of_mix(own, others, facts, weights.shape[2] > 0)
     return y
 

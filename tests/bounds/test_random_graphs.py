@@ -1,5 +1,7 @@
 """Every node of random graphs, with forks, masks and extreme scales, against exact values."""
 
+import math
+
 import numpy as np
 import pytest
 from exact import CONTEXT, RULES, evaluate_exactly, exact
@@ -100,7 +102,7 @@ def run(seed):
     usable = np.flatnonzero(np.isfinite(np.hstack(floats)).all(axis=1))
     skipped = shifted(plan)
     for box in usable:
-        monomials = (t[box] ** terms.exponents.astype(object)).prod(axis=1)
+        at = np.array([math.prod(map(CONTEXT.chebyt, k, t[box])) for k in terms.exponents.tolist()])
         values = graph.interpret(RULES, exact(points[box]))
         for position, (model, value) in enumerate(zip(models, values)):
             if position in skipped:
@@ -108,7 +110,7 @@ def run(seed):
             where = seed, box, position, graph.nodes[position].op
             value = np.reshape(value, model.cap.shape[1:])
             assert ((model.lower[box] <= value) & (value <= model.upper[box])).all(), where
-            rest = (value - monomials @ model.poly[box]).astype(float)
+            rest = (value - at @ model.poly[box]).astype(float)
             assert (np.abs(rest) <= model.cap[box]).all(), where
             w, error = np.sign(rest), model.error
             reach = np.linalg.norm(error.tied[box] @ w[..., None], axis=(1, 2))

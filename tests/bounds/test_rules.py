@@ -26,7 +26,7 @@ class Trial:
         self.rng = rng = np.random.default_rng(seed)
         self.basis = basis((1, 1), 1 + seed % 3)
         t = rng.uniform(-3, 3, (POINTS, BOXES, 1, 2)).clip(-1, 1)
-        self.monomials = (t**self.basis.exponents).prod(axis=-1)
+        self.terms = np.cos(np.arccos(t) * self.basis.exponents).prod(axis=-1)
         self.balls = self.sphere(BALLS, SYMBOLS)
 
     def sphere(self, *shape):
@@ -41,7 +41,7 @@ class Trial:
         """The polynomial and the tied error, which the points fix."""
         shared = self.balls[:, :, error.balls, : error.symbols]
         tied = np.einsum("pbrs,brsw->pbrw", shared, error.tied)
-        return np.einsum("pbm,brmw->pbrw", self.monomials, poly), tied
+        return np.einsum("pbm,brmw->pbrw", self.terms, poly), tied
 
     def model(self, rows, width, offset=0.0):
         rng = self.rng

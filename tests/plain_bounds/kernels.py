@@ -6,19 +6,20 @@ from idaes_tnn.bounds.rounding import EPS, TINY, UP
 
 
 def _truncate(pairs, sizes, table):
-    """From all ``pairs[i, j, ...]`` and bounds on them: the kept terms, and a bound on the rest."""
+    """From all ``pairs[i, j, ...]`` and bounds on them: the terms, and a bound on the unkept."""
     count = len(pairs)
     computed = table.degree[:, None] + table.degree <= table.reach
-    terms = np.zeros((table.size, *pairs.shape[2:]))
-    np.add.at(terms, table.target, pairs[computed])
+    terms, left = np.zeros((table.size, *pairs.shape[2:])), np.arange(count)
+    entries = pairs[left.repeat(np.diff(table.start)), table.right]
+    np.add.at(terms, table.target, (entries.T * table.weight).T)
     rest = np.abs(terms[count:]).sum(axis=0) + sizes[~computed].sum(axis=0)
-    return terms[:count], rest + (count + 4) * EPS * sizes.sum(axis=(0, 1))
+    return terms, rest + (table.depth + 4) * EPS * sizes.sum(axis=(0, 1))
 
 
 def product(a, b, table):
     pairs = np.einsum("riw,rjw->ijrw", a, b)
     terms, error = _truncate(pairs, np.abs(pairs), table)
-    return terms.swapaxes(0, 1), error
+    return terms[: len(pairs)].swapaxes(0, 1), error
 
 
 def compose(series, t, limit, table):
@@ -36,7 +37,7 @@ def dot(a, b, table):
     lengths = (np.linalg.norm(x, axis=-1) for x in (a, b))
     pairs, sizes = np.einsum("nipw,nijqw->pqnij", a, b), np.einsum("nip,nijq->pqnij", *lengths)
     terms, error = _truncate(pairs, sizes, table)
-    return np.moveaxis(terms, 0, 2), error
+    return np.moveaxis(terms[: len(pairs)], 0, 2), error
 
 
 def mix(a, b, table):
@@ -44,7 +45,9 @@ def mix(a, b, table):
     pairs = np.einsum("nipj,nijqw->pqniw", a, b)
     terms, _ = _truncate(pairs, np.abs(pairs), table)
     beyond = table.degree[:, None] + table.degree > table.reach
-    rounding = (a[0, 0].size + 4) * EPS * np.einsum("nipj,nijqw->niw", np.abs(a), np.abs(b))
+    rounding = (
+        (table.depth * a.shape[-1] + 4) * EPS * np.einsum("nipj,nijqw->niw", np.abs(a), np.abs(b))
+    )
     return np.moveaxis(terms, 0, 2), np.einsum("nipj,pq->nijq", np.abs(a), beyond), rounding
 
 
@@ -56,19 +59,15 @@ def cholesky(shapes):
     return np.linalg.cholesky((shapes + shapes.mT) / 2).mT
 
 
-def settle(poly, tied, loose, facts, even):
+def settle(poly, tied, loose, facts):
     box, cap, lower, upper = facts[0] * UP + TINY, *facts[1:4]
     spread = box + np.linalg.norm(tied, axis=2)
     if loose.size:
         spread = spread + np.sqrt(np.einsum("...ii->...i", loose))
     cap, centre, terms = np.fmin(cap * UP + TINY, spread * UP), poly[:, :, 0], poly[:, :, 1:]
-    rise, fall = (
-        np.where(even[1:, None], np.maximum(x, 0), np.abs(x)).sum(axis=2) for x in (terms, -terms)
-    )
-    slack = cap * UP + 2 * EPS * np.abs(centre)
-    lower = np.fmax(lower, centre - fall * UP - slack)
-    upper = np.fmin(upper, centre + rise * UP + slack)
-    size, swing = np.abs(poly).sum(axis=2) + spread, np.maximum(rise, fall) * UP
+    size, swing = np.abs(poly).sum(axis=2) + spread, np.abs(terms).sum(axis=2) * UP
+    reach = swing + cap * UP + 2 * EPS * np.abs(centre)
+    lower, upper = np.fmax(lower, centre - reach), np.fmin(upper, centre + reach)
     kept = cap <= upper - lower
     poly *= kept[:, :, None]
     tied *= kept[:, :, None]

@@ -88,13 +88,13 @@ class Model:
     """
 
     basis: Basis
-    poly: Array  # (boxes, rows, monomials, width)
+    poly: Array  # (boxes, rows, terms, width)
     error: Error
     cap: Array  # bounds |value - poly(t)|
     lower: Array
     upper: Array
     size: Array  # the magnitudes of all terms, summed: what rounding errors are a share of
-    swing: Array  # bounds |poly(t) - poly(0)|
+    swing: Array  # bounds the polynomial less its constant term
 
     @staticmethod
     def of(
@@ -108,7 +108,7 @@ class Model:
         facts[0], facts[1], facts[2], facts[3] = error.box, cap, *known
         poly, tied = np.ascontiguousarray(poly), np.ascontiguousarray(error.tied)
         loose = None if error.loose is None else np.ascontiguousarray(error.loose)
-        kernels.settle(poly, tied, _NO_SHAPES if loose is None else loose, facts, basis.even)
+        kernels.settle(poly, tied, _NO_SHAPES if loose is None else loose, facts)
         return Model(basis, poly, Error(tied, error.balls, loose, facts[0]), *facts[1:])
 
     @property

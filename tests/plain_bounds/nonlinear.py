@@ -29,7 +29,7 @@ def elementwise(name: str, x: Model) -> Model:
     noise = x.cap.ravel() / radius + rounding
     series, rest = approximation.fit(name, centre, radius, noise, x.basis.order)
     limit = np.clip(mass, 1.0, 1 + noise) * UP
-    poly, dropped = kernels.compose(series, t, limit, x.basis.extended)
+    poly, dropped = kernels.compose(series, t, limit, x.basis.products)
     powers = np.arange(2, len(series))[:, None]
     bend = (powers * np.abs(series[2:]) * limit ** (powers - 1)).sum(axis=0)
     slope = (series[1] / radius).reshape(shape)

@@ -17,7 +17,7 @@ from plain_bounds.model import UNTIED, Error, Model, with_symbols
 
 def multiply(a: Model, b: Model) -> Model:
     """Elementwise. With ``p`` and ``q`` the polynomials, ``ab - pq = (a - p) q + a (b - q)``."""
-    poly, dropped = kernels.product(_stacked(a.poly), _stacked(b.poly), a.basis.extended)
+    poly, dropped = kernels.product(_stacked(a.poly), _stacked(b.poly), a.basis.products)
     (centre, radius), other = middle(*a.range), b.poly[:, :, 0]
     rest = dropped.reshape(a.cap.shape) + a.cap * b.swing + radius * b.cap
     rest += 4 * EPS * (a.size + np.abs(centre)) * b.size
@@ -70,7 +70,7 @@ def dot(a: Model, b: Model, groups: int, weights: Array | None = None) -> Model:
     split = _Groups(a, b, groups)
     left, left_size = split(a.poly), split(a.size)[..., None]
     right, _, right_size = _less_mean(split(b.poly), split(b.size), weights)
-    poly, box = kernels.dot(_stacked(left), _stacked(right), a.basis.extended)
+    poly, box = kernels.dot(_stacked(left), _stacked(right), a.basis.products)
     poly, box = (x.reshape(*left.shape[:2], *x.shape[1:]) for x in (poly, box))
     box += gamma(a.width + 4) * (right_size @ left_size)[..., 0]
     known = interval_matmul(
@@ -126,8 +126,9 @@ def mix(a: Model, b: Model, groups: int, weights: Array | None = None) -> Model:
     split = _Groups(a, b, groups)
     left = split(a.poly)
     right, mean, right_size = _less_mean(split(b.poly), split(b.size), weights)
-    results = kernels.mix(_stacked(left), _stacked(right), a.basis.kept)
+    results = kernels.mix(_stacked(left), _stacked(right), a.basis.products)
     poly, left_out, box = (x.reshape(*left.shape[:2], *x.shape[1:]) for x in results)
+    poly, beyond = np.split(poly, [a.basis.size], axis=3)
     centre, radius = map(split, middle(*a.range))
     left_size = split(a.size) + np.abs(centre)
     box += gamma(a.width + 4) * (left_size[..., None, :] @ right_size)[..., 0, :]
@@ -149,10 +150,11 @@ def mix(a: Model, b: Model, groups: int, weights: Array | None = None) -> Model:
     if b.width > ellipsoids.MAX_WIDTH:
         box += (amounts[..., None, :] @ np.abs(vectors))[..., 0, :] + reach @ split(b.cap)
         box += (split(a.cap)[..., None, :] @ np.abs(right_centre))[..., 0, :]
+        box += np.abs(beyond).sum(axis=3)
         return Model.of(
             a.basis, _rows(poly), Error.interval(_rows(box)), (_rows(lower), _rows(upper))
         )
-    parts = [ellipsoids.hull(vectors, amounts)]
+    parts = [ellipsoids.hull(vectors, amounts), ellipsoids.hull(beyond)]
     # The error of a, times the centre of b.
     error = rounded_off(a)
     tied = split(error.tied) @ right_centre
