@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from idaes_tnn.bounds.compiled import BOX, CAP, add_into, strict, summing, times
+from idaes_tnn.bounds.compiled import BOX, CAP, add_into, gamma, strict, summing, times
 from idaes_tnn.bounds.rounding import EPS, TINY
 from idaes_tnn.graph import Array
 
@@ -22,6 +22,8 @@ from idaes_tnn.graph import Array
 MAX_WIDTH = 512
 # An interval error with a larger share than this is worth the cost of an ellipsoid.
 _BOX_SHARE = 0.02
+# How many of a polynomial's first terms are weighed against each other. The rest are small.
+JOINT_TERMS = 16
 
 
 @strict
@@ -61,6 +63,22 @@ def absorb_box(into: Array, box: Array) -> float:
         into[i, i] += box[i]
         total += box[i]
     return total
+
+
+@summing
+def absorb_ray(into: Array, tied: Array) -> float:
+    """The first row of ``tied``, if it has one, times any number in [-1, 1]."""
+    if len(tied) == 0:
+        return 0.0
+    square = 0.0
+    for c in range(len(into)):
+        square += tied[0, c] * tied[0, c]
+    length = np.sqrt(square) + TINY
+    for i in range(len(into)):
+        factor = tied[0, i] / length
+        for j in range(len(into)):
+            into[i, j] += factor * tied[0, j]
+    return length
 
 
 @summing
@@ -115,6 +133,30 @@ def support(shape: Array, directions: Array) -> Array:
             square += images[m, c] * directions[m, c]
         out[m] = np.sqrt(square)
     return out
+
+
+@summing
+def joint_support(shape: Array, directions: Array) -> float:
+    """Bounds ``w . e``, where ``w`` sums the ``directions``, each times any number in [-1, 1].
+
+    For the first few, ``w Q w`` is at most the sum of the magnitudes of their Gram matrix, which
+    is less than the square of their summed supports unless they are all parallel.
+    """
+    first = directions[:JOINT_TERMS]
+    images, square, size = np.empty(first.shape), TINY**2, 0.0
+    times(first, shape, images)
+    for m in range(len(first)):
+        for k in range(len(first)):
+            entry = 0.0
+            for c in range(len(shape)):
+                entry += images[m, c] * first[k, c]
+            square += abs(entry)
+    for c in range(len(shape)):
+        root = np.sqrt(shape[c, c])
+        for m in range(len(first)):
+            size += root * abs(first[m, c])
+    square += gamma(2 * len(shape)) * size * size
+    return np.sqrt(square) + support(shape, directions[JOINT_TERMS:]).sum()
 
 
 @summing

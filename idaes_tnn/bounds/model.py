@@ -8,8 +8,8 @@ import numpy as np
 
 from idaes_tnn.bounds import ellipsoids
 from idaes_tnn.bounds.basis import Basis
-from idaes_tnn.bounds.compiled import BOX, CAP, LOWER, SIZE, SWING, UPPER, Data, strict
-from idaes_tnn.bounds.ellipsoids import absorb, absorb_box, cholesky, close, outer
+from idaes_tnn.bounds.compiled import BOX, CAP, LOWER, SIZE, SWING, UPPER, Data, add_into, strict
+from idaes_tnn.bounds.ellipsoids import absorb, absorb_box, absorb_ray, cholesky, close, outer
 from idaes_tnn.bounds.rounding import EPS, TINY, UP
 from idaes_tnn.graph import Array
 
@@ -20,10 +20,10 @@ UNTIED = -1
 class Error(NamedTuple):
     """For each row, the vectors ``u @ tied + e + f``: ``e`` in ``loose``, and ``|f| <= box``.
 
-    ``u`` is a point of the unit ball numbered ``balls[row]``. It is the same point in every row of
-    every tensor that names that ball, so these errors cancel as they do in the network. A ball
-    has as many dimensions as needed: missing rows of ``tied`` are zero. ``loose`` and ``box`` are
-    shared with nothing.
+    ``u`` is a point of the ball numbered ``balls[row]``. It is the same point in every row of
+    every tensor that names that ball, so these errors cancel as they do in the network. ``u[0]``
+    lies in [-1, 1] on its own, and multiplies the *ray*; ``u[1:]`` has a length of at most 1.
+    Missing rows of ``tied`` are zero. ``loose`` and ``box`` are shared with nothing.
     """
 
     tied: Array  # (boxes, rows, symbols, width)
@@ -61,7 +61,8 @@ class Model:
     def __init__(self, basis: Basis, data: Data) -> None:
         self.basis, self.data, self.poly = basis, data, data.poly
         self.boxes, self.rows, _, self.width = data.poly.shape
-        self._shapes: tuple[Array, Array] | None = None
+        self._whole: Array | None = None
+        self._tied: Array | None = None
 
     @staticmethod
     def settled(basis: Basis, data: Data) -> Model:
@@ -91,11 +92,19 @@ class Model:
         _, tied, balls, loose, facts = self.data
         return Error(tied, balls, loose if loose.shape[2] else None, facts[:, :, BOX])
 
-    def shapes(self) -> tuple[Array, Array]:
-        """For each row, an ellipsoid that covers the tied error, and one for the whole error."""
-        if self._shapes is None:
-            self._shapes = _shapes(self.data)
-        return self._shapes
+    @property
+    def shapes(self) -> Array:
+        """For each row, an ellipsoid that covers the whole error."""
+        if self._whole is None:
+            self._whole = _shapes(self.data, True, True)
+        return self._whole
+
+    @property
+    def tied_shapes(self) -> Array:
+        """For each row, an ellipsoid that covers the tied error."""
+        if self._tied is None:
+            self._tied = _shapes(self.data, True, False)
+        return self._tied
 
     def boxed(self) -> Model:
         """The same, with the whole error as an interval."""
@@ -106,7 +115,7 @@ class Model:
         poly, tied, balls, _, facts = self.data
         if not tied.shape[2]:
             return self
-        loose = _untie(self.data, self.shapes()[0])
+        loose = _untie(self.data, self.tied_shapes)
         return Model(
             self.basis, Data(poly, tied[:, :, :0].copy(), 0 * balls + UNTIED, loose, facts)
         )
@@ -115,10 +124,10 @@ class Model:
         """The whole error of each row as one new ball. It forgets what it shared with others."""
         if self.width > ellipsoids.MAX_WIDTH:
             return self
-        whole = self.shapes()[1]
-        data, complete = _retie(self.data, whole, first_ball)
+        shapes = _shapes(self.data, False, True)
+        data, complete = _retie(self.data, shapes, first_ball)
         model = Model(self.basis, data)
-        model._shapes = (whole, whole) if complete else None
+        model._whole = model._tied = shapes if complete else None
         return model
 
     def within(self, lower: Array | float, upper: Array | float) -> Model:
@@ -130,19 +139,18 @@ class Model:
 
 
 @strict
-def _shapes(x: Data) -> tuple[Array, Array]:
+def _shapes(x: Data, with_ray: bool, with_unshared: bool) -> Array:
     boxes, rows, symbols, width = x.tied.shape
-    tied, whole = np.empty((boxes, rows, width, width)), np.zeros((boxes, rows, width, width))
+    shapes = np.zeros((boxes, rows, width, width))
     for b in range(boxes):
         for r in range(rows):
-            own, shape = outer(x.tied[b, r]), whole[b, r]
+            own, shape = outer(x.tied[b, r, 1:]), shapes[b, r]
             close(own, 1.0, symbols)
-            for i in range(width):
-                for j in range(width):
-                    tied[b, r, i, j] = own[i, j]
-            total = absorb(shape, own, 1.0) + absorb(shape, x.loose[b, r], 1.0)
-            close(shape, total + absorb_box(shape, x.facts[b, r, BOX]), width)
-    return tied, whole
+            total = absorb(shape, own, 1.0) + (absorb_ray(shape, x.tied[b, r]) if with_ray else 0.0)
+            if with_unshared:
+                total += absorb(shape, x.loose[b, r], 1.0) + absorb_box(shape, x.facts[b, r, BOX])
+            close(shape, total, width + 4)
+    return shapes
 
 
 @strict
@@ -156,17 +164,24 @@ def _untie(x: Data, tied: Array) -> Array:
 
 
 @strict
-def _retie(x: Data, whole: Array, first_ball: int) -> tuple[Data, bool]:
-    boxes, rows, _, width = whole.shape
-    tied, facts, complete = np.zeros(whole.shape), x.facts.copy(), True
+def _retie(x: Data, shapes: Array, first_ball: int) -> tuple[Data, bool]:
+    """``shapes`` cover all but the ray, which stays apart. They are widened to cover that too."""
+    boxes, rows, _, width = shapes.shape
+    tied, facts, complete = np.zeros((boxes, rows, 1 + width, width)), x.facts.copy(), True
     for b in range(boxes):
         for r in range(rows):
-            found = cholesky(whole[b, r], tied[b, r])
+            shape = shapes[b, r]
+            found = cholesky(shape, tied[b, r, 1:])
             complete &= found
+            if found:
+                add_into(tied[b, r], x.tied[b, r, :1], 1.0)
             for c in range(width):
-                spread = np.sqrt(whole[b, r, c, c]) * UP if found else facts[b, r, CAP, c]
+                spread = np.sqrt(shape[c, c]) * UP if found else facts[b, r, CAP, c]
                 facts[b, r, BOX, c] = 0.0 if found else spread
                 facts[b, r, SIZE, c] += spread
+            rest = shape.copy()
+            shape.fill(0.0)
+            close(shape, absorb(shape, rest, 1.0) + absorb_ray(shape, tied[b, r]), 4)
     balls = np.empty(rows, np.int64)
     for r in range(rows):
         balls[r] = first_ball + r
@@ -188,13 +203,13 @@ def _settle(x: Data) -> None:
             for m in range(1, terms):
                 for c in range(width):
                     swings[c] += abs(poly[m, c])
-            for s in range(len(tied)):
+            for s in range(1, len(tied)):
                 for c in range(width):
                     square[c] += tied[s, c] * tied[s, c]
             for c in range(width):
                 box = facts[BOX, c] * UP + TINY
                 spread = box + np.sqrt(square[c]) + (np.sqrt(loose[c, c]) if len(loose) else 0.0)
-                spread *= UP
+                spread = (spread + (abs(tied[0, c]) if len(tied) else 0.0)) * UP
                 cap = facts[CAP, c] * UP + TINY
                 cap = cap if cap < spread else spread
                 centre, swing = poly[0, c], swings[c] * UP

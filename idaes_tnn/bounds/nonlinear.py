@@ -117,13 +117,20 @@ def _weights(facts: Array, mask: Array) -> tuple[Array, Array]:
     return least, most
 
 
-def layer_norm(x: Model, eps: float, centre: bool) -> Model:
-    """The centred rows, times the inverse root of their mean square."""
+def layer_norm(x: Model, eps: float, centre: bool, first_ball: int | None = None) -> Model:
+    """The centred rows, times the inverse root of their mean square.
+
+    With ``first_ball``, the rows take new balls, and the error in their lengths becomes the ray.
+    The next layer norm removes most of that, which it could not once it was in an ellipsoid.
+    """
     c, width = linear.centred(x) if centre else x, x.width
-    shapes = c.shapes()[1] if width <= ellipsoids.MAX_WIDTH else np.empty((0, 0, 0, 0))
+    renewed = False
+    if first_ball is not None and width <= ellipsoids.MAX_WIDTH:
+        c, renewed = c.retied(first_ball), True
+    shapes = c.shapes if width <= ellipsoids.MAX_WIDTH else np.empty((0, 0, 0, 0))
     square = products.dot(c, c, x.rows).within(_least_square(c.data, shapes), np.inf)
     inverse = elementwise("inverse_root", linear.scale(square, np.array(1 / width), eps))
-    y = products.mix(inverse, c, x.rows)
+    y = products.stretch(inverse, c) if renewed else products.mix(inverse, c, x.rows)
     if width - centre == 1 and eps < 1e100:
         # Every entry has the same square, so the result is monotone in its own entry.
         ends = np.clip(c.range, -1e100, 1e100)

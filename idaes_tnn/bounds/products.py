@@ -29,15 +29,17 @@ from idaes_tnn.bounds.compiled import (
 )
 from idaes_tnn.bounds.ellipsoids import (
     absorb,
+    absorb_ray,
     absorb_vectors,
     box_matters,
     close,
+    joint_support,
     overlap,
     support,
     transform,
 )
 from idaes_tnn.bounds.model import UNTIED, Model
-from idaes_tnn.bounds.rounding import EPS, TINY, interval_product
+from idaes_tnn.bounds.rounding import EPS, TINY, UP, interval_product
 from idaes_tnn.graph import Array
 
 _NONE = np.empty((0, 0, 0, 0))
@@ -112,7 +114,7 @@ def dot(a: Model, b: Model, groups: int, weights: Array | None = None) -> Model:
     if max(a.width, b.rows // groups) > ellipsoids.MAX_WIDTH:
         a, b, shapes = a.boxed(), b.boxed(), (_NONE, _NONE)
     else:
-        shapes = a.shapes()[1], b.shapes()[1]
+        shapes = a.shapes, b.shapes
     data = _dot(a.data, b.data, groups, _weights(a, weights), shapes, a.basis.products, square)
     return Model.settled(a.basis, data)
 
@@ -163,6 +165,8 @@ def _dot(
                         share += poly[0, c] * right.tied[b, first + j, s, c]
                     if shared:
                         tied[s, j] += share
+                    elif s == 0:
+                        box += abs(share)
                     else:
                         length += share * share
                 box += np.sqrt(length) + TINY
@@ -170,7 +174,7 @@ def _dot(
                     box += support(right.loose[b, first + j], poly[:1])[0]
                 # Swings times errors, and error times error. A square's cross terms are equal.
                 if shaped:
-                    cross = support(shapes[0][b, r], keys[j, 1:]).sum()
+                    cross = joint_support(shapes[0][b, r], keys[j, 1:])
                     box += cross + (cross if square else overlap(swings, shapes[1][b, first + j]))
                     box += overlap(shapes[0][b, r], shapes[1][b, first + j])
                 facts[BOX, j] = box
@@ -200,14 +204,30 @@ def mix(a: Model, b: Model, groups: int, weights: Array | None = None) -> Model:
     if max(a.width, b.width) > ellipsoids.MAX_WIDTH:
         a, b, shapes = a.boxed(), b.boxed(), _NONE
     else:
-        shapes = b.shapes()[0]
-    data = _mix(a.data, b.data, groups, _weights(a, weights), shapes, a.basis.products)
+        shapes = b.tied_shapes
+    data = _mix(a.data, b.data, groups, _weights(a, weights), shapes, a.basis.products, False)
+    return Model.settled(a.basis, data)
+
+
+def stretch(a: Model, b: Model) -> Model:
+    """Each row of ``b`` times the one entry of that row of ``a``.
+
+    The unshared error of ``a`` points along the centre of ``b``, and becomes the ray in place of
+    the old one. So both must be on one ball, which no other tensor in use may name.
+    """
+    data = _mix(a.data, b.data, a.rows, _weights(a, None), b.tied_shapes, a.basis.products, True)
     return Model.settled(a.basis, data)
 
 
 @strict
 def _mix(
-    left: Data, right: Data, groups: int, weights: Array, tied_shapes: Array, table: Products
+    left: Data,
+    right: Data,
+    groups: int,
+    weights: Array,
+    tied_shapes: Array,
+    table: Products,
+    new_ray: bool,
 ) -> Data:
     boxes, rows, terms, count = left.poly.shape
     width, shaped = right.poly.shape[3], len(tied_shapes) > 0
@@ -227,14 +247,14 @@ def _mix(
                     y.poly[b, r, m, c] = product[m, c] + mean[m, c]
             # The left error, times the right centres.
             times(left.tied[b, r], centres, tied[: left.tied.shape[2]])
-            if left.loose.shape[2]:
+            if left.loose.shape[2] and not new_ray:
                 image = np.empty((width, width))
                 transform(left.loose[b, r], centres, image)
                 total += absorb(loose, image, 1.0)
             for j in range(count):
                 # The rest of the left error joins the dropped terms: all are multiples of the
                 # coefficient vectors on the right.
-                amounts[j, 0] += own[BOX, j]
+                amounts[j, 0] += 0.0 if new_ray else own[BOX, j]
                 for m in range(1, terms):
                     amounts[j, m] += own[CAP, j]
                 # All of the left entry, times the right error.
@@ -256,6 +276,11 @@ def _mix(
                         box[c] += reach * others[j, BOX, c]
                     for m in range(0 if shaped else terms):
                         box[c] += amounts[j, m] * abs(values[j, m, c])
+            if new_ray:
+                total += absorb_ray(loose, tied)
+                amount = (own[BOX, 0] + np.sqrt(left.loose[b, r].sum())) * UP
+                for c in range(width):
+                    tied[0, c] = amount * centres[0, c]
             if shaped:
                 total += absorb_vectors(loose, values.reshape(-1, width), amounts.ravel())
                 total += absorb_vectors(loose, beyond, np.ones(len(beyond)))

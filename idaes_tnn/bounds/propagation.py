@@ -49,7 +49,9 @@ RULES: dict[str, Callable[..., Model]] = {
     "add": lambda node, a, b: linear.add(a, b),
     "multiply": lambda node, a, b: products.multiply(a, b),
     "softmax": _softmax,
-    "layer_norm": lambda node, x: nonlinear.layer_norm(x, **node.params),
+    "layer_norm": lambda node, x, *ball: nonlinear.layer_norm(
+        x, node.params["eps"], node.params["centre"], *ball
+    ),
     "elementwise": lambda node, x: nonlinear.elementwise(node.params["function"], x),
     "max": lambda node, x: nonlinear.maximum(x),
     "gather": _gather,
@@ -67,7 +69,7 @@ class Propagation:
             for position, node in enumerate(graph.nodes)
             if shift_scores and node.op == "matmul" and (path := self._path_to_softmax(position))
         }
-        self.retie = self._forks()
+        self.retie, self.renew = self._forks()
 
     def run(self, basis: Basis, free: Array, lower: Array, upper: Array) -> Iterator[Model]:
         """Yield each node's model over ``(boxes, inputs)``. The basis is in the ``free`` inputs.
@@ -91,6 +93,9 @@ class Propagation:
                 model = linear.constant(basis, value.repeat(len(lower), axis=0))
             elif node.op == "matmul":
                 model = self._matmul(position, *arguments)
+            elif position in self.renew:
+                model = RULES[node.op](node, *arguments, balls)
+                balls += model.rows
             else:
                 model = RULES[node.op](node, *arguments)
             if position in self.retie:
@@ -137,14 +142,15 @@ class Propagation:
                 break
         return []
 
-    def _forks(self) -> set[int]:
-        """Values that several nodes read get a ball of their own, so their errors cancel later.
+    def _forks(self) -> tuple[set[int], set[int]]:
+        """The nodes that get balls of their own, and the layer norms whose arguments do.
 
-        A branch is left on its trunk's ball while the trunk still waits to be added to it.
+        A value that several nodes read gets one, so that its errors cancel later. A branch is left
+        on its trunk's ball while the trunk still waits to be added to it.
         """
         nodes, consumers = self.graph.nodes, self.graph.consumers
         trunk: list[int] = []
-        forks = set()
+        forks, norms = set(), set()
         for position, node in enumerate(nodes):
             root = max((trunk[arg] for arg in node.args), default=0)
             waiting = root > 0 and any(
@@ -159,5 +165,7 @@ class Propagation:
             )
             if len(consumers[position]) > 1 and readers and not waiting and not moved:
                 forks.add(root := position)
+            if node.op == "layer_norm" and not waiting:
+                norms.add(position)
             trunk.append(root)
-        return forks
+        return forks, norms

@@ -55,3 +55,21 @@ def test_cholesky_agrees_with_numpy_and_reports_failure(rng):
     assert not ellipsoids.cholesky(-shape, factor) and not factor.any()
     assert ellipsoids.cholesky(shape, factor)
     assert factor == pytest.approx(np.linalg.cholesky(shape).T, abs=1e-13)
+
+
+def test_a_ray_is_covered(rng):
+    a, tied, shape = generators(rng), generators(rng), np.zeros((5, 5))
+    total = ellipsoids.absorb(shape, shape_of(a), 1.0) + ellipsoids.absorb_ray(shape, tied)
+    ellipsoids.close(shape, total, 4)
+    w = rng.normal(size=(500, 5))
+    assert (ellipsoids.support(shape, w) >= reach(a, w) + abs(w @ tied[0])).all()
+
+
+@pytest.mark.parametrize("count", [0, 1, 4, ellipsoids.JOINT_TERMS + 3])
+def test_joint_support_covers_every_choice_of_signs(rng, count):
+    a, directions = generators(rng), rng.normal(size=(count, 5))
+    # The signs that suit one point of the ellipsoid each include the worst.
+    signs = np.sign(rng.normal(size=(2000, len(a))) @ a @ directions.T)
+    found = ellipsoids.joint_support(shape_of(a), directions)
+    assert reach(a, signs @ directions).max() <= found
+    assert found <= reach(a, directions).sum() * (1 + 1e-6) + 1e-90

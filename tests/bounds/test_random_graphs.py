@@ -113,7 +113,8 @@ def run(seed):
             rest = (value - at @ model.poly[box]).astype(float)
             assert (np.abs(rest) <= model.cap[box]).all(), where
             w, error = np.sign(rest), model.error
-            reach = np.linalg.norm(error.tied[box] @ w[..., None], axis=(1, 2))
+            shares = (error.tied[box] @ w[..., None])[..., 0]
+            reach = np.abs(shares[:, :1]).sum(axis=1) + np.linalg.norm(shares[:, 1:], axis=1)
             reach += np.where(w != 0, error.box[box], 0.0).sum(axis=-1)
             if error.loose is not None:
                 reach += np.sqrt(np.einsum("ri,rij,rj->r", w, error.loose[box], w))

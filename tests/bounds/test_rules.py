@@ -15,7 +15,7 @@ from idaes_tnn.bounds.basis import basis
 from idaes_tnn.bounds.model import UNTIED, Error, Model
 from idaes_tnn.graph.functions import FUNCTIONS
 
-BOXES, POINTS, BALLS, SYMBOLS = 48, 24, 2, 2
+BOXES, POINTS, BALLS, SYMBOLS = 48, 24, 2, 3
 SLACK = 1e-11  # The rounding of the test's own arithmetic, as a share of the sizes involved.
 
 
@@ -27,7 +27,7 @@ class Trial:
         self.basis = basis((1, 1), 1 + seed % 3)
         t = rng.uniform(-3, 3, (POINTS, BOXES, 1, 2)).clip(-1, 1)
         self.terms = np.cos(np.arccos(t) * self.basis.exponents).prod(axis=-1)
-        self.balls = self.sphere(BALLS, SYMBOLS)
+        self.balls = np.concatenate([self.sphere(BALLS, 1), self.sphere(BALLS, SYMBOLS - 1)], -1)
 
     def sphere(self, *shape):
         points = self.rng.normal(size=(POINTS, BOXES, *shape))
@@ -75,10 +75,15 @@ class Trial:
         axes = np.eye(model.width)[:, None, None, None]
         for w in (*axes, rest, np.sign(rest), *self.rng.normal(size=(3, *rest.shape))):
             w = np.broadcast_to(w, rest.shape)
-            reach = (np.abs(w) * (model.error.box + slack)).sum(axis=-1)
-            if model.error.loose is not None:
-                reach += np.sqrt(np.einsum("pbri,brij,pbrj->pbr", w, model.error.loose, w))
-            assert not (np.abs((w * rest).sum(axis=-1)) > reach).any()
+            assert not (np.abs((w * rest).sum(axis=-1)) > _unshared(model, w, slack)).any()
+
+
+def _unshared(model, w, slack):
+    """How far the loose and box errors reach along ``w``."""
+    reach = (np.abs(w) * (model.error.box + slack)).sum(axis=-1)
+    if model.error.loose is not None:
+        reach += np.sqrt(np.einsum("pbri,brij,pbrj->pbr", w, model.error.loose, w))
+    return reach
 
 
 def _affine(trial, rows, width):
@@ -150,12 +155,15 @@ def _attend(trial, rows, width):
     return products.mix(a, b, 2, weights), _flat(_grouped(left) @ _grouped(right))
 
 
+def _normalised(values, centre):
+    c = values - centre * values.mean(axis=-1, keepdims=True)
+    return c / np.sqrt((c * c).mean(axis=-1, keepdims=True) + 0.01)
+
+
 def _norm(centre):
     def case(trial, rows, width):
         x, values = trial.model(rows, width, trial.rng.normal(size=width))
-        c = values - centre * values.mean(axis=-1, keepdims=True)
-        root = np.sqrt((c * c).mean(axis=-1, keepdims=True) + 0.01)
-        return nonlinear.layer_norm(x, 0.01, centre), c / root
+        return nonlinear.layer_norm(x, 0.01, centre), _normalised(values, centre)
 
     return case
 
@@ -219,9 +227,28 @@ def test_a_new_ball_holds_the_whole_error(seed):
     with np.errstate(all="ignore"):
         x, values = trial.model(2, 3)
     tied = x.retied(BALLS).error.tied
-    rest = values - trial.known(x.poly, x.error)[0]
-    point = np.linalg.solve(tied.mT, rest[..., None])[..., 0]
-    assert (np.linalg.norm(point, axis=-1)[:, x.cap.min(axis=-1) > 1e-6] <= 1 + 1e-7).all()
+    ray = trial.balls[:, :, x.error.balls, :1] * tied[:, :, 0]
+    rest = values - trial.known(x.poly, x.error)[0] - ray
+    point = np.linalg.solve(tied[:, :, 1:].mT, rest[..., None])[..., 0]
+    solid = np.linalg.svd(tied[:, :, 1:], compute_uv=False).min(axis=-1) > 1e-6
+    assert solid.any() and (np.linalg.norm(point, axis=-1)[:, solid] <= 1 + 1e-7).all()
+
+
+@pytest.mark.parametrize("centre", [True, False])
+def test_a_layer_norm_on_a_new_ball(centre):
+    """The ball's point is not known here, so each direction is held to the error's support."""
+    for seed in range(18):
+        trial, width = Trial(seed), 2 + seed % 4
+        with np.errstate(all="ignore"):
+            x, values = trial.model(2, width, 2 * trial.rng.normal(size=width))
+            y = nonlinear.layer_norm(x, 0.01, centre, BALLS)
+        rest = _normalised(values, centre) - np.einsum("pbm,brmw->pbrw", trial.terms, y.poly)
+        assert (np.abs(rest) <= y.cap + SLACK).all() and (y.error.balls >= BALLS).all()
+        for w in (rest, np.sign(rest), y.poly[:, :, 0], *trial.rng.normal(size=(3, *rest.shape))):
+            w = np.broadcast_to(w, rest.shape)
+            shares = np.einsum("pbrw,brsw->pbrs", w, y.error.tied)
+            reach = np.abs(shares[..., 0]) + np.linalg.norm(shares[..., 1:], axis=-1)
+            assert (np.abs((w * rest).sum(axis=-1)) <= reach + _unshared(y, w, SLACK)).all()
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from idaes_tnn.bounds.ellipsoids import JOINT_TERMS
 from idaes_tnn.bounds.rounding import TINY, gamma
 from idaes_tnn.graph import Array
 
@@ -50,6 +51,11 @@ def lengths(vectors: Array) -> Array:
 def gram(generators: Array) -> Array:
     """The image ``u @ generators`` of the unit ball."""
     return pad(generators.mT @ generators, generators.shape[-2])
+
+
+def image(tied: Array) -> Array:
+    """Covers a ray, and the image of the unit ball under the other rows."""
+    return add([gram(tied[..., :1, :]), gram(tied[..., 1:, :])])
 
 
 def hull(vectors: Array, amounts: Array | float = 1.0) -> Array:
@@ -105,6 +111,15 @@ def blend(amounts: Array, shapes: Array) -> Array:
 def support(shapes: Array, directions: Array) -> Array:
     """The largest ``w . e``, for each row ``w`` of ``directions``."""
     return np.sqrt(np.einsum("...i,...i->...", directions @ shapes, directions) + TINY**2)
+
+
+def joint_support(shapes: Array, directions: Array) -> Array:
+    """Bounds ``w . e``, where ``w`` sums the ``directions``, each times any number in [-1, 1]."""
+    first, others = np.split(directions, [JOINT_TERMS], axis=-2)
+    size = (np.abs(first) * np.sqrt(diagonal(shapes))[..., None, :]).sum(axis=(-2, -1))
+    square = np.abs(first @ shapes @ first.mT).sum(axis=(-2, -1))
+    square += gamma(2 * shapes.shape[-1]) * size**2
+    return np.sqrt(square) + support(shapes, others).sum(axis=-1)
 
 
 def overlap(left: Array, right: Array) -> Array:

@@ -61,7 +61,7 @@ def cholesky(shapes):
 
 def settle(poly, tied, loose, facts):
     box, cap, lower, upper = facts[0] * UP + TINY, *facts[1:4]
-    spread = box + np.linalg.norm(tied, axis=2)
+    spread = box + np.abs(tied[:, :, :1]).sum(axis=2) + np.linalg.norm(tied[:, :, 1:], axis=2)
     if loose.size:
         spread = spread + np.sqrt(np.einsum("...ii->...i", loose))
     cap, centre, terms = np.fmin(cap * UP + TINY, spread * UP), poly[:, :, 0], poly[:, :, 1:]

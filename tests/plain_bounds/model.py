@@ -18,13 +18,7 @@ UNTIED = -1
 
 
 class Error(NamedTuple):
-    """For each row, the vectors ``u @ tied + e + f``: ``e`` in ``loose``, and ``|f| <= box``.
-
-    ``u`` is a point of the unit ball numbered ``balls[row]``. It is the same point in every row of
-    every tensor that names that ball, so these errors cancel as they do in the network. A ball
-    has as many dimensions as needed: missing rows of ``tied`` are zero. ``loose`` and ``box`` are
-    shared with nothing.
-    """
+    """The sets that ``idaes_tnn.bounds.model.Error`` describes."""
 
     tied: Array  # (boxes, rows, symbols, width)
     balls: Array  # (rows,)
@@ -44,7 +38,7 @@ class Error(NamedTuple):
         """The same set, shared with nothing."""
         if not self.symbols:
             return self
-        loose = ellipsoids.add([ellipsoids.gram(self.tied), self.loose])
+        loose = ellipsoids.add([ellipsoids.image(self.tied), self.loose])
         return Error.interval(self.box)._replace(loose=loose)
 
     def times(self, factors: Array) -> Error:
@@ -125,7 +119,7 @@ class Model:
 
     @cached_property
     def tied_shapes(self) -> Array | None:
-        return ellipsoids.gram(self.error.tied) if self.error.symbols else None
+        return ellipsoids.image(self.error.tied) if self.error.symbols else None
 
     @cached_property
     def shapes(self) -> Array:
@@ -145,18 +139,17 @@ class Model:
         """The whole error of each row as one new ball. It forgets what it shared with others."""
         if self.width > ellipsoids.MAX_WIDTH:
             return self
-        shapes = self.shapes
+        old = with_symbols(self.error.tied, max(1, self.error.symbols))
+        shapes = ellipsoids.add([ellipsoids.gram(old[:, :, 1:]), self.error.loose], self.error.box)
         tied = kernels.cholesky(shapes.reshape(-1, self.width, self.width)).reshape(shapes.shape)
         failed: Array = np.asarray(~np.isfinite(ellipsoids.diagonal(tied)).all(axis=-1))
+        tied = np.concatenate([old[:, :, :1], tied], axis=2)
         tied[failed] = 0.0
         balls = first_ball + np.arange(shapes.shape[1])
         error = Error(tied, balls, None, np.where(failed[..., None], self.cap, 0.0))
         spread = np.where(failed[..., None], self.cap, np.sqrt(ellipsoids.diagonal(shapes)))
         size = self.size + spread * (1 + 4 * self.width * EPS)
-        model = Model(self.basis, self.poly, error, self.cap, *self.range, size, self.swing)
-        if not failed.any():
-            model.__dict__.update(shapes=shapes, tied_shapes=shapes)
-        return model
+        return Model(self.basis, self.poly, error, self.cap, *self.range, size, self.swing)
 
 
 _NO_SHAPES = np.empty((0, 0, 0, 0))

@@ -70,10 +70,11 @@ def _weight(own: Array, others: Array, mask: Array, outwards: int) -> Array:
     return np.where(mask, np.clip(weight + outwards * ellipsoids.TINY, 0.0, 1.0), 0.0)
 
 
-def layer_norm(x: Model, eps: float, centre: bool) -> Model:
+def layer_norm(x: Model, eps: float, centre: bool, first_ball: int | None = None) -> Model:
     """The centred rows, times the inverse root of their mean square."""
     width, rows = x.width, x.cap.shape[1]
     c = _centred(x) if centre else x
+    c = c if first_ball is None else c.retied(first_ball)
     square = products.dot(c, c, rows).within(_least_square(c), np.inf)
     inverse = elementwise("inverse_root", linear.scale(square, np.array([1 / width]), eps))
     # 1 / width was rounded, which moves the inverse root by less than EPS of itself.
@@ -84,7 +85,7 @@ def layer_norm(x: Model, eps: float, centre: bool) -> Model:
         widen(*inverse.range),
         inverse.cap + EPS * inverse.upper,
     )
-    y = products.mix(inverse, c, rows)
+    y = products.mix(inverse, c, rows) if first_ball is None else products.stretch(inverse, c)
     if width - centre == 1:
         # Every entry has the same square, so the result is monotone in its own entry.
         ends = np.clip(c.range, -1e100, 1e100)

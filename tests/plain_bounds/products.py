@@ -6,6 +6,8 @@ order, and is bounded in a way that keeps its direction wherever it has one.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from idaes_tnn.bounds.rounding import EPS, gamma, interval_matmul, interval_product, middle
@@ -100,15 +102,15 @@ def _dot_error(a: Model, b: Model, split: _Groups, right: Array, box: Array) -> 
         box += ellipsoids.support(split(b.error.loose), left_centre[:, :, None]).mT
     if b.error.symbols:
         shares = np.moveaxis(split(b.error.tied) @ left_centre[:, :, None].mT, (2, 4), (4, 2))
-        box += np.where(split.same_ball, 0.0, ellipsoids.lengths(shares.mT))
+        reach = np.abs(shares[..., 0, :]) + ellipsoids.lengths(shares[..., 1:, :].mT)
+        box += np.where(split.same_ball, 0.0, reach)
         if split.same_ball.any():
             count = max(a.error.symbols, b.error.symbols)
             shares = np.where(split.same_ball[:, :, None], shares, 0.0)
             tied = with_symbols(tied, count) + with_symbols(shares, count)
     # Swings times errors, and error times error.
     left_shapes, right_shapes = split(a.shapes), split(b.shapes)
-    swings = right.reshape(*right.shape[:3], -1, a.width)
-    reach = ellipsoids.support(left_shapes, swings).reshape(*box.shape, -1)[..., 1:].sum(axis=-1)
+    reach = ellipsoids.joint_support(left_shapes[:, :, :, None], right[..., 1:, :])
     box += reach + ellipsoids.overlap(left_shapes, right_shapes)
     if a is b and box.shape[-1] == 1 and np.shares_memory(left, right):
         box += reach  # A square: the two cross terms are the same.
@@ -183,3 +185,17 @@ def mix(a: Model, b: Model, groups: int, weights: Array | None = None) -> Model:
     loose = ellipsoids.add(map(_rows, parts))
     error = Error(_rows(tied), a.error.balls, loose, _rows(box))
     return Model.of(a.basis, _rows(poly), error, (_rows(lower), _rows(upper)))
+
+
+def stretch(a: Model, b: Model) -> Model:
+    """``mix`` for one column of ``a``, whose unshared error becomes the ray."""
+    own = a.error
+    amount = own.box if own.loose is None else own.box + np.sqrt(own.loose[..., 0])
+    y = mix(replace(a, error=own._replace(box=0 * own.box, loose=None)), b, a.rows)
+    tied = y.error.tied
+    loose = ellipsoids.add([y.error.loose, ellipsoids.gram(tied[:, :, :1])])
+    tied[:, :, 0] = amount * b.poly[:, :, 0]
+    error = y.error._replace(loose=loose)
+    return Model.of(
+        a.basis, y.poly, error, interval_product(*np.broadcast_arrays(a.range, b.range))
+    )
