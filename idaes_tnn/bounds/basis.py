@@ -23,21 +23,22 @@ _MOST_LINEAR_PAIRS = 20_000
 
 
 class Products(NamedTuple):
-    """Entries ``start[i]`` to ``start[i + 1]`` are the products of term ``i``, sorted by ``right``.
+    """Coefficient ``t`` of ``a * b`` sums ``weight[k] * a[left[k]] * b[right[k]]`` over the entries
+    ``start[t] <= k < start[t + 1]``, which come in fours so that loops can be unrolled.
 
-    Each adds ``weight`` times term ``target`` to the product with term ``right``. A pair's weights
-    are powers of two that sum to 1. Only pairs whose degrees sum to at most ``reach`` are listed.
-    A target past the basis is computed only to be bounded, which lets its parts cancel first.
+    Only the pairs whose degrees sum to at most ``reach`` are listed: term ``i`` with the first
+    ``partners[i]`` terms. A pair's weights are powers of two that sum to 1. A coefficient past the
+    basis is computed only to be bounded, which lets its parts cancel first.
     """
 
     start: Array
+    left: Array
     right: Array
-    target: Array
     weight: Array
+    partners: Array
     degree: Array
     reach: int
-    size: int  # how many targets there are
-    depth: int  # the most entries that one target sums
+    depth: int  # the most entries that one coefficient sums
 
 
 class Basis:
@@ -96,11 +97,16 @@ def _products(exponents: Array, degree: Array, reach: int) -> Products:
     keys = np.vstack([powers, rows]).view(f"V{powers.shape[1]}").ravel()
     _, first, kind = np.unique(keys, return_index=True, return_inverse=True)
     target = first.argsort().argsort()[kind[size:]]  # numbered as they first appear
-    start = np.searchsorted(left[pair], np.arange(size + 1))
+    # The padding is the first pair, with a weight of 0.
+    padding = np.arange(len(first)).repeat(-np.bincount(target) % 4)
+    order = np.argsort(target := np.concatenate([target, padding]), kind="stable")
+    pair, weight = (np.pad(x, (0, len(padding)))[order] for x in (pair, weight))
+    counts = np.bincount(target)
     # Unsigned indices spare the compiled loops a test for negative ones.
-    start, right, target = (x.astype(np.uint32) for x in (start, right[pair], target))
-    depth = int(np.bincount(target).max())
-    return Products(start, right, target, weight, degree, reach, len(first), depth)
+    indices = (x.astype(np.uint32) for x in (np.cumsum([0, *counts]), left[pair], right[pair]))
+    start, firsts, seconds = indices
+    partners = np.bincount(left)
+    return Products(start, firsts, seconds, weight, partners, degree, reach, int(counts.max()))
 
 
 def _to_powers(position: dict[_Term, int]) -> csr_array:

@@ -27,29 +27,33 @@ def mass(poly: Array, degree: Array) -> Array:
 def multiply(a: Array, b: Array, table: Products, error: Array) -> Array:
     """Elementwise ``a * b``. What is left out is added to ``error``."""
     size, width = a.shape
-    work = np.zeros((table.size, width))
-    if width < 8:  # Too narrow to vectorise: keep the loop over the terms innermost.
+    start, left, right, weight = table.start, table.left, table.right, table.weight
+    work = np.zeros((len(start) - 1, width))
+    if width < 4:  # Too narrow to vectorise: keep the loop over the entries innermost.
         for c in range(width):
-            for i in range(size):
-                factor = a[i, c]
-                if factor != 0:
-                    for k in range(table.start[i], table.start[i + 1]):
-                        work[table.target[k], c] += factor * table.weight[k] * b[table.right[k], c]
+            for t in range(len(work)):
+                total = 0.0
+                for k in range(start[t], start[t + 1]):
+                    total += weight[k] * a[left[k], c] * b[right[k], c]
+                work[t, c] = total
     else:
-        for i in range(size):
-            for k in range(table.start[i], table.start[i + 1]):
-                j, target, weight = table.right[k], table.target[k], table.weight[k]
+        for t in range(len(work)):
+            for k in range(start[t], start[t + 1], 4):
+                p0, p1, p2, p3 = left[k], left[k + 1], left[k + 2], left[k + 3]
+                q0, q1, q2, q3 = right[k], right[k + 1], right[k + 2], right[k + 3]
+                w0, w1, w2, w3 = weight[k], weight[k + 1], weight[k + 2], weight[k + 3]
                 for c in range(width):
-                    work[target, c] += weight * a[i, c] * b[j, c]
-    for m in range(size, table.size):
+                    first = w0 * a[p0, c] * b[q0, c] + w1 * a[p1, c] * b[q1, c]
+                    work[t, c] += first + w2 * a[p2, c] * b[q2, c] + w3 * a[p3, c] * b[q3, c]
+    for m in range(size, len(work)):
         for c in range(width):
             error[c] += abs(work[m, c])
-    left, right = mass(a, table.degree), mass(b, table.degree)
-    for g in range(len(left)):
-        for h in range(len(left)):
+    ours, theirs = mass(a, table.degree), mass(b, table.degree)
+    for g in range(len(ours)):
+        for h in range(len(ours)):
             share = 1.0 if g + h > table.reach else (table.depth + 4) * EPS
             for c in range(width):
-                error[c] += share * left[g, c] * right[h, c]
+                error[c] += share * ours[g, c] * theirs[h, c]
     return work[:size]
 
 
@@ -87,20 +91,22 @@ def lengths(poly: Array, degree: Array) -> Array:
 def inner(a: Array, b: Array, table: Products) -> tuple[Array, float]:
     """``a . b``, whose first ``len(a)`` coefficients are kept."""
     size, width = a.shape
-    work, error = np.zeros(table.size), 0.0
+    pairs, offset = np.empty(table.partners.sum()), np.empty(size, np.uintp)
     # Coefficients are sorted by degree, so those of one degree share their partners.
-    p = 0
+    p = done = 0
     while p < size:
-        count, end = np.int64(table.right[table.start[p + 1] - 1]) + 1, p + 1
-        while end < size and table.degree[end] == table.degree[p]:
-            end += 1
-        pairs = np.dot(a[p:end], b[:count].T)
-        for i in range(end - p):
-            for k in range(table.start[p + i], table.start[p + i + 1]):
-                work[table.target[k]] += table.weight[k] * pairs[i, table.right[k]]
-        p = end
-    for m in range(size, table.size):
-        error += abs(work[m])
+        count, first = table.partners[p], p
+        while p < size and table.degree[p] == table.degree[first]:
+            offset[p], p, done = done, p + 1, done + count
+        block = pairs[done - (p - first) * count : done].reshape(p - first, count)
+        np.dot(a[first:p], b[:count].T, block)
+    work, error = np.empty(len(table.start) - 1), 0.0
+    for t in range(len(work)):
+        total = 0.0
+        for k in range(table.start[t], table.start[t + 1]):
+            total += table.weight[k] * pairs[offset[table.left[k]] + table.right[k]]
+        work[t] = total
+        error += abs(total) if t >= size else 0.0
     # Cauchy-Schwarz bounds the products that were not computed.
     left, right = lengths(a, table.degree), lengths(b, table.degree)
     for g in range(len(left)):
@@ -118,16 +124,19 @@ def combine(a: Array, b: Array, table: Products, error: Array) -> tuple[Array, A
     rounding to ``error``.
     """
     count, size, width = b.shape
-    work = np.zeros((table.size, width))
+    start, left, right, weight = table.start, table.left, table.right, table.weight
+    work = np.zeros((len(start) - 1, width))
     left_out, sizes = np.zeros((count, size)), mass(a, table.degree)
     for j in range(count):
-        vectors = b[j]
-        for p in range(size):
-            if a[p, j] != 0:
-                for k in range(table.start[p], table.start[p + 1]):
-                    q, target, factor = table.right[k], table.target[k], table.weight[k] * a[p, j]
-                    for c in range(width):
-                        work[target, c] += factor * vectors[q, c]
+        vectors, factors = b[j], a[:, j].copy()
+        for t in range(len(work)):
+            for k in range(start[t], start[t + 1], 4):
+                q0, q1, q2, q3 = right[k], right[k + 1], right[k + 2], right[k + 3]
+                f0, f1 = weight[k] * factors[left[k]], weight[k + 1] * factors[left[k + 1]]
+                f2, f3 = weight[k + 2] * factors[left[k + 2]], weight[k + 3] * factors[left[k + 3]]
+                for c in range(width):
+                    first = f0 * vectors[q0, c] + f1 * vectors[q1, c]
+                    work[t, c] += first + f2 * vectors[q2, c] + f3 * vectors[q3, c]
         for q in range(size):
             total = 0.0
             for g in range(len(sizes)):

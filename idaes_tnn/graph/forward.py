@@ -25,14 +25,18 @@ def _softmax(node: Node, x: Array) -> Array:
     return powers / powers.sum(axis=-1, keepdims=True)
 
 
+def _mean(x: Array) -> Array:
+    return np.add.reduce(x, axis=-1, keepdims=True) / x.shape[-1]  # ``mean`` costs thrice as much
+
+
 def centred(node: Node, x: Array) -> Array:
     """What a ``layer_norm`` node divides by its root mean square."""
-    return x - x.mean(axis=-1, keepdims=True) if node.params["centre"] else x
+    return x - _mean(x) if node.params["centre"] else x
 
 
 def deviation(node: Node, x: Array) -> Array:
     """What a ``layer_norm`` node divides by."""
-    return np.sqrt(np.square(centred(node, x)).mean(axis=-1, keepdims=True) + node.params["eps"])
+    return np.sqrt(_mean(np.square(centred(node, x))) + node.params["eps"])
 
 
 def _concatenate(node: Node, *parts: Array) -> Array:

@@ -9,29 +9,31 @@ from idaes_tnn.bounds.basis import basis, count_terms
 BASES = [((), 1), ((1,), 9), ((1, 1, 1), 5), ((1, 3, 2, 1), 4), ((1,) * 9, 2), ((1,) * 150, 1)]
 
 
-def terms_at(terms, t):
-    return np.cos(np.arccos(t)[:, None] * terms.exponents).prod(axis=-1)
+def terms_at(exponents, t):
+    return np.cos(np.arccos(t)[:, None] * exponents).prod(axis=-1)
 
 
 @pytest.mark.parametrize(("weights", "order"), BASES)
 def test_each_listed_pair_is_multiplied_exactly(weights, order):
     terms, size = basis(weights, order), count_terms(weights, order)
     table, t = terms.products, np.random.default_rng(0).uniform(-1, 1, (5, len(weights)))
-    left = np.arange(size).repeat(np.diff(table.start))
-    # A target past the basis can only be the pair's highest term.
-    exponents = np.zeros((table.size, len(weights)), dtype=int)
-    exponents[table.target] = terms.exponents[left] + terms.exponents[table.right]
+    counts = np.diff(table.start)
+    target, used = np.arange(len(counts)).repeat(counts), table.weight > 0
+    # A coefficient past the basis can only be of a pair's highest term.
+    exponents = np.zeros((len(counts), len(weights)), dtype=int)
+    exponents[target[used]] = (terms.exponents[table.left] + terms.exponents[table.right])[used]
     exponents[:size] = terms.exponents
-    values = np.cos(np.arccos(t)[:, None] * exponents).prod(axis=-1).T
+    values = terms_at(exponents, t).T
     products = np.zeros((size, size, len(t)))
-    np.add.at(products, (left, table.right), table.weight[:, None] * values[table.target])
+    np.add.at(products, (table.left, table.right), table.weight[:, None] * values[target])
     listed = terms.degree[:, None] + terms.degree <= table.reach
     assert_allclose(products, listed[..., None] * values[:size, None] * values[:size], atol=1e-13)
-    assert table.depth == np.bincount(table.target).max()
+    assert (listed == (np.arange(size) < table.partners[:, None])).all()
+    assert table.depth == counts.max() and not (counts % 4).any()
 
 
 @pytest.mark.parametrize(("weights", "order"), BASES)
 def test_terms_convert_to_powers(weights, order):
     terms, t = basis(weights, order), np.random.default_rng(0).uniform(-1, 1, (5, len(weights)))
     powers = (t[:, None] ** terms.exponents).prod(axis=-1)
-    assert_allclose(powers @ terms.to_powers, terms_at(terms, t), atol=1e-12)
+    assert_allclose(powers @ terms.to_powers, terms_at(terms.exponents, t), atol=1e-12)

@@ -9,9 +9,8 @@ def _truncate(pairs, sizes, table):
     """From all ``pairs[i, j, ...]`` and bounds on them: the terms, and a bound on the unkept."""
     count = len(pairs)
     computed = table.degree[:, None] + table.degree <= table.reach
-    terms, left = np.zeros((table.size, *pairs.shape[2:])), np.arange(count)
-    entries = pairs[left.repeat(np.diff(table.start)), table.right]
-    np.add.at(terms, table.target, (entries.T * table.weight).T)
+    entries = (pairs[table.left, table.right].T * table.weight).T
+    terms = np.add.reduceat(entries, table.start[:-1].astype(int))
     rest = np.abs(terms[count:]).sum(axis=0) + sizes[~computed].sum(axis=0)
     return terms, rest + (table.depth + 4) * EPS * sizes.sum(axis=(0, 1))
 
