@@ -11,6 +11,7 @@ from idaes_tnn.bounds import linear, moving, nonlinear, products
 from idaes_tnn.bounds.basis import Basis
 from idaes_tnn.bounds.enclosure import cover
 from idaes_tnn.bounds.model import Error, Model
+from idaes_tnn.bounds.tying import choose_ties
 from idaes_tnn.graph import Array, Graph, Node, forward
 
 
@@ -69,7 +70,7 @@ class Propagation:
             for position, node in enumerate(graph.nodes)
             if shift_scores and node.op == "matmul" and (path := self._path_to_softmax(position))
         }
-        self.retie, self.renew = self._forks()
+        self.retie, self.renew = choose_ties(graph)
 
     def run(self, basis: Basis, free: Array, lower: Array, upper: Array) -> Iterator[Model]:
         """Yield each node's model over ``(boxes, inputs)``. The basis is in the ``free`` inputs.
@@ -141,31 +142,3 @@ class Propagation:
             if node.op != "scale" or np.ptp(np.atleast_1d(node.params["factor"]), axis=-1).any():
                 break
         return []
-
-    def _forks(self) -> tuple[set[int], set[int]]:
-        """The nodes that get balls of their own, and the layer norms whose arguments do.
-
-        A value that several nodes read gets one, so that its errors cancel later. A branch is left
-        on its trunk's ball while the trunk still waits to be added to it.
-        """
-        nodes, consumers = self.graph.nodes, self.graph.consumers
-        trunk: list[int] = []
-        forks, norms = set(), set()
-        for position, node in enumerate(nodes):
-            root = max((trunk[arg] for arg in node.args), default=0)
-            waiting = root > 0 and any(
-                reader > position and nodes[reader].op in ("add", "multiply", "scale")
-                for reader in consumers[root]
-            )
-            readers = [
-                r for r in consumers[position] if nodes[r].op not in ("concatenate", "matmul")
-            ]
-            moved = node.op in ("gather", "concatenate", "constant", "input") or (
-                node.op == "affine" and node.args[0] == root
-            )
-            if len(consumers[position]) > 1 and readers and not waiting and not moved:
-                forks.add(root := position)
-            if node.op == "layer_norm" and not waiting:
-                norms.add(position)
-            trunk.append(root)
-        return forks, norms
