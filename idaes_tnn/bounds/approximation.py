@@ -14,10 +14,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import chebyshev
 
+from idaes_tnn.bounds import kinks
+from idaes_tnn.bounds.basis import CHEBYSHEV, MAX_ORDER
 from idaes_tnn.bounds.compiled import gamma, strict
-from idaes_tnn.bounds.rounding import EPS, TINY, widen
+from idaes_tnn.bounds.rounding import EPS, widen
 from idaes_tnn.graph import Array
 from idaes_tnn.graph.functions import FUNCTIONS
 
@@ -27,9 +28,6 @@ _POINTS = np.cos(_STEPS * np.pi / _DEGREE)[:, None]
 _HALVED = np.where(_STEPS % _DEGREE, 1.0, 0.5)
 _ANGLES = np.outer(_STEPS, _STEPS) % (2 * _DEGREE) * np.pi / _DEGREE
 _TO_SERIES = 2 / _DEGREE * np.outer(_HALVED, _HALVED) * np.cos(_ANGLES)  # symmetric
-_TO_POWERS = np.array(
-    [np.pad(chebyshev.cheb2poly(np.eye(k + 1)[k]), (0, _DEGREE - k)) for k in range(_DEGREE + 1)]
-).T
 _LEBESGUE = 3.1  # 1 + 2 / pi * log(_DEGREE + 1), rounded up
 _LIBRARY = 16 * EPS
 
@@ -170,13 +168,13 @@ def fit(name: str, centre: Array, radius: Array, noise: Array, degree: int) -> F
     a noisy argument gets a lower degree. The error is NaN where the function has a pole nearby.
     """
     if name == "relu":
-        return _fit_relu(centre, radius, noise, degree)
+        return Fit(*kinks.chord(centre, radius))
     rule = RULES[name]
     error, slope = rule.remainder(centre, radius)
     # The points themselves are rounded, which moves the values by the slope.
     wobble = 8 * EPS * slope * (np.abs(centre) + radius)
     values = rule.value(centre + radius * _POINTS)
-    return Fit(*_interpolate(values, error, wobble, noise, min(degree, _DEGREE // 2)))
+    return Fit(*_interpolate(values, error, wobble, noise, min(degree, MAX_ORDER)))
 
 
 @strict
@@ -209,32 +207,7 @@ def _interpolate(
                 chosen, least = k, max(tails[k], floor) + noise[e] * bend
         for k in range(chosen + 1):
             for m in range(k + 1):
-                powers[m, e] += _TO_POWERS[m, k] * series[k]
-                error += gamma(chosen + 1) * abs(_TO_POWERS[m, k] * series[k])
+                powers[m, e] += CHEBYSHEV[m, k] * series[k]
+                error += gamma(chosen + 1) * abs(CHEBYSHEV[m, k] * series[k])
         errors[e], top = error + tails[chosen], max(top, chosen)
     return powers[: top + 1], errors
-
-
-def _fit_relu(centre: Array, radius: Array, noise: Array, degree: int) -> Fit:
-    """The chord, or the Chebyshev parabola, each centred on the exact range of its residual."""
-    kink = np.clip(-centre / radius, -1.0, 1.0)
-    best = _relu_residual(kink, (1 - kink) / 2, 0 * kink)
-    if degree > 1:
-        angle = np.arccos(kink)
-        sine = np.sin(angle)
-        parabola = _relu_residual(kink, (angle - sine * kink) / np.pi, 4 / (3 * np.pi) * sine**3)
-        best = np.where(parabola[3] + 2 * parabola[2] * noise < 0.9 * best[3], parabola, best)
-    series = radius * best[: 3 if best[2].any() else 2]
-    series[0] += np.maximum(centre - radius, 0.0)
-    rounding = 16 * EPS * (radius + np.abs(centre)) * (centre + 2 * radius > 0)
-    return Fit(series, radius * best[3] + rounding + TINY)
-
-
-def _relu_residual(kink: Array, linear: Array, square: Array) -> Array:
-    """The three coefficients and the error, for ``max(t - kink, 0)``."""
-    # Each piece of the residual is concave, so its extremes are at its ends and its vertex.
-    vertices = (np.array([[0.0], [1.0]]) - linear) / (2 * square + TINY)
-    t = np.concatenate([np.clip(vertices, -1.0, 1.0), [kink, 0 * kink - 1, 0 * kink + 1]])
-    residual = np.maximum(t - kink, 0.0) - (linear + square * t) * t
-    least, most = residual.min(axis=0), residual.max(axis=0)
-    return np.array([(most + least) / 2, linear, square, (most - least) / 2])

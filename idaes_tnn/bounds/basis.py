@@ -19,6 +19,11 @@ from scipy.sparse import csr_array
 
 from idaes_tnn.graph import Array
 
+MAX_ORDER = 12
+# Entry [m, n] is the coefficient of t**m in the Chebyshev polynomial T[n].
+CHEBYSHEV = np.array(
+    [np.pad(cheb2poly([0] * n + [1]), (0, MAX_ORDER - n)) for n in range(MAX_ORDER + 1)]
+).T
 _MOST_LINEAR_PAIRS = 20_000
 
 
@@ -115,15 +120,10 @@ def _to_powers(position: dict[_Term, int]) -> csr_array:
     for term, column in position.items():
         for lower in itertools.product(*(range(power, -1, -2) for _, power in term)):
             monomial = tuple((variable, k) for (variable, _), k in zip(term, lower) if k)
-            value = math.prod(_expanded(power)[k] for (_, power), k in zip(term, lower))
+            value = math.prod(CHEBYSHEV[k, power] for (_, power), k in zip(term, lower))
             entries.append((value, position[monomial], column))
     values, rows, columns = zip(*entries)
     return csr_array((np.array(values, dtype=float), (rows, columns)))
-
-
-@lru_cache
-def _expanded(power: int) -> list[float]:
-    return list(cheb2poly([0] * power + [1]))
 
 
 @lru_cache(maxsize=64)

@@ -112,5 +112,6 @@ def compile_rules() -> None:
     """Compile every rule, or load it from the cache, so that no time limit is spent on that."""
     b = GraphBuilder(4)
     x = b.layer_norm(b.elementwise("silu", b.reshape(b.input, (2, 2))), 1.0)
+    x = b.elementwise("relu", x)
     x = b.add(b.matmul(b.softmax(b.matmul(x, b.swap(x))), x), b.multiply(x, b.swap(x)))
     Bounder(b.build(b.max(x))).enclose(np.zeros(4), np.full(4, 0.1), order=2)

@@ -25,7 +25,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # Numba would keep a cached function after a change to one that it calls in another file.
 _SOURCES = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
-_COMPILED = [text for text in _SOURCES if re.search(rb"^(@strict|@summing|EPS =)", text, re.M)]
+_COMPILED = [
+    text for text in _SOURCES if re.search(rb"^(@strict|@summing|EPS =|CHEBYSHEV =)", text, re.M)
+]
 _VERSION = hashlib.sha256(b"".join(_COMPILED)).hexdigest()[:8]
 
 

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from idaes_tnn.bounds import approximation, ellipsoids, linear, moving, products, rounding
+from idaes_tnn.bounds import approximation, ellipsoids, kinks, linear, moving, products, rounding
 from idaes_tnn.bounds.basis import Products
 from idaes_tnn.bounds.compiled import BOX, CAP, LOWER, SIZE, UPPER, Data, gamma, strict, summing
 from idaes_tnn.bounds.ellipsoids import support
@@ -15,6 +15,8 @@ from idaes_tnn.bounds.model import Model
 from idaes_tnn.bounds.polynomials import compose
 from idaes_tnn.bounds.rounding import EPS, TINY, UP, widen
 from idaes_tnn.graph import Array
+
+_NOISE_PRICE = 0.75  # what a ReLU's curve costs beyond its miss, as a share of the argument's error
 
 
 def elementwise(name: str, x: Model) -> Model:
@@ -26,7 +28,16 @@ def elementwise(name: str, x: Model) -> Model:
     lower, upper = x.lower.ravel(), x.upper.ravel()
     centre, radius = rounding.middle(lower, upper)
     series, rest = approximation.fit(name, centre, radius, x.cap.ravel() / radius, x.basis.order)
-    data = _substitute(x.data, centre, radius, series, rest, x.basis.products)
+    halved = np.zeros(len(rest), dtype=bool)
+    if name == "relu" and x.basis.order > 1:
+        # relu(p + d) = relu(p) + d / 2 ± |d| / 2, so a curve need follow only the polynomial p.
+        middle, reach, cap = x.poly[:, :, 0].ravel(), x.swing.ravel() * UP + TINY, x.cap.ravel()
+        curve, miss = kinks.curve(middle, reach, x.basis.order)
+        if (halved := miss + _NOISE_PRICE * cap < 0.9 * rest).any():
+            centre, radius = np.where(halved, (middle, reach), (centre, radius))
+            series = np.where(halved, curve, np.pad(series, ((0, len(curve) - 2), (0, 0))))
+            rest = np.where(halved, miss + cap / 2 + 4 * EPS * reach, rest)
+    data = _substitute(x.data, centre, radius, series, rest, halved, x.basis.products)
     known = np.array(approximation.RULES[name].range(lower, upper))
     data.facts[:, :, LOWER], data.facts[:, :, UPPER] = known.reshape(2, x.boxes, x.rows, x.width)
     return Model.settled(x.basis, data)
@@ -34,8 +45,15 @@ def elementwise(name: str, x: Model) -> Model:
 
 @strict
 def _substitute(
-    x: Data, centre: Array, radius: Array, series: Array, rest: Array, table: Products
+    x: Data,
+    centre: Array,
+    radius: Array,
+    series: Array,
+    rest: Array,
+    halved: Array,
+    table: Products,
 ) -> Data:
+    """Where ``halved``, the error has a slope of 1/2, and ``rest`` covers what that leaves."""
     boxes, rows, terms, width = x.poly.shape
     t, slopes = np.empty((terms, len(centre))), np.empty((boxes, rows, width))
     limit, error = np.empty(len(centre)), np.empty(len(centre))
@@ -52,6 +70,8 @@ def _substitute(
             bend = (bend + k * abs(series[k, e])) * limit[e]
         slopes[b, r, c] = series[1, e] / radius[e]
         error[e] = rest[e] + bend * noise + abs(series[1, e]) * 2 * EPS * mass
+        if halved[e]:
+            slopes[b, r, c], error[e] = 0.5, rest[e]
     poly, dropped = compose(series, t, limit, table)
     y = carry(x, slopes)
     for e in range(len(centre)):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from exact import apply, exact
 
+from idaes_tnn.bounds import kinks
 from idaes_tnn.bounds.approximation import RULES, fit
 from idaes_tnn.graph.functions import FUNCTIONS
 
@@ -45,6 +46,18 @@ def test_the_range_holds_and_is_attained(name):
     values = RULES[name].value(np.linspace(lower, upper, 4001))
     assert (least <= values).all() and (values <= most).all()
     assert (most - least <= np.ptp(values, axis=0) * 1.001 + 1e-4 + 1e-11 * abs(most)).all()
+
+
+@pytest.mark.parametrize("degree", [2, 3, 5, 8, 12])
+def test_a_curve_across_a_kink_holds_and_beats_the_chord(degree):
+    rng = np.random.default_rng(degree)
+    radius = 10 ** rng.uniform(-12, 6, 300)
+    centre = radius * np.r_[0.0, 1 - 1e-15, 0.999, -0.99, rng.uniform(-1, 1, 296)]
+    series, error = kinks.curve(centre, radius, degree)
+    t = np.vstack([np.linspace(-1, 1, 5003)[:, None] + 0 * centre, -centre / radius])
+    miss = abs(np.maximum(centre + radius * t, 0) - np.polyval(series[::-1], t))
+    assert (miss <= error).all() and error[0] < 0.23 * radius[0] / min(degree, 8)
+    assert np.isinf(kinks.curve(2 * radius, radius, degree)[1]).all()
 
 
 def test_a_pole_gives_no_fit():

@@ -210,7 +210,7 @@ def run(name, seed):
 
 @pytest.mark.parametrize("name", CASES)
 def test_no_point_of_the_arguments_escapes(name):
-    for seed in range(3 if name in FUNCTIONS else 18):
+    for seed in range(3 if name in FUNCTIONS and name != "relu" else 18):
         run(name, seed)
 
 

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from idaes_tnn.bounds import approximation
+from idaes_tnn.bounds import approximation, kinks
 from idaes_tnn.bounds.rounding import EPS, UP, around, gamma, middle, widen
 from idaes_tnn.graph import Array
 from plain_bounds import ellipsoids, kernels, linear, products
@@ -28,20 +28,37 @@ def elementwise(name: str, x: Model) -> Model:
     rounding = 2 * EPS * mass
     noise = x.cap.ravel() / radius + rounding
     series, rest = approximation.fit(name, centre, radius, noise, x.basis.order)
+    chord = rest.reshape(shape)
     limit = np.clip(mass, 1.0, 1 + noise) * UP
     poly, dropped = kernels.compose(series, t, limit, x.basis.products)
     powers = np.arange(2, len(series))[:, None]
     bend = (powers * np.abs(series[2:]) * limit ** (powers - 1)).sum(axis=0)
     slope = (series[1] / radius).reshape(shape)
     rest = (rest + dropped + bend * noise + np.abs(series[1]) * rounding).reshape(shape)
+    poly = np.moveaxis(poly.reshape(size, *shape), 0, 2)
+    if name == "relu" and x.basis.order > 1:
+        curve, miss, dropped = _rectified(x)
+        better = miss + 0.75 * x.cap < 0.9 * chord
+        poly, slope = np.where(better[:, :, None], curve, poly), np.where(better, 0.5, slope)
+        rest = np.where(better, miss + dropped + x.cap / 2, rest)
     rest += 4 * EPS * np.abs(slope) * x.size
     return Model.of(
         x.basis,
-        np.moveaxis(poly.reshape(size, *shape), 0, 2),
+        poly,
         x.error.times(slope).widened(rest),
         approximation.RULES[name].range(*x.range),
         np.abs(slope) * x.cap + rest,
     )
+
+
+def _rectified(x: Model) -> tuple[Array, Array, Array]:
+    """The ReLU of the polynomial alone, the miss of its curve, and what composing dropped."""
+    shape, reach = x.cap.shape, x.swing.ravel() * UP + ellipsoids.TINY
+    t = np.moveaxis(x.poly, 2, 0).reshape(x.basis.size, -1) / reach
+    t[0] = 0.0
+    series, miss = kinks.curve(x.poly[:, :, 0].ravel(), reach, x.basis.order)
+    poly, dropped = kernels.compose(series, t, 1.0, x.basis.products)
+    return np.moveaxis(poly.reshape(-1, *shape), 0, 2), miss.reshape(shape), dropped.reshape(shape)
 
 
 def softmax(x: Model, mask: Array) -> Model:
