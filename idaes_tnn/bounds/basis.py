@@ -90,8 +90,10 @@ def _products(exponents: Array, degree: Array, reach: int) -> Products:
     # A column of zeros gives the rows some bytes to be told apart by, even with no variables.
     powers = np.pad(exponents.astype(np.uint8), ((0, 0), (0, 1)))
     left, right = np.nonzero(degree[:, None] <= reach - degree)
-    pair, weight = np.arange(len(left)), np.ones(len(left))
-    rows, shared = powers[left] + powers[right], np.minimum(powers[left], powers[right])
+    pair: Array = np.arange(len(left))
+    weight: Array = np.ones(len(left))
+    rows: Array = powers[left] + powers[right]
+    shared: Array = np.minimum(powers[left], powers[right])
     while (split := shared.any(axis=1)).any():
         copies = np.arange(len(pair)).repeat(1 + split)
         pair, rows, shared, weight = (x[copies] for x in (pair, rows, shared, weight / (1 + split)))

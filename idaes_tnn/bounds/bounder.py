@@ -7,16 +7,14 @@ from functools import cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from idaes_tnn.bounds.basis import Basis, basis, count_terms
+from idaes_tnn.bounds.basis import Basis, basis
 from idaes_tnn.bounds.enclosure import Enclosure, cover
+from idaes_tnn.bounds.orders import DECAY, choose_basis
 from idaes_tnn.bounds.propagation import Propagation
 from idaes_tnn.bounds.rounding import UP, gamma
 from idaes_tnn.graph import Array, Graph, GraphBuilder
 
-_TERMS = 160
-_MAX_ORDER = 8
 _THIN = 1e-9
-_DECAY = 0.2  # About how each degree compares with the one before, on a box that is just bounded.
 
 
 class Bounder:
@@ -35,15 +33,16 @@ class Bounder:
     ) -> list[Enclosure]:
         """One enclosure for each box of ``(boxes, inputs)``.
 
-        ``blame`` is what is expected of each, as from a larger box's enclosure. Inputs with little
-        get few powers, which leaves room for a higher order in the others.
+        ``blame`` is what is expected of each, as from a larger box's enclosure. It guides the
+        choice of terms, unless an ``order`` is given.
         """
         low, high, free = _checked(self.graph, lower, upper)
         with np.errstate(all="ignore"):
-            shares = np.ones(len(free))
-            if blame is not None and len(free):
-                shares = (blame[:, free] / blame[:, free].max(axis=1, keepdims=True)).max(axis=0)
-            return self._enclose(_basis(np.nan_to_num(shares, nan=1.0), order), free, low, high)
+            if order is None:
+                terms = choose_basis(self.graph, free, blame)
+            else:
+                terms = basis((1,) * len(free), order)
+            return self._enclose(terms, free, low, high)
 
     def _enclose(self, terms: Basis, free: Array, lower: Array, upper: Array) -> list[Enclosure]:
         exponents = np.zeros((terms.size, self.graph.n_inputs), dtype=np.int64)
@@ -59,7 +58,7 @@ class Bounder:
                 total = mass.sum(axis=1, keepdims=True)
                 masses += np.where(total > 0, mass * total ** (1 / terms.order - 1), 0.0)
         blame = masses @ exponents[top:]
-        blame[:, free] *= _DECAY ** (np.array(terms.weights) - 1)
+        blame[:, free] *= DECAY ** (np.array(terms.weights) - 1)
         centre, radius = cover(lower, upper)
         blame = np.where(radius > 0, blame, 0.0)
         poly = np.array([terms.to_powers @ x for x in model.poly[:, 0]])
@@ -71,7 +70,7 @@ class Bounder:
 def node_ranges(graph: Graph, lower: ArrayLike, upper: ArrayLike) -> list[tuple[Array, Array]]:
     """Bounds on every node over one box, each shaped like its node."""
     low, high, free = _checked(graph, lower, upper)
-    terms, shifted = _basis(np.ones(len(free))), Propagation(graph)
+    terms, shifted = choose_basis(graph, free), Propagation(graph)
     with np.errstate(all="ignore"):
         ranges = [model.range for model in shifted.run(terms, free, low, high)]
         if hidden := shifted.shifted_nodes():
@@ -89,22 +88,6 @@ def _checked(graph: Graph, lower: ArrayLike, upper: ArrayLike) -> tuple[Array, A
         raise ValueError("A box must be finite, with each lower bound at most its upper bound.")
     # A range that is little more than rounding needs no terms: it starts as an error.
     return low, high, np.flatnonzero((high - low > _THIN * (abs(low) + abs(high))).any(axis=0))
-
-
-def _basis(shares: Array, order: int | None = None) -> Basis:
-    """For inputs with these shares of the largest blame: the highest order within the budget."""
-    powers = 1 + np.log(shares.clip(1e-12, 1.0)) / np.log(_DECAY)
-
-    def weights(order: int) -> tuple[int, ...]:
-        if count_terms(even := (1,) * len(shares), order) <= _TERMS:
-            return even
-        return tuple(powers.astype(int).clip(1, order).tolist())
-
-    if order is None:
-        order = 1
-        while order < _MAX_ORDER and count_terms(weights(order + 1), order + 1) <= _TERMS:
-            order += 1
-    return basis(weights(order), order)
 
 
 @cache

@@ -73,6 +73,10 @@ class Node:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def has_kink(self) -> bool:
+        return self.op == "max" or self.params.get("function") == "relu"
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
@@ -96,6 +100,10 @@ class Graph:
     @property
     def n_outputs(self) -> int:
         return self.nodes[-1].size
+
+    @cached_property
+    def has_kinks(self) -> bool:
+        return any(node.has_kink for node in self.nodes)
 
     @cached_property
     def consumers(self) -> tuple[tuple[int, ...], ...]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from weakref import WeakKeyDictionary
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from idaes_tnn.graph.builder import GraphBuilder, Operand
@@ -25,6 +27,9 @@ _REBUILD: dict[str, Callable[..., Operand]] = {
     "gather": GraphBuilder.gather,
     "concatenate": lambda builder, *parts, axis: builder.concatenate(parts, axis),
 }
+# A solve asks for the same outputs several times, and so does each solve of a series.
+_SELECTED: WeakKeyDictionary[Graph, dict[tuple[int, ...], Graph]] = WeakKeyDictionary()
+_MOST_SELECTED = 8
 
 
 def inline(builder: GraphBuilder, graph: Graph, x: Operand) -> Operand:
@@ -39,5 +44,11 @@ def inline(builder: GraphBuilder, graph: Graph, x: Operand) -> Operand:
 
 def select_outputs(graph: Graph, positions: ArrayLike) -> Graph:
     """The graph of some outputs alone, without the nodes that only the others need."""
-    builder = GraphBuilder(graph.n_inputs)
-    return builder.build(builder.gather(inline(builder, graph, builder.input), positions))
+    known, key = _SELECTED.setdefault(graph, {}), tuple(np.ravel(positions).tolist())
+    if (found := known.get(key)) is None:
+        builder = GraphBuilder(graph.n_inputs)
+        found = builder.build(builder.gather(inline(builder, graph, builder.input), positions))
+        if len(known) >= _MOST_SELECTED:
+            known.clear()
+        known[key] = found
+    return found

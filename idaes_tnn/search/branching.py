@@ -11,13 +11,13 @@ from idaes_tnn.bounds import Enclosure
 from idaes_tnn.graph import Array
 from idaes_tnn.search.lp import Solution
 from idaes_tnn.search.problem import Problem
+from idaes_tnn.search.sizing import Sizes
 
 _NARROWEST = 1e-12  # of a column's magnitude
 _FARTHEST = 1e15
 # A network is bounded again once its error costs this share of what cheap splits could win.
 _ERROR_SHARE = 0.5
 _LOOSE_SHARE = 0.01  # the same for a loose network, which inflates the other terms' losses too
-_USELESS = 0.4  # an error above this share of the range says no more than the range does
 _LOOSE = 0.2  # an error above this share of an output's range inflates the boxes downstream
 
 
@@ -40,8 +40,10 @@ class Advice(NamedTuple):
 class Brancher:
     """Estimates what each approximation costs the bound, and attacks the largest."""
 
-    def __init__(self, problem: Problem, lower: Array, upper: Array) -> None:
-        self._problem = problem
+    def __init__(
+        self, problem: Problem, lower: Array, upper: Array, sizes: Sequence[Sizes]
+    ) -> None:
+        self._problem, self._sizes = problem, sizes
         width = upper - lower
         self._root = np.where(np.isfinite(width) & (width > 0), width, 1.0)
         self._nonlinear = problem.integer.copy()
@@ -101,11 +103,11 @@ class Brancher:
             for k in self._culprits(errors, scores.sum(), enclosures):
                 inputs, original = problem.networks[k].inputs, originals[k]
                 kept = np.where(original.radius > 0, width[inputs] / (2 * original.radius), 1.0)
-                blame = np.nan_to_num(original.blame, nan=0.0, posinf=1.0)
-                useless = not (original.error < _USELESS * (original.upper - original.lower)).any()
+                blame = np.nan_to_num(self._sizes[k].blame(original), nan=0.0, posinf=1.0)
                 if not blame.any():
                     blame = original.radius / self._root[inputs]
-                if kept[blame > 0.01 * blame.max()].prod() < (0.3 if useless else 0.6):
+                share = kept[blame > 0.01 * blame.max()].prod()
+                if self._sizes[k].is_due(original, width[inputs] / 2, share):
                     return Advice(int(k), None, loss)
                 # An input with no blame at all is still split in the end.
                 blame = (blame / blame.max() * kept + 1e-3 * relative[inputs]) * splittable[inputs]

@@ -12,13 +12,16 @@ from idaes_tnn.graph import Array
 from idaes_tnn.search.points import Completer
 from idaes_tnn.search.problem import Problem
 
-# A local solve from a point, within a number of seconds. Nothing that it returns is trusted.
-Polish = Callable[[Array, float], Array | None]
+# A local solve from a point, within a number of seconds, and whether to stay in the point's basin.
+# Nothing that it returns is trusted.
+Polish = Callable[[Array, float, bool], Array | None]
 
 _SAMPLES = 128
-_MANY_INPUTS = 100
-_LOCAL_SHARE = 0.2  # of the time, once there is an incumbent
+_MANY_INPUTS = 20
+_LOCAL_SHARE = 0.2  # of the time, just after a better point has turned up
 _LEAST_SHARE = 0.02  # to which that falls while local solves find nothing better
+_NEIGHBOUR_SHARE = 0.06  # or to this, while the incumbent has neighbours that are untried
+_NEIGHBOURS = 24
 
 
 class Incumbents:
@@ -30,9 +33,11 @@ class Incumbents:
         self._completer = Completer(problem)
         self._started, self._deadline, self._spent = time.monotonic(), deadline, 0.0
         self._guesses: list[Array] = []
-        self._offered, self._share = 0, _LOCAL_SHARE
+        self._offered, self._turns, self._share = 0, 0, _LOCAL_SHARE
         self._first: Array | None = None
         self._next: Array | None = None
+        self._neighbours: list[Array] | None = None  # listed when first wanted
+        self._box = problem.lower, problem.upper
         # Seconds for a local solve. On an infeasible model one could take longer than the proof.
         self._allowance = 1.0
 
@@ -40,13 +45,14 @@ class Incumbents:
         """Try the start, the box's centre and random points, and choose one to polish."""
         shares = np.random.default_rng(0).random((_SAMPLES, len(lower)))
         shares[0] = 0.5
-        start = np.clip(start, lower, upper)
+        start, self._box = np.clip(start, lower, upper), (lower.copy(), upper.copy())
         finite = np.isfinite(lower) & np.isfinite(upper)
         low, high = np.where(finite, lower, start), np.where(finite, upper, start)
         self._try(start[None], False)
         self._try(np.vstack([start, low + shares * (high - low)]), True)
         # With many inputs a local solve is dear, and the first LP's point often makes it needless.
-        if sum((lower < upper)[n.inputs].sum() for n in self._problem.networks) <= _MANY_INPUTS:
+        free = sum((lower < upper)[n.inputs].sum() for n in self._problem.networks)
+        if free <= _MANY_INPUTS or self.best[1] is None:
             # Where no sample is feasible, the model's own values may well be an initialisation.
             self._first = start if self.best[1] is None else self.best[1]
 
@@ -55,6 +61,7 @@ class Incumbents:
         if self._first is not None:
             self._next, self._first = self._first, None
             self.improve(urgent=True)
+            self._share = _LEAST_SHARE  # That gain was over mere samples.
 
     def restore(self, point: Array) -> None:
         """Take an earlier incumbent, which the boxes discarded since rely on."""
@@ -76,6 +83,7 @@ class Incumbents:
         points, violations = self._try(guesses, True)
         if self.best[0] < before:
             self._next = self.best[1]
+            self._note_gain(before)
         elif self._next is None or self._next is not self.best[1]:
             # The guess that promised most, from among those that are nearest to feasible.
             near = np.argsort(np.where(violations > self._tolerance, violations, np.inf))[:4]
@@ -85,22 +93,58 @@ class Incumbents:
     def improve(self, urgent: bool = False) -> None:
         """Run a local solve, if a start is waiting and local solves have time in hand."""
         began = time.monotonic()
-        share = 2 * _LOCAL_SHARE if self.best[1] is None else self._share
+        share = max(self._share, _LEAST_SHARE if self._neighbours == [] else _NEIGHBOUR_SHARE)
+        share = 2 * _LOCAL_SHARE if self.best[1] is None else share
         due = urgent or self._spent <= share * (began - self._started)
-        if self._next is None or not due or began >= self._deadline:
+        if not due or began >= self._deadline:
             return
-        start, self._next = np.clip(self._next, self._problem.lower, self._problem.upper), None
+        # A start that improved on the incumbent goes first. Other guesses take turns.
+        self._turns += 1
+        hop = not urgent and (
+            self._next is None or (self._next is not self.best[1] and self._turns % 3 > 0)
+        )
+        start = self._neighbour() if hop else None
+        near = start is not None or (self._next is self.best[1] and not urgent)
+        if start is None:
+            start, self._next = self._next, None
+        if start is None:
+            return
+        start = np.clip(start, self._problem.lower, self._problem.upper)
         allowance = self._allowance * (1 if self.best[1] is None else 5)
         before = self.best[0]
-        polished = self._polish(start, min(allowance, self._deadline - began))
+        polished = self._polish(start, min(allowance, self._deadline - began), near)
         if polished is not None and self._try(polished[None], False)[1][0] > self._tolerance:
             self._try(polished[None], True)
-        gained = before - self.best[0] > 1e-6 * abs(self.best[0])
-        self._share = _LOCAL_SHARE if gained else max(_LEAST_SHARE, self._share / 3)
+        self._share = max(_LEAST_SHARE, self._share / 3)
+        self._note_gain(before)
         spent = time.monotonic() - began
         self._spent += spent
         if spent >= allowance:
             self._allowance *= 2
+
+    def _note_gain(self, before: float) -> None:
+        if before - self.best[0] > 1e-6 * abs(self.best[0]):
+            self._share, self._neighbours = _LOCAL_SHARE, None
+
+    def _neighbour(self) -> Array | None:
+        """The incumbent with one network input moved to an end of its range, best first.
+
+        Networks are least accurate at the edge of their data, and often have further optima there.
+        """
+        if (best := self.best[1]) is None:
+            return None
+        if self._neighbours is None:
+            (lower, upper), moved = self._box, []
+            inputs = {column for n in self._problem.networks for column in n.inputs}
+            free = [c for c in sorted(inputs) if 0 < upper[c] - lower[c] < math.inf]
+            for column in free if len(free) <= _MANY_INPUTS else ():
+                for end in lower[column], upper[column]:
+                    if abs(end - best[column]) > 0.1 * (upper[column] - lower[column]):
+                        moved.append(np.where(np.arange(len(best)) == column, end, best))
+            points = self._completer.complete(np.array(moved))[0] if moved else best[None][:0]
+            ranks = np.argsort(points[:, self._problem.objective])[:_NEIGHBOURS]
+            self._neighbours = [moved[k] for k in ranks[::-1]]
+        return self._neighbours.pop() if self._neighbours else None
 
     def _try(self, guesses: Array, solve: bool) -> tuple[Array, Array]:
         points, violations = self._completer.complete(guesses, solve)

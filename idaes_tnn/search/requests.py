@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 
@@ -12,9 +13,12 @@ from idaes_tnn.bounds import Bounder, Enclosure
 from idaes_tnn.graph import Array
 from idaes_tnn.search.nodes import Node
 from idaes_tnn.search.problem import Network
+from idaes_tnn.search.sizing import Sizes
 from idaes_tnn.search.workers import Task, Workers
 
-_BATCH = 6
+# A batch shares the interpreter's cost, but its boxes are chosen before each other's results.
+_FIRST_BATCH, _LARGEST_BATCH = 4, 32
+_BATCH_SECONDS = 0.8
 _CACHED = 256
 _Key = tuple[int, bytes]  # a network, and the box of its inputs
 
@@ -28,6 +32,8 @@ class Requests:
         self.boxes = 0
         self._networks, self._workers, self._done = networks, workers, done
         self._bounders = [Bounder(network.graph) for network in networks]
+        self.sizes = [Sizes() for _ in networks]
+        self._batch = _FIRST_BATCH
         self._waiting: dict[_Key, list[Node]] = {}
         self._unsent: list[_Key] = []
         self._cache: OrderedDict[_Key, Enclosure] = OrderedDict()
@@ -46,7 +52,7 @@ class Requests:
     def backed_up(self) -> bool:
         """Whether the tree should wait: each worker has a batch queued, or the only one is busy."""
         count = self._workers.count
-        return len(self._unsent) >= _BATCH * count or (count == 1 and self._workers.busy > 0)
+        return len(self._unsent) >= self._batch * count or (count == 1 and self._workers.busy > 0)
 
     def add(self, node: Node, k: int) -> None:
         """Set a node aside until network ``k`` has been bounded on the node's own box."""
@@ -63,21 +69,25 @@ class Requests:
     def send(self, flush: bool) -> None:
         """Give each idle worker a full batch; with ``flush``, whatever there is."""
         while self._unsent and (idle := self._workers.count - self._workers.busy) > 0:
-            if len(self._unsent) < _BATCH and not flush:
+            if len(self._unsent) < self._batch and not flush:
                 return
             k = self._unsent[0][0]
-            size = min(_BATCH, math.ceil(len(self._unsent) / idle)) if flush else _BATCH
+            size = min(self._batch, math.ceil(len(self._unsent) / idle)) if flush else self._batch
             keys = [key for key in self._unsent if key[0] == k][:size]
             self._unsent = [key for key in self._unsent if key not in keys]
             boxes = np.array([np.frombuffer(key[1]).reshape(2, -1) for key in keys])
-            blame = np.array([self._blame(self._waiting[key][0], k) for key in keys])
-            self._workers.submit(Task(keys, self._bounders[k], boxes[:, 0], boxes[:, 1], blame))
+            blame = self._blame([self._waiting[key][0] for key in keys], k)
+            tag = keys, time.monotonic()
+            self._workers.submit(Task(tag, self._bounders[k], boxes[:, 0], boxes[:, 1], blame))
 
     def receive(self, seconds: float) -> None:
         """Hand on the nodes whose boxes are bounded, waiting at most this long for the first."""
-        for keys, enclosures in self._workers.collect(seconds):
+        for (keys, sent), enclosures in self._workers.collect(seconds):
+            timely = round(len(keys) * _BATCH_SECONDS / (time.monotonic() - sent + 1e-6))
+            self._batch = max(2, min(timely, _FIRST_BATCH + self.boxes // 16, _LARGEST_BATCH))
             for key, enclosure in zip(keys, enclosures, strict=True):
                 self.boxes += 1
+                self.sizes[key[0]].record(enclosure, self._waiting[key][0].enclosures[key[0]])
                 self._cache[key] = enclosure
                 if len(self._cache) > _CACHED:
                     self._cache.popitem(last=False)
@@ -85,9 +95,14 @@ class Requests:
                     node.enclosures[key[0]] = enclosure
                     self._done(node)
 
-    def _blame(self, node: Node, k: int) -> Array:
-        inputs, known = self._networks[k].inputs, node.enclosures[k]
-        if known is None:
-            return np.ones(len(inputs))
-        width = node.upper[inputs] - node.lower[inputs]
-        return known.blame * width / np.where(known.radius > 0, known.radius, 1.0)
+    def _blame(self, nodes: list[Node], k: int) -> Array | None:
+        """What is expected of each node's box. Nothing is of the first."""
+        inputs, rows = self._networks[k].inputs, []
+        for node in nodes:
+            if (known := node.enclosures[k]) is None:
+                return None
+            width = node.upper[inputs] - node.lower[inputs]
+            rows.append(
+                self.sizes[k].blame(known) * width / np.where(known.radius > 0, known.radius, 1.0)
+            )
+        return np.array(rows)

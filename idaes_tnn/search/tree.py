@@ -105,7 +105,7 @@ class Search:
             if root is None:
                 self._proved = math.inf
                 return Status.INFEASIBLE if self.incumbents.best[1] is None else Status.OPTIMAL
-            self._brancher = Brancher(self._problem, root.lower, root.upper)
+            self._brancher = Brancher(self._problem, root.lower, root.upper, self._requests.sizes)
             saved = time.monotonic()
             while (status := self._status()) is None:
                 self._report(self)
@@ -113,7 +113,8 @@ class Search:
                 if time.monotonic() > saved + _SAVE_EVERY:
                     self._save(checkpoint, root)
                     saved = time.monotonic()
-            if status is Status.OPTIMAL:
+            # A first relaxation that closes the gap is so tight that its point needs no polish.
+            if status is Status.OPTIMAL and self.nodes > 1:
                 self.incumbents.polish_first()
             self._save(checkpoint, root)
             return status
@@ -165,7 +166,9 @@ class Search:
                 self.incumbents.sample(lower, upper, start)
             while self._requests and not self._out_of_time():
                 self._requests.send(flush=True)
-                self._requests.receive(0.05)
+                self._requests.receive(0.1)
+                if self._requests:  # The root is slow, and the other workers have nothing to do.
+                    self.incumbents.polish_first()
             self._open = OpenNodes()
             if self._out_of_time():
                 break

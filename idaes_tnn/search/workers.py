@@ -26,10 +26,10 @@ class Task(NamedTuple):
     bounder: Bounder
     lower: Array
     upper: Array
-    blame: Array
+    blame: Array | None
 
 
-def _enclose(bounder: Bounder, lower: Array, upper: Array, blame: Array) -> list[Enclosure]:
+def _enclose(bounder: Bounder, lower: Array, upper: Array, blame: Array | None) -> list[Enclosure]:
     return bounder.enclose(lower, upper, blame)
 
 

@@ -44,6 +44,8 @@ _ENDINGS = {
         "variable, away from any singularity, or allow a wider gap or feasibility_tol.",
     ),
 }
+# The usual barrier pulls every start to the middle of its bounds, and so into the same basin.
+_NEAR = {"mu_init": 1e-6, "bound_push": 1e-4, "bound_frac": 1e-4}
 _TRUSTED = (
     "The bound rests in part on HiGHS's tolerances, because some variables have no finite bounds."
 )
@@ -221,14 +223,14 @@ class _Polisher:
         columns, places = np.array(shared, dtype=int).reshape(-1, 2).T
         return nlp, columns, places
 
-    def __call__(self, guess: Array, seconds: float) -> Array | None:
+    def __call__(self, guess: Array, seconds: float, near: bool) -> Array | None:
         try:
             nlp, columns, places = self._program
             start, lower, upper = nlp.start.copy(), nlp.lower.copy(), nlp.upper.copy()
             start[places] = np.nan_to_num(guess[columns], posinf=0.0, neginf=0.0)
             held = places[self._reading.problem.integer[columns]]
             lower[held] = upper[held] = np.round(start[held])
-            found = nlp.solve(start, lower, upper, self._options, seconds)
+            found = nlp.solve(start, lower, upper, self._options | (_NEAR if near else {}), seconds)
         except Exception:  # The search needs no local solve, and some models admit none.
             _log.debug("A local solve failed.", exc_info=True)
             return None

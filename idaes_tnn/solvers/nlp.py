@@ -23,7 +23,7 @@ from idaes_tnn.solvers.algebra import compile_algebra
 from idaes_tnn.solvers.base import Problem
 from idaes_tnn.solvers.interior_point import Box, Run, ipopt_options, minimise
 from idaes_tnn.solvers.rows import AlgebraRows, NetworkRows, Stack
-from idaes_tnn.solvers.smoothing import has_kinks, settle_on_kinks, smoothed
+from idaes_tnn.solvers.smoothing import settle_on_kinks, smoothed
 
 
 @dataclass
@@ -186,7 +186,7 @@ class NLP:
             stack = Stack(self._algebra, parts, penalties(start) if width else None)
             return minimise(stack, start, entries, rows, weight, options | more, deadline, tee)
 
-        if any(free[n.inputs].any() and has_kinks(n.graph) for n in networks):
+        if any(free[n.inputs].any() and n.graph.has_kinks for n in networks):
             return settle_on_kinks(attempt, x, options, tee)
         return attempt(x, 0.0)
 
@@ -261,12 +261,7 @@ class NLP:
         return min(1 / size, 1e4) if 0 < size < 1 else 1.0
 
     def _select(self, graph: Graph, positions: Any) -> Graph:
-        if len(positions) == graph.n_outputs:
-            return graph
-        key = (graph, tuple(positions))
-        if key not in self._graphs:
-            self._graphs[key] = select_outputs(graph, positions)
-        return self._graphs[key]
+        return graph if len(positions) == graph.n_outputs else select_outputs(graph, positions)
 
     def _smooth(self, graph: Graph, width: float) -> Graph:
         if width and (graph, width) not in self._graphs:

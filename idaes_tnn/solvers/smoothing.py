@@ -24,14 +24,6 @@ _WARM = {
 }
 
 
-def _is_kink(node: Node) -> bool:
-    return node.op == "max" or node.params.get("function") == "relu"
-
-
-def has_kinks(graph: Graph) -> bool:
-    return any(map(_is_kink, graph.nodes))
-
-
 def smoothed(graph: Graph, width: float) -> Graph:
     """The graph with each ReLU and max rounded over about ``width``, and as near to its own."""
     nodes: list[Node] = []
@@ -46,7 +38,7 @@ def smoothed(graph: Graph, width: float) -> Graph:
 
     for node in graph.nodes:
         args = tuple(moved[arg] for arg in node.args)
-        if not _is_kink(node):
+        if not node.has_kink:
             emit(node.op, args, node.shape, **node.params)
         elif node.op == "max":
             shape = nodes[args[0]].shape

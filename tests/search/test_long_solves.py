@@ -24,7 +24,7 @@ class Flaky(Executor):
 
     def submit(self, function, *arguments):
         self.calls += 1
-        if self.calls > 12:
+        if self.calls > 6:
             raise RuntimeError("broken")
         future = Future()
         if self.calls % 3 == 1:
@@ -37,9 +37,9 @@ class Flaky(Executor):
 
 
 def test_an_executor_that_fails_loses_no_box(caplog):
-    graph, executor = network(), Flaky()
+    graph, executor = network(pitch=2.0), Flaky()
     assert_certified(single(graph)[0], evaluate(graph, GRID)[:, 0], executor=executor)
-    assert executor.calls == 13 and "executor failed" in caplog.text
+    assert executor.calls == 7 and "executor failed" in caplog.text
 
 
 def test_a_pool_of_processes(caplog):
@@ -61,7 +61,7 @@ def test_a_dask_cluster_with_a_worker_killed_mid_solve(caplog):
 
             def submit(self, *task):
                 self.calls += 1
-                if self.calls != 6:
+                if self.calls != 4:
                     return pool.submit(*task)
                 # The task goes to the worker that is about to die, and cannot have finished.
                 address, process = next(iter(client.run(os.getpid).items()))
