@@ -1,10 +1,12 @@
 """Each transformer case study beside its peers, with a plot of the gap against time.
 
 A peer gets 100 times our seconds, or ``--limit`` if that is less. Times include building the model.
+Each solver first runs on a small case in its own process, so that no time goes to loading it.
 """
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 import multiprocessing
@@ -19,6 +21,7 @@ from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
+from idaes.core.surrogate.surrogate_block import SurrogateBlock
 
 from benchmarks.bench_verification import published
 from benchmarks.harness import Row, Settings, reference
@@ -26,12 +29,14 @@ from idaes_tnn import TransformerSurrogate
 from idaes_tnn.bounds import compile_rules
 from idaes_tnn.flowsheets import methanol_reactor, trajectory
 from idaes_tnn.flowsheets.plotting import new_figure, save
+from idaes_tnn.graph import GraphBuilder
 from idaes_tnn.surrogates import reference_reactor
 
 Build = Callable[..., pyo.ConcreteModel]
 Answer = tuple[str, float, float]  # status, best objective, bound
+Solve = Callable[[Build, float], Answer]
 STARTS = 20
-GRACE = 15.0  # seconds past its limit at which a solver is stopped
+GRACE = 10.0  # seconds past its limit at which a solver is stopped
 
 
 def _answer(model: pyo.ConcreteModel, results: Any) -> Answer:
@@ -81,7 +86,7 @@ def _multistart(build: Build, limit: float) -> Answer:
 
 # Each solver, and the seconds and relative gap in a line of its log.
 _SCIP_LINE = r"^.\s*(?P<time>[\d.]+)s\|.*\|\s*(?P<percent>[\d.]+)%\|[^|]*$"
-SOLVERS: dict[str, tuple[Callable[[Build, float], Answer], str]] = {
+SOLVERS: dict[str, tuple[Solve, str]] = {
     "tnn_global": (_ours, r"^ *(?P<time>\d+\.\d) +\S+ +\S+ +(?P<gap>[\d.e+-]+) +\d+ +\d+ +\d+$"),
     'SCIP, "All"': (partial(_scip, "All"), _SCIP_LINE),
     'SCIP, "auto"': (partial(_scip, "auto"), _SCIP_LINE),
@@ -91,26 +96,43 @@ SOLVERS: dict[str, tuple[Callable[[Build, float], Answer], str]] = {
 
 
 def _cases() -> Iterator[tuple[str, Build]]:
-    yield "reactor", partial(methanol_reactor.build, reference_reactor())
+    for width, depth in itertools.product((6, 12, 18, 24), (1, 2, 4)):
+        yield f"vision, width {width}, depth {depth}", partial(published(width, depth), 1e-4, "l1")
     folder = reference("trajectory")
     network = TransformerSurrogate.from_keras(folder / "TNN_traj_enc_2.keras")
     targets = json.loads((folder / "case.json").read_bytes())["targets"]
     yield "trajectory", partial(trajectory.build, network, targets)
-    for width, depth in (6, 2), (24, 4):
-        yield f"vision, width {width}, depth {depth}", partial(published(width, depth), 1e-4, "l1")
+    yield "reactor", partial(methanol_reactor.build, reference_reactor())
 
 
-def _apart(task: Callable[[], Answer], log: Path, limit: float) -> tuple[Answer, float]:
+def _small(**options: Any) -> pyo.ConcreteModel:
+    """One token through a layer norm and a ReLU."""
+    b = GraphBuilder(2)
+    token = b.layer_norm(b.affine(b.input, np.array([[1.0, 2], [3, -1], [0, 1]]), 0.1), 1.0)
+    graph = b.build(b.affine(b.elementwise("relu", token), np.ones((1, 3))))
+    m = pyo.ConcreteModel()
+    m.net = SurrogateBlock()
+    bounds = {"a": (0.0, 1.0), "b": (0.0, 1.0)}
+    m.net.build_model(TransformerSurrogate(graph, ["a", "b"], ["y"], bounds), **options)
+    m.goal = pyo.Objective(expr=m.net.outputs["y"], sense=pyo.maximize)
+    return m
+
+
+def _apart(solve: Solve, build: Build, log: Path, limit: float) -> tuple[Answer, float]:
     """Run a solver in a process of its own, which may crash or be stopped."""
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe()
 
     def work() -> None:
+        with open(os.devnull, "w") as stream:
+            os.dup2(stream.fileno(), 1)
+            solve(_small, 1.0)
+            sys.stdout.flush()
         with log.open("w") as stream:
             os.dup2(stream.fileno(), 1)
             started = time.perf_counter()
             try:
-                answer = task()
+                answer = solve(build, limit)
             except Exception as error:
                 answer = f"failed: {' '.join(str(error).split())[:80]}", math.nan, math.nan
             sys.stdout.flush()
@@ -139,13 +161,14 @@ def _trace(log: Path, pattern: str) -> list[tuple[float, float]]:
 def run(settings: Settings) -> Iterator[Row]:
     compile_rules()
     cases = [(case, build) for case, build in _cases() if settings.wants(case)]
-    figure = new_figure(figsize=(4.2 * len(cases), 4))
-    for (case, build), axes in zip(cases, figure.subplots(1, len(cases), squeeze=False)[0]):
-        pyo.SolverFactory("tnn_local").solve(build(), timelimit=0.1)  # Imports what a solve needs.
+    rows, columns = math.ceil(len(cases) / 3), min(3, len(cases))
+    figure = new_figure(figsize=(3.6 * columns, 0.6 + 2.2 * rows))
+    for place, (case, build) in enumerate(cases):
+        axes = figure.add_subplot(rows, columns, place + 1)
         limit, our_seconds = settings.limit, math.nan
         for number, (name, (solve, pattern)) in enumerate(SOLVERS.items()):
             log = settings.out / f"{re.sub(r'[^a-zA-Z0-9]+', '-', f'{case} {name}').strip('-')}.log"
-            (status, best, bound), seconds = _apart(partial(solve, build, limit), log, limit)
+            (status, best, bound), seconds = _apart(solve, build, log, limit)
             if name == "tnn_global":
                 limit, our_seconds = min(limit, 100 * seconds), seconds
             yield {
@@ -162,10 +185,11 @@ def run(settings: Settings) -> Iterator[Row]:
                 times, gaps = np.array(trace).T
                 gaps = np.nan_to_num(gaps, nan=np.inf).clip(1e-5, 100)
                 axes.step(
-                    times.clip(0.02), gaps, f"C{number}o-", where="post", markevery=[-1], label=name
+                    times.clip(0.01), gaps, f"C{number}o-", where="post", markevery=[-1], label=name
                 )
         axes.axhline(1e-4, color="black", linestyle=":")
-        axes.set(title=case, xscale="log", yscale="log", xlabel="Seconds", ylim=(5e-6, 200))
-    figure.axes[0].set_ylabel("Relative gap (100: that or more, or none)")
-    figure.axes[0].legend()
+        axes.set(title=case, xscale="log", yscale="log", ylim=(5e-6, 200))
+    figure.supxlabel("Seconds")
+    figure.supylabel("Relative gap (100: that or more, or none)")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     save(figure, settings.out / "peers.png")

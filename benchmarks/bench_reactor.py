@@ -21,7 +21,9 @@ CASES: tuple[tuple[str, str, float, str, dict[str, int]], ...] = (
     ("T, P; CO limit 0.015", "T P", 0.015, "tnn_global", {}),
     ("T, P, H2; one worker", "T P H2", 0.02, "tnn_global", {"threads": 1}),
     ("T, P, H2; two workers", "T P H2", 0.02, "tnn_global", {"threads": 2}),
-    ("T, P, CO, H2", "T P CO H2", 0.02, "tnn_global", {}),
+    ("T, P, CO, H2; one worker", "T P CO H2", 0.02, "tnn_global", {"threads": 1}),
+    ("T, P, CO, H2; two workers", "T P CO H2", 0.02, "tnn_global", {"threads": 2}),
+    ("T, P, CO, H2, CO2", "T P CO H2 CO2", 0.02, "tnn_global", {}),
     ("all nine", " ".join(CHANNELS), 0.02, "tnn_global", {}),
 )
 

@@ -31,10 +31,10 @@ class Error(NamedTuple):
     loose: Array | None  # (boxes, rows, width, width)
     box: Array  # (boxes, rows, width)
 
-    @staticmethod
-    def interval(box: Array) -> Error:
+    @classmethod
+    def interval(cls, box: Array) -> Error:
         boxes, rows, width = box.shape
-        return Error(np.empty((boxes, rows, 0, width)), np.full(rows, UNTIED), None, box)
+        return cls(np.empty((boxes, rows, 0, width)), np.full(rows, UNTIED), None, box)
 
     @property
     def symbols(self) -> int:

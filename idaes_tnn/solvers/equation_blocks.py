@@ -13,6 +13,7 @@ from pyomo.core import Block, Constraint, Objective, Var, value
 from pyomo.core.expr import identify_variables
 
 from idaes_tnn.formulations.inputs import interval, start_value
+from idaes_tnn.formulations.values import applied_scaling
 from idaes_tnn.surrogate import TransformerSurrogate
 
 _TOLERANCE = 1e-6
@@ -30,8 +31,7 @@ class EquationBlock:
         self.inner = [v for v in self.equations.component_data_objects(Var) if id(v) not in ends]
         self.rows = list(self.equations.component_data_objects(Constraint))
         self.variables = [*self.inputs, *self.inner, *self.outputs]
-        # core.scale_model changes what the variables mean, and leaves this record.
-        self.scaled = hasattr(block.model(), "component_scaling_factor_map")
+        self.scaled = bool(applied_scaling(block))  # which changes what the variables mean
 
     def initialize(self) -> None:
         """A forward pass from the inputs. Fixed variables stay."""

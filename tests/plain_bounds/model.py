@@ -4,35 +4,20 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
+from idaes_tnn.bounds import model
 from idaes_tnn.bounds.basis import Basis
 from idaes_tnn.bounds.rounding import EPS
 from idaes_tnn.graph import Array
 from plain_bounds import ellipsoids, kernels
 
 Range = tuple[Array, Array]
-UNTIED = -1
 
 
-class Error(NamedTuple):
-    """The sets that ``idaes_tnn.bounds.model.Error`` describes."""
-
-    tied: Array  # (boxes, rows, symbols, width)
-    balls: Array  # (rows,)
-    loose: Array | None  # (boxes, rows, width, width)
-    box: Array  # (boxes, rows, width)
-
-    @staticmethod
-    def interval(box: Array) -> Error:
-        boxes, rows, width = box.shape
-        return Error(np.empty((boxes, rows, 0, width)), np.full(rows, UNTIED), None, box)
-
-    @property
-    def symbols(self) -> int:
-        return self.tied.shape[2]
+class Error(model.Error):
+    """The product's sets, with plain arithmetic on them."""
 
     def untied(self) -> Error:
         """The same set, shared with nothing."""

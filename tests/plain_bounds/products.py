@@ -10,11 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from idaes_tnn.bounds.model import UNTIED
 from idaes_tnn.bounds.rounding import EPS, gamma, interval_matmul, interval_product, middle
 from idaes_tnn.graph import Array
 from plain_bounds import ellipsoids, kernels
 from plain_bounds.linear import rounded_off
-from plain_bounds.model import UNTIED, Error, Model, with_symbols
+from plain_bounds.model import Error, Model, with_symbols
 
 
 def multiply(a: Model, b: Model) -> Model:
