@@ -98,15 +98,7 @@ class Incumbents:
         due = urgent or self._spent <= share * (began - self._started)
         if not due or began >= self._deadline:
             return
-        # A start that improved on the incumbent goes first. Other guesses take turns.
-        self._turns += 1
-        hop = not urgent and (
-            self._next is None or (self._next is not self.best[1] and self._turns % 3 > 0)
-        )
-        start = self._neighbour() if hop else None
-        near = start is not None or (self._next is self.best[1] and not urgent)
-        if start is None:
-            start, self._next = self._next, None
+        start, near = self._take_start(urgent)
         if start is None:
             return
         start = np.clip(start, self._problem.lower, self._problem.upper)
@@ -121,6 +113,16 @@ class Incumbents:
         self._spent += spent
         if spent >= allowance:
             self._allowance *= 2
+
+    def _take_start(self, urgent: bool) -> tuple[Array | None, bool]:
+        """A start, and whether to stay near it. Neighbours get two turns for each guess's one."""
+        self._turns += 1
+        improved = self._next is not None and self._next is self.best[1]
+        hop = not (urgent or improved) and (self._next is None or self._turns % 3 > 0)
+        if hop and (neighbour := self._neighbour()) is not None:
+            return neighbour, True
+        start, self._next = self._next, None
+        return start, improved and not urgent
 
     def _note_gain(self, before: float) -> None:
         if before - self.best[0] > 1e-6 * abs(self.best[0]):
