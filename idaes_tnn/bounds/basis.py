@@ -17,6 +17,7 @@ import numpy as np
 from numpy.polynomial.chebyshev import cheb2poly
 from scipy.sparse import csr_array
 
+from idaes_tnn.bounds.rounding import gamma
 from idaes_tnn.graph import Array
 
 MAX_ORDER = 12
@@ -50,8 +51,7 @@ class Basis:
     """Terms in ``len(weights)`` variables on [-1, 1], sorted by degree, the constant first.
 
     Variable ``i`` counts ``weights[i]`` towards the degree, so one that matters little can be
-    given few powers. ``to_powers`` takes coefficients of terms to those of monomials, with the
-    same ``exponents``.
+    given few powers.
     """
 
     def __init__(self, weights: tuple[int, ...], order: int) -> None:
@@ -65,9 +65,14 @@ class Basis:
                 row[variable] = power
         self.degree = self.exponents @ np.array(weights, dtype=np.int64)
         self.linear = np.array([position[((i, 1),)] for i in range(len(weights))], dtype=int)
-        self.to_powers = _to_powers(position)
+        self._to_powers = _to_powers(position)
         beyond = order > 1 or self.size**2 < _MOST_LINEAR_PAIRS
         self.products = _products(self.exponents, self.degree, order + beyond)
+
+    def as_powers(self, poly: Array) -> tuple[Array, Array]:
+        """``(terms, width)`` as monomials with the same ``exponents``, and how far they are off."""
+        sizes = abs(self._to_powers).sum(axis=0) @ np.abs(poly)
+        return self._to_powers @ poly, gamma(self.size) * sizes
 
 
 _Term = tuple[tuple[int, int], ...]  # each variable that it holds, with its power

@@ -11,7 +11,7 @@ from idaes_tnn.bounds.basis import Basis, basis
 from idaes_tnn.bounds.enclosure import Enclosure, cover
 from idaes_tnn.bounds.orders import DECAY, choose_basis
 from idaes_tnn.bounds.propagation import Propagation
-from idaes_tnn.bounds.rounding import UP, gamma
+from idaes_tnn.bounds.rounding import UP
 from idaes_tnn.graph import Array, Graph, GraphBuilder
 
 _THIN = 1e-9
@@ -61,8 +61,7 @@ class Bounder:
         blame[:, free] *= DECAY ** (np.array(terms.weights) - 1)
         centre, radius = cover(lower, upper)
         blame = np.where(radius > 0, blame, 0.0)
-        poly = np.array([terms.to_powers @ x for x in model.poly[:, 0]])
-        rounding = gamma(terms.size) * (abs(terms.to_powers).sum(axis=0) @ abs(model.poly[:, 0]))
+        poly, rounding = zip(*map(terms.as_powers, model.poly[:, 0]))
         outputs = poly, (model.cap[:, 0] + rounding) * UP, *(x[:, 0].copy() for x in model.range)
         return list(map(Enclosure, centre, radius, [exponents] * len(lower), *outputs, blame))
 

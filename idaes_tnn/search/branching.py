@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from idaes_tnn.bounds import Enclosure
+from idaes_tnn.bounds.enclosure import cover
 from idaes_tnn.graph import Array
 from idaes_tnn.search.lp import Solution
 from idaes_tnn.search.problem import Problem
-from idaes_tnn.search.sizing import Sizes
+from idaes_tnn.search.sizing import SHRUNK, Sizes
 
 _NARROWEST = 1e-12  # of a column's magnitude
 _FARTHEST = 1e15
@@ -102,12 +103,14 @@ class Brancher:
                 return Advice(None, self._split(fraction, lower, upper, point), np.inf)
             for k in self._culprits(errors, scores.sum(), enclosures):
                 inputs, original = problem.networks[k].inputs, originals[k]
-                kept = np.where(original.radius > 0, width[inputs] / (2 * original.radius), 1.0)
+                radius = cover(lower[inputs], upper[inputs])[1]
+                kept = np.where(original.radius > 0, radius / original.radius, 1.0)
                 blame = np.nan_to_num(self._sizes[k].blame(original), nan=0.0, posinf=1.0)
                 if not blame.any():
                     blame = original.radius / self._root[inputs]
                 share = kept[blame > 0.01 * blame.max()].prod()
-                if self._sizes[k].is_due(original, width[inputs] / 2, share):
+                last = kept.prod() < SHRUNK and not splittable[inputs].any()
+                if last or self._sizes[k].is_due(original, radius, share):
                     return Advice(int(k), None, loss)
                 # An input with no blame at all is still split in the end.
                 blame = (blame / blame.max() * kept + 1e-3 * relative[inputs]) * splittable[inputs]

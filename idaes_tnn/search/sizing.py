@@ -13,8 +13,10 @@ import numpy as np
 from idaes_tnn.bounds import Enclosure
 from idaes_tnn.graph import Array
 
+SHRUNK = 0.6  # a box is bounded again only with less than this share of its volume left
 _USELESS = 0.4  # an error above this share of the range says no more than the range does
 _NARROWED = 0.9  # a range below this share of the parent's was worth its box all the same
+_FIXED = 1e-6  # the share of its range that a fixed input counts as having
 _EVIDENCE = 4  # boxes of one size
 _RETRY = 16  # a size that fails is still tried once in this many times
 
@@ -53,16 +55,17 @@ class Sizes:
 
     def is_due(self, enclosure: Enclosure, radius: Array, kept: float) -> bool:
         """Whether to bound a box that has kept this share of the enclosure's volume."""
-        if kept >= 0.6 or not is_useless(enclosure):
-            return kept < 0.6
+        if kept >= SHRUNK or not is_useless(enclosure):
+            return kept < SHRUNK
         level = self._level(radius)
         if self._tries[level] >= _EVIDENCE and 2 * self._wins[level] < self._tries[level]:
             self._passed[level] += 1
             return self._passed[level] % _RETRY == 0
-        return kept < 0.3 or self._wins[level] + self._wins[level + 1] > 0
+        return kept < SHRUNK / 2 or self._wins[level] + self._wins[level + 1] > 0
 
     def _level(self, radius: Array) -> int:
         if self._root is None:
             return 0
-        free = (self._root > 0) & (radius > 0)
-        return round(float((np.log2(self._root[free]) - np.log2(radius[free])).sum()))
+        free = self._root > 0
+        shares = radius[free] / self._root[free]
+        return round(float(-np.log2(shares.clip(_FIXED)).sum()))

@@ -1,9 +1,12 @@
 """A basis's tables agree with the values of Chebyshev polynomials, as cosines."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from idaes_tnn.bounds import polynomials
 from idaes_tnn.bounds.basis import basis, count_terms
 
 BASES = [((), 1), ((1,), 9), ((1, 1, 1), 5), ((1, 3, 2, 1), 4), ((1,) * 9, 2), ((1,) * 150, 1)]
@@ -36,4 +39,42 @@ def test_each_listed_pair_is_multiplied_exactly(weights, order):
 def test_terms_convert_to_powers(weights, order):
     terms, t = basis(weights, order), np.random.default_rng(0).uniform(-1, 1, (5, len(weights)))
     powers = (t[:, None] ** terms.exponents).prod(axis=-1)
-    assert_allclose(powers @ terms.to_powers, terms_at(terms.exponents, t), atol=1e-12)
+    assert_allclose(
+        powers @ terms.as_powers(np.eye(terms.size))[0], terms_at(terms.exponents, t), atol=1e-12
+    )
+
+
+rational = np.vectorize(Fraction, otypes=[object])
+
+
+def test_converting_allows_for_rounding():
+    terms = basis((1, 1), 12)
+    poly = np.random.default_rng(0).normal(size=(terms.size, 3))
+    found, rounding = terms.as_powers(poly)
+    exact = rational(terms.as_powers(np.eye(terms.size))[0]) @ rational(poly)
+    miss = abs(exact - rational(found)).sum(axis=0)
+    assert (miss > 0).all() and (miss <= rounding).all()
+
+
+@pytest.mark.parametrize("width", [1, 5])
+def test_products_that_drop_nothing_allow_for_rounding(width):
+    terms = basis((1, 1), 6)
+    table, rng = terms.products, np.random.default_rng(width)
+    a, b = rng.normal(size=(2, terms.size, width)) * (terms.degree <= 3)[:, None]
+
+    def exact(x, y):
+        entries = (
+            rational(table.weight)[:, None] * rational(x)[table.left] * rational(y)[table.right]
+        )
+        return np.add.reduceat(entries, table.start[:-1].astype(int))[: terms.size]
+
+    def check(found, true, allowed):
+        miss = abs(true - rational(found[: terms.size])).sum(axis=0)
+        assert np.all(miss > 0) and np.all(miss <= allowed) and np.all(allowed < 1e-10)
+
+    error = np.zeros(width)
+    check(polynomials.multiply(a, b, table, error), exact(a, b), error)
+    found, allowed = polynomials.inner(a, b, table)
+    check(found, exact(a, b).sum(axis=1), allowed)
+    error, column = np.zeros(width), a[:, :1].copy()
+    check(polynomials.combine(column, b[None], table, error)[0], exact(column, b), error)

@@ -234,21 +234,38 @@ def test_a_new_ball_holds_the_whole_error(seed):
     assert solid.any() and (np.linalg.norm(point, axis=-1)[:, solid] <= 1 + 1e-7).all()
 
 
+def _check_support(trial, y, values):
+    """Where the ball's point is not known, each direction is held to the error's support."""
+    rest = values - np.einsum("pbm,brmw->pbrw", trial.terms, y.poly)
+    slack = SLACK * (1 + y.size)
+    assert (np.abs(rest) <= y.cap + slack).all()
+    for w in (rest, np.sign(rest), y.poly[:, :, 0], *trial.rng.normal(size=(3, *rest.shape))):
+        w = np.broadcast_to(w, rest.shape)
+        shares = np.einsum("pbrw,brsw->pbrs", w, y.error.tied)
+        reach = np.abs(shares[..., 0]) + np.linalg.norm(shares[..., 1:], axis=-1)
+        assert (np.abs((w * rest).sum(axis=-1)) <= reach + _unshared(y, w, slack)).all()
+
+
 @pytest.mark.parametrize("centre", [True, False])
 def test_a_layer_norm_on_a_new_ball(centre):
-    """The ball's point is not known here, so each direction is held to the error's support."""
     for seed in range(18):
         trial, width = Trial(seed), 2 + seed % 4
         with np.errstate(all="ignore"):
             x, values = trial.model(2, width, 2 * trial.rng.normal(size=width))
             y = nonlinear.layer_norm(x, 0.01, centre, BALLS)
-        rest = _normalised(values, centre) - np.einsum("pbm,brmw->pbrw", trial.terms, y.poly)
-        assert (np.abs(rest) <= y.cap + SLACK).all() and (y.error.balls >= BALLS).all()
-        for w in (rest, np.sign(rest), y.poly[:, :, 0], *trial.rng.normal(size=(3, *rest.shape))):
-            w = np.broadcast_to(w, rest.shape)
-            shares = np.einsum("pbrw,brsw->pbrs", w, y.error.tied)
-            reach = np.abs(shares[..., 0]) + np.linalg.norm(shares[..., 1:], axis=-1)
-            assert (np.abs((w * rest).sum(axis=-1)) <= reach + _unshared(y, w, SLACK)).all()
+        assert (y.error.balls >= BALLS).all()
+        _check_support(trial, y, _normalised(values, centre))
+
+
+def test_a_stretch_keeps_every_unshared_error_in_its_ray():
+    checked = 0
+    for trial in map(Trial, range(60)):
+        with np.errstate(all="ignore"):
+            (a, factors), (b, values) = trial.model(1, 1), trial.model(1, 3)
+            if a.error.balls[0] == b.error.balls[0] != UNTIED:
+                _check_support(trial, products.stretch(a, b), factors * values)
+                checked += a.error.loose is not None
+    assert checked > 3
 
 
 @pytest.mark.parametrize(

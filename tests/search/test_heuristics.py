@@ -1,14 +1,18 @@
 """What only makes the search faster: the size of boxes, their terms, and further local optima."""
 
+import itertools
+
 import numpy as np
 import pyomo.environ as pyo
 import pytest
 from graphs import make
-from searches import ending, single, solve
+from idaes.core.surrogate.surrogate_block import SurrogateBlock
+from searches import assert_certified, ending, network, single, solve
 
+from idaes_tnn import TransformerSurrogate
 from idaes_tnn.bounds import Enclosure
 from idaes_tnn.bounds.orders import choose_basis
-from idaes_tnn.graph import GraphBuilder
+from idaes_tnn.graph import GraphBuilder, evaluate
 from idaes_tnn.search import incumbents
 from idaes_tnn.search.sizing import Sizes
 from idaes_tnn.search.tree import Search
@@ -35,6 +39,28 @@ def test_a_size_that_fails_is_passed_over_but_not_for_ever():
         sizes.record(enclosure(5, True), root)
     assert 0 < share_bounded(sizes, 3) < 0.1
     assert share_bounded(sizes, 4) == share_bounded(sizes, 5) == share_bounded(sizes, 60) == 1
+
+
+@pytest.mark.parametrize("count", [5, 6])
+def test_a_box_that_cannot_be_split_is_never_passed_over(count, monkeypatch):
+    rng, b = np.random.default_rng(count - 5), GraphBuilder(count)
+    x = b.elementwise(
+        "tanh", b.affine(b.input, 6 * rng.normal(size=(8, count)), rng.normal(size=8))
+    )
+    x = b.elementwise("sin", b.affine(x, 3 * rng.normal(size=(6, 8))))
+    graph, names = b.build(b.affine(x, rng.normal(size=(1, 6)))), list("abcdef"[:count])
+    m = pyo.ConcreteModel()
+    m.x, m.net = pyo.Var(names, domain=pyo.Binary), SurrogateBlock()
+    m.net.build_model(TransformerSurrogate(graph, names, ["y"]), input_vars=[m.x])
+    m.goal = pyo.Objective(expr=m.net.outputs["y"])
+    monkeypatch.setattr(Sizes, "is_due", lambda *_: False)
+    assert_certified(m, evaluate(graph, list(itertools.product([0, 1], repeat=count))))
+
+
+def test_a_box_one_rounding_wide_is_not_bounded_again_and_again():
+    m, a, b, *_ = single(network())
+    a.bounds = b.bounds = 0.3, 0.1 + 0.2
+    assert ending(solve(m, abs_gap=0, rel_gap=0, time_limit=20)) == "minStepLength"
 
 
 def test_the_order_follows_the_inputs_that_matter():
