@@ -24,11 +24,11 @@ import pyomo.environ as pyo
 from idaes.core.surrogate.surrogate_block import SurrogateBlock
 
 from benchmarks.bench_verification import published
+from benchmarks.gaps import Trace, plot_gaps
 from benchmarks.harness import Row, Settings, reference
 from idaes_tnn import TransformerSurrogate
 from idaes_tnn.bounds import compile_rules
 from idaes_tnn.flowsheets import methanol_reactor, trajectory
-from idaes_tnn.flowsheets.plotting import new_figure, save
 from idaes_tnn.graph import GraphBuilder
 from idaes_tnn.surrogates import reference_reactor
 
@@ -153,20 +153,17 @@ def _apart(solve: Solve, build: Build, log: Path, limit: float) -> tuple[Answer,
         process.kill()
 
 
-def _trace(log: Path, pattern: str) -> list[tuple[float, float]]:
+def _trace(log: Path, pattern: str) -> Trace:
     lines = (line.groupdict() for line in re.finditer(pattern, log.read_text(), re.MULTILINE))
     return [(float(x["time"]), float(x.get("gap") or float(x["percent"]) / 100)) for x in lines]
 
 
 def run(settings: Settings) -> Iterator[Row]:
     compile_rules()
-    cases = [(case, build) for case, build in _cases() if settings.wants(case)]
-    rows, columns = math.ceil(len(cases) / 3), min(3, len(cases))
-    figure = new_figure(figsize=(3.6 * columns, 0.6 + 2.2 * rows))
-    for place, (case, build) in enumerate(cases):
-        axes = figure.add_subplot(rows, columns, place + 1)
+    traces: dict[str, dict[str, Trace]] = {}
+    for case, build in _cases():
         limit, our_seconds = settings.limit, math.nan
-        for number, (name, (solve, pattern)) in enumerate(SOLVERS.items()):
+        for name, (solve, pattern) in SOLVERS.items() if settings.wants(case) else ():
             log = settings.out / f"{re.sub(r'[^a-zA-Z0-9]+', '-', f'{case} {name}').strip('-')}.log"
             (status, best, bound), seconds = _apart(solve, build, log, limit)
             if name == "tnn_global":
@@ -181,15 +178,7 @@ def run(settings: Settings) -> Iterator[Row]:
                 "times ours": seconds / our_seconds,
             }
             if solve is not _multistart:
-                trace = [*_trace(log, pattern), (seconds, abs(best - bound) / abs(best))]
-                times, gaps = np.array(trace).T
-                gaps = np.nan_to_num(gaps, nan=np.inf).clip(1e-5, 100)
-                axes.step(
-                    times.clip(0.01), gaps, f"C{number}o-", where="post", markevery=[-1], label=name
-                )
-        axes.axhline(1e-4, color="black", linestyle=":")
-        axes.set(title=case, xscale="log", yscale="log", ylim=(5e-6, 200))
-    figure.supxlabel("Seconds")
-    figure.supylabel("Relative gap (100: that or more, or none)")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
-    save(figure, settings.out / "peers.png")
+                last = seconds, abs(best - bound) / abs(best)
+                traces.setdefault(case, {})[name] = [*_trace(log, pattern), last]
+    if traces:
+        plot_gaps(traces, settings.out / "peers.png")
