@@ -61,6 +61,7 @@ class Model:
     def __init__(self, basis: Basis, data: Data) -> None:
         self.basis, self.data, self.poly = basis, data, data.poly
         self.boxes, self.rows, _, self.width = data.poly.shape
+        # Not ``cached_property``, whose lock in Python 3.11 would make the workers take turns.
         self._whole: Array | None = None
         self._tied: Array | None = None
 

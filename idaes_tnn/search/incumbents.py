@@ -107,7 +107,7 @@ class Incumbents:
         polished = self._polish(start, min(allowance, self._deadline - began), near)
         if polished is not None and self._try(polished[None], False)[1][0] > self._tolerance:
             self._try(polished[None], True)
-        self._share = max(_LEAST_SHARE, self._share / 3)
+        self._share /= 3
         self._note_gain(before)
         spent = time.monotonic() - began
         self._spent += spent

@@ -21,7 +21,7 @@ _EVIDENCE = 4  # boxes of one size
 _RETRY = 16  # a size that fails is still tried once in this many times
 
 
-def is_useless(enclosure: Enclosure) -> bool:
+def _is_useless(enclosure: Enclosure) -> bool:
     return not (enclosure.error < _USELESS * (enclosure.upper - enclosure.lower)).any()
 
 
@@ -38,9 +38,9 @@ class Sizes:
     def record(self, enclosure: Enclosure, parent: Enclosure | None) -> None:
         if self._root is None:
             self._root = (parent or enclosure).radius
-        if parent is None or not is_useless(parent):
+        if parent is None or not _is_useless(parent):
             return
-        level, useful = self._level(enclosure.radius), not is_useless(enclosure)
+        level, useful = self._level(enclosure.radius), not _is_useless(enclosure)
         reach, before = (x.upper - x.lower for x in (enclosure, parent))
         self._tries[level] += 1
         self._wins[level] += bool(useful or (reach < _NARROWED * before).any())
@@ -49,13 +49,13 @@ class Sizes:
 
     def blame(self, enclosure: Enclosure) -> Array:
         """The enclosure's own, unless it lost its polynomials and another did not."""
-        if self._blame is None or not is_useless(enclosure):
+        if self._blame is None or not _is_useless(enclosure):
             return enclosure.blame
         return self._blame * enclosure.radius
 
     def is_due(self, enclosure: Enclosure, radius: Array, kept: float) -> bool:
         """Whether to bound a box that has kept this share of the enclosure's volume."""
-        if kept >= SHRUNK or not is_useless(enclosure):
+        if kept >= SHRUNK or not _is_useless(enclosure):
             return kept < SHRUNK
         level = self._level(radius)
         if self._tries[level] >= _EVIDENCE and 2 * self._wins[level] < self._tries[level]:

@@ -82,10 +82,10 @@ class NLP:
         self._algebra = AlgebraRows(compiled, locate(columns))
         self._is_read = np.zeros(len(places), dtype=bool)
         self._is_read[locate([*read, *inputs])] = True
-        self._graphs: dict[Any, Graph] = {}
+        self._smoothed: dict[tuple[Graph, float], Graph] = {}
         self._networks = [
             _Network(
-                self._select(use.surrogate.graph, use.positions),
+                _select(use.surrogate.graph, use.positions),
                 locate(use.inputs),
                 locate(use.outputs),
             )
@@ -151,7 +151,7 @@ class NLP:
         entries = Box(np.where(idle, 0.0, low), np.where(idle, 0.0, high), self._scale)
         rows = Box(*(array[kept] for array in self._rows))
         networks = [
-            _Network(self._select(graph, np.flatnonzero(used)), inputs, outputs[used])
+            _Network(_select(graph, np.flatnonzero(used)), inputs, outputs[used])
             for graph, inputs, outputs in self._networks
             if (used := ~idle[outputs]).any()
         ]
@@ -260,13 +260,14 @@ class NLP:
         size = np.abs(slopes).max(initial=0.0)
         return min(1 / size, 1e4) if 0 < size < 1 else 1.0
 
-    def _select(self, graph: Graph, positions: Any) -> Graph:
-        return graph if len(positions) == graph.n_outputs else select_outputs(graph, positions)
-
     def _smooth(self, graph: Graph, width: float) -> Graph:
-        if width and (graph, width) not in self._graphs:
-            self._graphs[graph, width] = smoothed(graph, width)
-        return self._graphs[graph, width] if width else graph
+        if width and (graph, width) not in self._smoothed:
+            self._smoothed[graph, width] = smoothed(graph, width)
+        return self._smoothed[graph, width] if width else graph
+
+
+def _select(graph: Graph, positions: Any) -> Graph:
+    return graph if len(positions) == graph.n_outputs else select_outputs(graph, positions)
 
 
 def _apply(network: _Network, x: Array) -> Array:
