@@ -9,13 +9,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from pyomo.core import Block, Var, value
+from idaes.core.surrogate.surrogate_block import SurrogateBlockData
+from pyomo.common.collections import ComponentSet
+from pyomo.core import Constraint, Var, value
+from pyomo.core.base.block import BlockData
 from pyomo.core.expr import identify_variables
+from pyomo.gdp import Disjunct
 
 from idaes_tnn.domains.block import ROOM
 from idaes_tnn.domains.kinds import ConvexHull
 from idaes_tnn.domains.regions import Region, region_of
 from idaes_tnn.embedding import Embedded, origin, split_model
+from idaes_tnn.feasibility import Violation, violations
+from idaes_tnn.formulations.disjuncts import (
+    ancestors,
+    as_written,
+    blocks_in_force,
+    enclosing_disjunct,
+)
 from idaes_tnn.formulations.inputs import is_outside, surrogate_bounds
 from idaes_tnn.formulations.values import applied_scaling
 from idaes_tnn.graph import evaluate
@@ -29,6 +40,10 @@ _SLACK = (
     "  ReLU+ only holds an output at or above the network's. It is exact where the model pushes "
     "the output down; here the objective or a constraint gains from a higher value, nothing "
     "depends on it, or the solver stopped early. Give the output a cost, or use relu='big_m'."
+)
+_UNBUILT = (
+    "  No network ties the outputs there. A Pyomo.DAE discretisation leaves the points that it "
+    "adds so. Call build_model on each, or deactivate those that you do not use."
 )
 
 
@@ -51,6 +66,8 @@ class SolutionReport:
     """The result of ``check_solution``. Print it, or read ``ok`` and ``to_frame()``."""
 
     _lines: tuple[_Line, ...]
+    violations: tuple[Violation, ...] = ()  # of the user's own rows and bounds, worst first
+    _undecided: tuple[str, ...] = ()  # blocks in disjuncts whose indicators have no value
 
     @property
     def ok(self) -> bool:
@@ -61,12 +78,12 @@ class SolutionReport:
         return self.ok
 
     def to_frame(self) -> pd.DataFrame:
-        """One row for each input and output of each block, and one for a fitted domain."""
+        """One row for each input and output, for a fitted domain, and for an unbuilt block."""
         return pd.DataFrame(list(self._lines), columns=list(_Line._fields))
 
     def __repr__(self) -> str:
-        text = []
-        for block, lines in self.to_frame().groupby("block", sort=False):
+        text, frame = [], self.to_frame()
+        for block, lines in frame[frame.kind != "unbuilt"].groupby("block", sort=False):
             fitted = lines.kind.isin(["domain", "data"])
             faults = lines[~lines.ok & ~fitted]
             text.append(
@@ -81,7 +98,20 @@ class SolutionReport:
             if len(edges := lines.label[lines.edge & ~fitted]):
                 text.append(f"  On the edge of the box: {listing(edges, _SHOWN)}.")
             text += [f"  {_place(line)}" for line in lines[fitted].itertuples()]
-        return "\n".join(text) or "The model has no active transformer surrogate."
+        if len(unbuilt := frame.block[frame.kind == "unbuilt"]):
+            text += [f"{listing(unbuilt, _SHOWN)}: NOT OK. Never built.", _UNBUILT]
+        if self._undecided:
+            text.append(
+                f"{listing(self._undecided, _SHOWN)}: not checked, because the disjunct's "
+                "indicator_var has no value."
+            )
+        text = text or ["The model has no active transformer surrogate."]
+        if self.violations:
+            text.append("The model's own rows and bounds do not all hold:")
+            text += [f"  {violation}" for violation in self.violations[:_SHOWN]]
+            if len(self.violations) > _SHOWN:
+                text.append(f"  and {len(self.violations) - _SHOWN} more: see violations.")
+        return "\n".join(text)
 
 
 def _range(inputs: pd.DataFrame) -> str:
@@ -118,19 +148,74 @@ def check_solution(model: Any, tolerance: float = 1e-6) -> SolutionReport:
     """Check each active surrogate block under ``model`` at its current values, changing nothing.
 
     An output passes within ``tolerance`` of the network's, relative to it where that exceeds 1.
+    A block in a disjunct counts if that is chosen. The model's other rows and bounds are listed
+    where they are violated, and do not affect ``ok``.
     """
     if not tolerance >= 0:
         raise ValueError(f"The tolerance must be zero or more, not {tolerance!r}.")
     lines: list[_Line] = []
+    missed: list[Violation] = []
+    undecided: list[str] = []
     for part in model.values() if model.is_indexed() else [model]:
-        for use, outputs in _uses(part):
-            lines += _compare(use, outputs, tolerance)
-    return SolutionReport(tuple(lines))
+        blocks = ComponentSet(blocks_in_force(part))
+        strays = ComponentSet()  # inputs that the lines name already
+        for use, outputs in _uses(part, blocks):
+            lines += (compared := list(_compare(use, outputs, tolerance)))
+            strays.update(var for var, line in zip(use.inputs, compared) if not line.ok)
+        nothing = (math.nan,) * 4
+        lines += [_Line(b.name, "", "unbuilt", *nothing, False) for b in blocks if _is_unbuilt(b)]
+        possible = blocks_in_force(part, undecided=True)
+        undecided += [b.name for b in possible if _has_network(b) and b not in blocks]
+        missed += _users_violations(part, blocks, tolerance, strays)
+    missed.sort(key=lambda violation: -violation.amount)
+    return SolutionReport(tuple(lines), tuple(missed), tuple(undecided))
 
 
-def _uses(model: Any) -> Iterator[tuple[Embedded, list[float]]]:
+def check_block(block: BlockData) -> pd.DataFrame:
+    """The ``to_frame()`` of one surrogate block, without reading the rows of its equations."""
+    use = _as_declared(block)
+    lines = _compare(use, [_number(var) for var in use.outputs], 1e-6)
+    return SolutionReport(tuple(lines)).to_frame()
+
+
+def _has_network(block: BlockData | None) -> bool:
+    return isinstance(getattr(block, "surrogate", None), TransformerSurrogate)
+
+
+def _is_unbuilt(block: BlockData) -> bool:
+    """Whether this is a ``SurrogateBlock`` that no surrogate, of any kind, has put a row on."""
+    rows = block.component_data_objects(Constraint)
+    return isinstance(block, SurrogateBlockData) and next(rows, None) is None
+
+
+def _is_ours(part: Any) -> bool:
+    """Whether a surrogate made this row or inner variable, if only through a transformation."""
+    part = as_written(part)
+    return any(
+        _has_network(holder.parent_block())
+        and holder.local_name.removeprefix("scaled_") in ("network_rows", "equations", "domain")
+        for holder in (part.parent_component(), *ancestors(part))
+    )
+
+
+def _users_violations(
+    model: BlockData, blocks: ComponentSet, tolerance: float, named: ComponentSet
+) -> Iterator[Violation]:
+    """Under the names that the user gave. A transformed disjunct's rows are among the model's."""
+    seen = ComponentSet()
+    for root in (block for block in blocks if block is model or block.ctype is Disjunct):
+        ours = [row for row in root.component_data_objects(Constraint, True) if _is_ours(row)]
+        for found in violations(root, tolerance, tolerance, [*ours, *named]):
+            if (part := as_written(found.component)) not in seen and not _is_ours(part):
+                seen.add(part)
+                yield Violation(part, found.amount)
+
+
+def _uses(model: Any, blocks: ComponentSet) -> Iterator[tuple[Embedded, list[float]]]:
     """Each network, with the values that the model holds for its outputs."""
-    uses, others = split_model(model)
+    uses, others = split_model(model) if model in blocks else ([], [])
+    # GDP's copies of a disjunct's rows hold whether or not it is chosen, so they say nothing.
+    uses = [use for use in uses if use.block is None or enclosing_disjunct(use.block) is None]
     rewritten = {
         id(var): row
         for row in others
@@ -143,18 +228,20 @@ def _uses(model: Any) -> Iterator[tuple[Embedded, list[float]]]:
         if any(origin(var) is None for var in (*use.inputs, *use.outputs)):
             covered.add(id(use.block))
             yield use, [_held(var, rewritten) for var in use.outputs]
-    for block in model.block_data_objects(active=True, descend_into=Block):
-        surrogate = getattr(block, "surrogate", None)
-        if isinstance(surrogate, TransformerSurrogate) and id(block) not in covered:
+    for block in blocks:
+        if _has_network(block) and id(block) not in covered:
             covered.add(id(block))
-            ends = block.input_vars_as_dict(), block.output_vars_as_dict()
-            inputs, outputs = ([_unscaled(var, block) for var in end.values()] for end in ends)
-            use = Embedded(block, surrogate, inputs, outputs)
-            use.positions = list(range(len(outputs)))
+            use = _as_declared(block)
             yield use, [_number(var) for var in use.outputs]
     for use in uses:
         if id(use.block) not in covered:
             yield use, [_number(var) for var in use.outputs]
+
+
+def _as_declared(block: Any) -> Embedded:
+    ends = block.input_vars_as_dict(), block.output_vars_as_dict()
+    inputs, outputs = ([_unscaled(var, block) for var in end.values()] for end in ends)
+    return Embedded(block, block.surrogate, inputs, outputs, list(range(len(outputs))))
 
 
 def _unscaled(var: Any, block: Any) -> Any:

@@ -8,7 +8,7 @@ to no block, and the model is never changed.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +18,7 @@ from pyomo.core import Block, Constraint, Objective, Var, value
 from pyomo.core.expr import EqualityExpression, ProductExpression, is_fixed, replace_expressions
 
 from idaes_tnn.formulations.inputs import interval
-from idaes_tnn.formulations.reduced_space import network_of
+from idaes_tnn.formulations.reduced_space import calls, network_of
 from idaes_tnn.formulations.values import finite_value
 
 
@@ -51,7 +51,7 @@ def split_model(model: Any, aside: Sequence[Any] = ()) -> tuple[list[Embedded], 
     """
     splitter = _Splitter()
     for objective in model.component_data_objects(Objective, active=True):
-        if any(True for _ in splitter.calls(objective.expr)):
+        if any(True for _ in calls(objective.expr, set())):
             raise ValueError(
                 f"The objective {objective.name} calls a surrogate's network directly. Write it "
                 "in terms of the block's output variables."
@@ -114,26 +114,8 @@ class _Splitter:
             use.outputs, use.rows = map(list, zip(*(outputs[k] for k in use.positions)))
         return [use for use, _ in self._uses.values()], self._others
 
-    def calls(self, expression: Any) -> Iterator[Any]:
-        """The outermost calls of networks in an expression."""
-        stack, named, found = [expression], set(), False
-        while stack:
-            node = stack.pop()
-            if type(node) in native_types or not node.is_expression_type():
-                continue
-            if network_of(node) is not None:
-                found = True
-                yield node
-            elif not node.is_named_expression_type():
-                stack.extend(node.args)
-            elif id(node) not in self._plain and id(node) not in named:
-                named.add(id(node))
-                stack.extend(node.args)
-        if not found:
-            self._plain |= named
-
     def _without_calls(self, expression: Any) -> Any:
-        swaps = {id(call): self._output(call) for call in list(self.calls(expression))}
+        swaps = {id(call): self._output(call) for call in list(calls(expression, self._plain))}
         return replace_expressions(expression, swaps) if swaps else expression
 
     def _output(self, call: Any) -> Any:

@@ -18,6 +18,7 @@ from idaes_tnn import storage
 from idaes_tnn.domains.kinds import Domain, as_domain
 from idaes_tnn.domains.regions import Region, decode_regions, encode_regions, region_of
 from idaes_tnn.files import atomic_write
+from idaes_tnn.formulations.rollback import Restorable
 from idaes_tnn.graph import Array, Graph, evaluate
 from idaes_tnn.graph.serialise import decode_graph, encode_graph
 from idaes_tnn.jumps import Jump
@@ -35,7 +36,7 @@ from idaes_tnn.labels import (
 GivenBounds = Mapping[str, tuple[float | None, float | None]]
 
 
-class TransformerSurrogate(SurrogateBase):
+class TransformerSurrogate(SurrogateBase, Restorable):
     """A trained network as an IDAES surrogate, made by a ``from_`` method or by loading a file.
 
     ``input_bounds``, if given, has a ``(lower, upper)`` for every input; ``None`` is no bound.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from idaes_tnn.equations.lowering import lower_graph
 from idaes_tnn.equations.program import Program, Relus, Rows, Variables
 from idaes_tnn.equations.settings import BINARY_RELUS, GROUPS, Settings, choose
 from idaes_tnn.equations.writing import expressions, write
+from idaes_tnn.formulations.disjuncts import enclosing_disjunct
 from idaes_tnn.formulations.inputs import interval, is_outside, start_value
 from idaes_tnn.formulations.values import applied_scaling
 from idaes_tnn.graph import Array, Graph
@@ -64,6 +66,8 @@ class Equations(ScalarBlock):
 
     def build(self, settings: Settings, use_fixed: bool = False) -> None:
         """Replace the contents. If the options or the box are refused, nothing changes."""
+        if enclosing_disjunct(self) is not None:  # GDP's transformations need every bound
+            settings = replace(settings, groups=settings.groups | {"TAYLOR"})
         program = self._lower(settings, use_fixed)
         for name in list(self.component_map()):
             self.del_component(name)
@@ -77,7 +81,10 @@ class Equations(ScalarBlock):
             self.output_rows[label] = var == y
         self.guard = _Guard(mutable=True, initialize=1.0)
         self.in_box = Var(bounds=(0, 2), initialize=1.0)
-        self.in_box_row = Constraint(expr=self.in_box == self.guard)
+        # gdp.hull crashes on a row that sets one variable to a parameter, so this one has two.
+        self.zero = Var(bounds=(-1, 1), initialize=0.0)
+        self.zero_row = Constraint(expr=self.zero == 0)
+        self.in_box_row = Constraint(expr=self.in_box + self.zero == self.guard)
         self._rows = list(self.component_data_objects(Constraint))
         self._start(self._point(strict=False))
 
@@ -88,6 +95,12 @@ class Equations(ScalarBlock):
         that hold at those values alone. ``enhancements``, ``relu`` and ``gelu`` may be changed.
         """
         self._refuse_scaled("rebuild")
+        disjunct = enclosing_disjunct(self)
+        if disjunct is not None and disjunct.transformation_block is not None:
+            raise RuntimeError(
+                f"{disjunct.name} is transformed, so the solver reads copies of the rows of "
+                f"{self.name}. Call rebuild() before the GDP transformation."
+            )
         old = self.settings
         kept = {
             "enhancements": "auto" if old.auto else old.groups,
@@ -153,7 +166,7 @@ class Equations(ScalarBlock):
                 rows = list(made.component_data_objects(Constraint, active=True))
                 counts[part.layer] += len(own), sum(var.is_binary() for var in own), len(rows)
                 widths[part.layer] += (part.bounds[1] - part.bounds[0]).tolist()
-        counts["(outputs and guard)"] += 1, 0, len(self._outputs) + 1
+        counts["(outputs and guard)"] += 2, 0, len(self._outputs) + 2
         table = pd.DataFrame.from_dict(counts, "index", columns=["variables", "binaries", "rows"])
         table["median width"] = [np.median(widths[layer] or np.nan) for layer in counts]
         table["largest width"] = [max(widths[layer], default=np.nan) for layer in counts]
@@ -255,6 +268,7 @@ class Equations(ScalarBlock):
 
                     relu.initialize(made)
         self.in_box.set_value(1.0)
+        self.zero.set_value(0.0)
         return nodes[-1]
 
 

@@ -5,7 +5,7 @@ Everything that depends on how OMLT lays out a layer's block is in this file.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 from pyomo.core import Block, Constraint, Var, value
 from pyomo.core.expr import LinearExpression, MonomialTermExpression
 
+from idaes_tnn.formulations.disjuncts import enclosing_disjunct
 from idaes_tnn.formulations.values import applied_scaling
 from idaes_tnn.graph import Array
 
@@ -58,7 +59,7 @@ def add_relus(
     bias = np.broadcast_to(bias, len(weight)).astype(float)
     block._relus = layer = _Layer(method, weight, bias, list(inputs), list(block.z.values()))
     if method == "relu_plus":
-        block.above = Constraint(units, rule=lambda b, j: b.z[j] >= _preactivation(layer, j))
+        _add_rows(block, "above", {j: block.z[j] >= _preactivation(layer, j) for j in units})
     elif method == "partition":
         _partition(block, layer, input_bounds, upper)
     else:
@@ -112,6 +113,13 @@ def _assign(variables: Any, numbers: Any) -> None:
         var.set_value(None if np.isnan(number) else float(number), skip_validation=True)
 
 
+def _add_rows(block: Any, name: str, relations: dict[int, Any]) -> None:
+    """Without a rule, which the component would keep, and which would not pickle."""
+    block.add_component(name, rows := Constraint(list(relations)))
+    for index, relation in relations.items():
+        rows[index] = relation
+
+
 def _preactivation(layer: _Layer, unit: int) -> Any:
     pairs = zip(layer.weight[unit].tolist(), layer.inputs, strict=True)
     terms = [MonomialTermExpression(pair) for pair in pairs if pair[0]]
@@ -130,12 +138,15 @@ def _activation(block: Any, layer: _Layer, lower: list[float], upper: list[float
     from omlt.neuralnet import activations
 
     units = block.z.index_set()
-    block.zhat = Var(units, bounds=lambda _, j: (lower[j], upper[j]))
-    block.affine = Constraint(units, rule=lambda b, j: b.zhat[j] == _preactivation(layer, j))
+    block.zhat = Var(units, bounds=dict(enumerate(zip(lower, upper))))
+    _add_rows(block, "affine", {j: block.zhat[j] == _preactivation(layer, j) for j in units})
     if layer.method == "big_m":
         activations.bigm_relu_activation_constraint(None, None, block, _dense(layer))
     else:
         activations.ComplementarityReLUActivation()(None, None, block, _dense(layer))
+        if enclosing_disjunct(block) is not None:  # gdp.hull needs every variable bounded
+            for pair, end in zip(block._complementarity.values(), lower):
+                pair.v.upper = max(0.0, -end)
 
 
 def _split(row: Array) -> list[Array]:
@@ -151,13 +162,27 @@ def _partition(block: Any, layer: _Layer, box: tuple[Array, Array], upper: list[
 
     # OMLT reads its constants off the input variables, fixed values included. Copies give it ours.
     columns = range(len(layer.inputs))
-    block.x = Var(columns, bounds=lambda _, i: (float(box[0][i]), float(box[1][i])))
-    block.link = Constraint(columns, rule=lambda b, i: b.x[i] == layer.inputs[i])
+    block.x = Var(columns, bounds={i: (float(box[0][i]), float(box[1][i])) for i in columns})
+    _add_rows(block, "link", {i: block.x[i] == layer.inputs[i] for i in columns})
     source = SimpleNamespace(z=block.x)
     network = SimpleNamespace(predecessors=lambda _: [source], layer={id(source): source})
-    partition_based_dense_relu_layer(network, network, block, _dense(layer), _split)
+
+    def indexed_block(indices: list[tuple[int]]) -> Callable[[Callable[..., None]], None]:
+        """``block.Block`` as a decorator, but one that keeps no rule: OMLT's does not pickle."""
+
+        def fill(rule: Callable[..., None]) -> None:
+            block.output_node_block = Block(indices)
+            for j, unit in block.output_node_block.items():
+                rule(unit, j)
+
+        return fill
+
+    target = SimpleNamespace(z=block.z, Block=indexed_block)
+    partition_based_dense_relu_layer(network, network, target, _dense(layer), _split)
     # OMLT's sums are interval bounds. Ours on the whole pre-activation can be far tighter.
-    block.cap = Constraint(
-        [j for j, end in enumerate(upper) if 0 < end < np.inf],
-        rule=lambda b, j: b.z[j] <= upper[j] * (1 - b.output_node_block[j].sig),
-    )
+    caps = {
+        j: block.z[j] <= end * (1 - block.output_node_block[j].sig)
+        for j, end in enumerate(upper)
+        if 0 < end < np.inf
+    }
+    _add_rows(block, "cap", caps)

@@ -8,35 +8,31 @@ from typing import Any
 import numpy as np
 from pyomo.core import Block
 
-from idaes_tnn.formulations import reduced_space
+from idaes_tnn.formulations import reduced_space, writers  # noqa: F401 - installs its refusals
+from idaes_tnn.formulations.disjuncts import enclosing_disjunct
 from idaes_tnn.formulations.inputs import check_inputs, start_value, surrogate_bounds
 from idaes_tnn.formulations.options import check_choice
+from idaes_tnn.formulations.rollback import refuse_second_build, undone_on_failure
 from idaes_tnn.graph import evaluate
 
 FORMULATIONS = ("reduced_space", "full_space", "minlp")
 
 _EQUATION_OPTIONS = ("enhancements", "relu", "gelu")
-# What IDAES's ``build_model`` puts on a block before it calls ``populate``.
-_FROM_IDAES = (
-    *("inputs_set", "inputs", "outputs_set", "outputs"),
-    *("_input_labels", "_input_vars", "_output_labels", "_output_vars"),
-)
 _log = logging.getLogger(__name__)
 
 
 def populate(block: Any, surrogate: Any, options: dict[str, Any] | None) -> None:
     """Build ``surrogate`` on ``block``, popping the options used. A failure leaves no part."""
     options = {} if options is None else options
-    before = set(block.component_map())
-    try:
-        if hasattr(block, "_as_built"):
-            raise ValueError(f"{block.name} already holds a surrogate. Use a new SurrogateBlock.")
+    refuse_second_build(block)
+    inputs = list(block.input_vars_as_dict().values())
+    outputs = list(block.output_vars_as_dict().values())
+    with undone_on_failure(block, [*inputs, *outputs]):
         for key in options:
             check_choice("build_model option", key, ("formulation", "domain", *_EQUATION_OPTIONS))
         domain = options.pop("domain", "box")
         settings = _settings(options)
         kind, region = _domain(surrogate, domain)
-        inputs = list(block.input_vars_as_dict().values())
         check_inputs(block.name, surrogate, inputs)
         if kind is None or (region is not None and kind.name == "box"):
             _lift_box(block, surrogate, kind)
@@ -46,15 +42,10 @@ def populate(block: Any, surrogate: Any, options: dict[str, Any] | None) -> None
         else:
             from idaes_tnn.equations.block import Equations
 
-            outputs = list(block.output_vars_as_dict().values())
             block.equations = Equations(surrogate, inputs, outputs)
             block.equations.build(settings)
         _add_domain(block, kind, region, inputs)
-    except BaseException:
-        _undo(block, surrogate, before)
-        raise
     block.surrogate = surrogate
-    block._as_built = {name: getattr(block, name) for name in _FROM_IDAES if hasattr(block, name)}
 
 
 def _settings(options: dict[str, Any]) -> Any:
@@ -96,7 +87,13 @@ def _add_domain(block: Any, kind: Any, region: Any, inputs: list[Any]) -> None:
     block.domain = DomainBlock(concrete=True)
     block.domain.build(kind, region, inputs)
     block.domain.initialize()
-    if kind.penalty is not None and block.component("equations") is not None:
+    if kind.penalty is not None and enclosing_disjunct(block) is not None:
+        _log.warning(
+            "%s is soft, and in a disjunct. For every solver it stays hard unless you call "
+            "idaes_tnn.domains.add_penalties(model) before the GDP transformation.",
+            block.domain.name,
+        )
+    elif kind.penalty is not None and block.component("equations") is not None:
         _log.warning(
             "%s is soft. For a solver other than tnn_local, tnn_global or tnn_scip it stays hard "
             "until idaes_tnn.domains.add_penalties(model) puts its penalty in the objective.",
@@ -148,24 +145,3 @@ def _lift_box(block: Any, surrogate: Any, box: Any) -> None:
             box,
             ", ".join(kept),
         )
-
-
-def _undo(block: Any, surrogate: Any, before: set[str]) -> None:
-    """Put the block back as it was before ``build_model``.
-
-    IDAES has narrowed the bounds of the user's variables and kept no record. Where they now cross,
-    the one that came from the surrogate is known, and is dropped.
-    """
-    inputs = block.input_vars_as_dict().values()
-    for var, (lower, upper) in zip(inputs, surrogate_bounds(surrogate)):
-        if var.has_lb() and var.has_ub() and var.lb > var.ub:
-            var.bounds = (None if var.lb == lower else var.lb, None if var.ub == upper else var.ub)
-    made = [name for name in block.component_map() if name not in before]
-    for side, variables in (("inputs", inputs), ("outputs", block.output_vars_as_dict().values())):
-        if block.component(f"{side}_set") is not None and _is_own(block, next(iter(variables))):
-            made += [side, f"{side}_set"]
-    for name in made:
-        block.del_component(name)
-    for name, value in getattr(block, "_as_built", {}).items():
-        if getattr(block, name, None) is not value:
-            setattr(block, name, value)

@@ -5,14 +5,26 @@ This module holds all that the project assumes of Pyomo's private external-funct
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from pyomo.common.numeric_types import native_types
 from pyomo.core import Constraint, ExternalFunction
 from pyomo.core.expr import ExternalFunctionExpression
 
 from idaes_tnn.graph import Array, Linearisation, evaluate
+
+
+def unwritable(name: str) -> ValueError:
+    """The error of any writer that meets the network ``name``."""
+    return ValueError(
+        f"The network of {name} is in reduced space, which cannot be written to a file for Ipopt, "
+        "GAMS, BARON or a like solver. Pass formulation='full_space' or 'minlp' to build_model, "
+        "which write it as equations, nonlinear unless it is piecewise linear. Or use "
+        "SolverFactory('tnn_local') or SolverFactory('tnn_global'). For IDAES's get_solver() and "
+        "Initializers, call idaes_tnn.use_in_idaes() first."
+    )
 
 
 class _Unwritable(str):
@@ -23,12 +35,7 @@ class _Unwritable(str):
     """
 
     def __str__(self) -> str:
-        raise ValueError(
-            "This model has a transformer surrogate in reduced space, which cannot be written to "
-            "an NL file for Ipopt or a like solver. Use SolverFactory('tnn_local') or "
-            "SolverFactory('tnn_global'). For IDAES's get_solver() and Initializers, call "
-            "idaes_tnn.use_in_idaes() first."
-        )
+        raise unwritable("a surrogate block")
 
 
 class NetworkFunction(ExternalFunction):
@@ -71,6 +78,28 @@ def network_of(node: Any) -> NetworkFunction | None:
     if isinstance(node, ExternalFunctionExpression) and isinstance(node._fcn, NetworkFunction):
         return node._fcn
     return None
+
+
+def calls(expression: Any, plain: set[int]) -> Iterator[Any]:
+    """The outermost calls of networks in an expression.
+
+    ``plain`` gathers the named expressions that hold none, so that they are read once.
+    """
+    stack, named, found = [expression], set(), False
+    while stack:
+        node = stack.pop()
+        if type(node) in native_types or not node.is_expression_type():
+            continue
+        if network_of(node) is not None:
+            found = True
+            yield node
+        elif not node.is_named_expression_type():
+            stack.extend(node.args)
+        elif id(node) not in plain and id(node) not in named:
+            named.add(id(node))
+            stack.extend(node.args)
+    if not found:
+        plain |= named
 
 
 def build(block: Any, surrogate: Any) -> None:

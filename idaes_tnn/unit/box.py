@@ -8,7 +8,7 @@ from typing import Any
 from pyomo.core import Var
 from pyomo.core.base.block import BlockData, declare_custom_block
 
-from idaes_tnn.checking import check_solution
+from idaes_tnn.checking import check_block
 from idaes_tnn.domains.block import DomainBlockData
 from idaes_tnn.domains.kinds import Box
 
@@ -62,7 +62,7 @@ def _given(var: Any) -> tuple[Any, Any]:
 
 def extrapolation(network: Any) -> str:
     """A sentence naming what is outside a block's bounds or domain, or else an empty one."""
-    lines, bounds = check_solution(network).to_frame(), network.surrogate.input_bounds()
+    lines, bounds = check_block(network), network.surrogate.input_bounds()
     faults = [
         f"it is {line.distance:.3g} from the domain {line.label!r} (margin {line.margin:.3g})"
         if line.kind == "domain"
