@@ -18,6 +18,7 @@ import scipy.linalg  # noqa: F401  Loads the BLAS that Numba calls, so that its 
 from numba.extending import register_jitable
 
 from idaes_tnn.bounds import rounding
+from idaes_tnn.bounds.cache import cache_on_disk
 from idaes_tnn.bounds.rounding import EPS, TINY, UP
 from idaes_tnn.graph import Array
 
@@ -36,10 +37,9 @@ def _compiler(reorder: bool) -> Callable[[F], F]:
         function.__qualname__ += f"_{_VERSION}"
         options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
         options["fastmath"] = {"reassoc", "contract"} if reorder else False
-        try:
-            return numba.njit(cache=True, **options)(function)
-        except RuntimeError:  # There is no folder to cache in.
-            return numba.njit(**options)(function)
+        compiled = numba.njit(**options)(function)
+        cache_on_disk(compiled)
+        return compiled
 
     return decorate
 

@@ -1,0 +1,49 @@
+"""Numba's cache on disk, made to recompile what is damaged. All use of its internals is here."""
+
+from __future__ import annotations
+
+import hashlib
+import pickle
+from contextlib import suppress
+from typing import Any
+
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core.serialize import dumps
+
+
+class _Checksummed(CompileResultCacheImpl):
+    """Damaged machine code can unpickle, and would then crash or give wrong bounds."""
+
+    def reduce(self, cres: Any) -> tuple[bytes, bytes]:
+        data = dumps(super().reduce(cres))
+        return hashlib.sha256(data).digest(), data
+
+    def rebuild(self, target_context: Any, payload: tuple[bytes, bytes]) -> Any:
+        digest, data = payload
+        if hashlib.sha256(data).digest() != digest:
+            raise ValueError("The cached code does not match its checksum.")
+        return super().rebuild(target_context, pickle.loads(data))
+
+
+class _Cache(FunctionCache):
+    _impl_class = _Checksummed
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # Unpickling damaged bytes may raise anything.
+            try:
+                self.flush()  # Saving reads the index first.
+            except OSError:
+                self.disable()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):  # A full disk costs only the next process's time.
+            super().save_overload(sig, data)
+
+
+def cache_on_disk(dispatcher: Any) -> None:
+    """As ``cache=True``, wherever there is a folder to cache in."""
+    with suppress(RuntimeError):
+        dispatcher._cache = _Cache(getattr(dispatcher, "py_func", dispatcher))
