@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import IO, Any, TypeVar
 
 FORMAT = "idaes_tnn.surrogate"
 VERSION = 1
+# In bytes. A graph at every one of its own size limits takes about half of this.
+LARGEST = 2**29
+_CHUNK = 2**22
 T = TypeVar("T")
 
 
@@ -16,6 +21,7 @@ def write(stream: IO[str], sections: dict[str, Any]) -> None:
     """Write the sections, which are plain data, in a single call to the stream."""
     header = {"format": FORMAT, "version": VERSION, "sha256": checksum(sections)}
     text = json.dumps(header | {"sections": sections}, separators=(",", ":"), allow_nan=False)
+    _check_length(len(text) + 1, "The surrogate")
     stream.write(text + "\n")
 
 
@@ -47,6 +53,24 @@ def checksum(sections: Any) -> str:
     return hashlib.sha256(canonical.encode()).hexdigest()
 
 
+def _check_length(length: int, what: str) -> None:
+    if length > LARGEST:
+        raise ValueError(
+            f"{what} is too large: the limit on a saved surrogate is {LARGEST // 2**20} MiB, twice "
+            "what the largest network needs. Check that it is the right one."
+        )
+
+
+def _at_most(stream: IO[str], limit: int) -> str:
+    """The rest of the stream, or a little more than ``limit`` of it. One read would reserve all."""
+    parts = [stream.read(_CHUNK)]
+    length = len(parts[0])
+    while parts[-1] and length <= limit:
+        parts.append(stream.read(_CHUNK))
+        length += len(parts[-1])
+    return parts[0][:0].join(parts)
+
+
 def _parse(stream: IO[str], where: str) -> dict[str, Any]:
     foreign = ValueError(
         f"{where} is not a saved TransformerSurrogate. Give a file that its save_to_file wrote; "
@@ -54,8 +78,16 @@ def _parse(stream: IO[str], where: str) -> dict[str, Any]:
     )
     if not hasattr(stream, "read"):
         raise TypeError("load takes an open text stream. For a path, use load_from_file.")
+    size = 0
+    with suppress(OSError, AttributeError):  # Not every stream is a file.
+        size = os.fstat(stream.fileno()).st_size
+    _check_length(size, where)
     try:
-        text = stream.read()
+        text = _at_most(stream, LARGEST)
+    except ValueError:  # Binary data.
+        raise foreign from None
+    _check_length(len(text), where)
+    try:
         text = (text.decode() if isinstance(text, bytes) else text).removeprefix("\ufeff")
         document = json.loads(text)
     except json.JSONDecodeError as error:

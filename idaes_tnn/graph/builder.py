@@ -32,7 +32,9 @@ Operand = Tensor | Array
 class GraphBuilder:
     """Each method takes tensors or constants, broadcasts as NumPy does, and returns either kind."""
 
-    def __init__(self, n_inputs: int) -> None:
+    def __init__(self, n_inputs: int, exact_extremes: bool = False) -> None:
+        self.exact_extremes = exact_extremes
+        self.may_cancel = False  # Whether ``exact_extremes`` could have given other values.
         self._nodes = [Node("input", (), (n_inputs,), name="input")]
         self._known: dict[Any, Tensor] = {}
         self._arrays: dict[Any, Array] = {}
@@ -133,6 +135,34 @@ class GraphBuilder:
     def max(self, x: Operand) -> Operand:
         """Over the last axis, which is kept with length 1."""
         return x if x.shape[-1] == 1 else self._emit("max", [x])
+
+    def maximum(self, x: Operand, y: Operand) -> Operand:
+        """The greater at each entry, without rounding."""
+        pair = [self.reshape(v, (*v.shape, 1)) for v in self._alike(x, y)]
+        return self.reshape(self.max(self.concatenate(pair, -1)), pair[0].shape[:-1])
+
+    def extreme(self, sign: float, x: Operand, y: Operand | float) -> Operand:
+        """The greater at each entry, or the lesser if ``sign`` is -1. ``y`` may be infinite.
+
+        Unless ``exact_extremes``, it is ``y + relu(x - y)``, which is bounded more tightly, but
+        rounds ``x`` to the last place of ``y``.
+        """
+        y = _operand(y)
+        if not isinstance(y, Tensor):
+            idle = sign * y <= (-np.inf if self.exact_extremes else _MASKED)
+            self.may_cancel |= bool((np.isfinite(y) & (sign * y < 0)).any())
+            if idle.all():
+                return self.broadcast(x, np.broadcast_shapes(x.shape, y.shape))
+            if idle.any():
+                rest = self.extreme(sign, x, np.where(idle, 0, y))
+                return self.add(self.scale(x, idle), self.scale(rest, ~idle))
+            if not self.exact_extremes or (sign * y >= 0).all():
+                return self.scale(self.elementwise("relu", self.scale(x, sign, -sign * y)), sign, y)
+        self.may_cancel = True
+        if self.exact_extremes:
+            return self.scale(self.maximum(self.scale(x, sign), self.scale(y, sign)), sign)
+        excess = self.elementwise("relu", self.scale(self.subtract(x, y), sign))
+        return self.add(self.scale(excess, sign), y)
 
     def sum(self, x: Operand, axis: int, factor: float = 1.0) -> Operand:
         """``factor`` times the sum over an axis, which is kept with length 1."""

@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 from idaes_tnn.graph.core import Array, Graph, Node
 from idaes_tnn.graph.functions import FUNCTIONS
 
+Rules = dict[str, Callable[..., Array]]
+
 _VALUES_AT_ONCE = 20_000_000
 
 
@@ -45,7 +47,7 @@ def _concatenate(node: Node, *parts: Array) -> Array:
     return np.concatenate(spread, axis=node.params["axis"])
 
 
-RULES: dict[str, Callable[..., Array]] = {
+RULES: Rules = {
     "constant": lambda node: node.params["value"][None],
     "affine": _affine,
     "scale": lambda node, x: x * node.params["factor"] + node.params["shift"],
@@ -61,21 +63,21 @@ RULES: dict[str, Callable[..., Array]] = {
 }
 
 
-def evaluate_nodes(graph: Graph, points: ArrayLike) -> Iterator[Array]:
+def evaluate_nodes(graph: Graph, points: ArrayLike, rules: Rules = RULES) -> Iterator[Array]:
     """Yield each node's value, shaped ``(batch, *node.shape)``, for ``(batch, inputs)`` points."""
     batch = np.asarray(points, dtype=float)
     if batch.ndim != 2 or batch.shape[1] != graph.n_inputs:
         raise ValueError(f"Expected points of shape (n, {graph.n_inputs}), not {batch.shape}.")
-    for value in graph.interpret(RULES, batch):
+    for value in graph.interpret(rules, batch):
         yield value if len(value) == len(batch) else value.repeat(len(batch), axis=0)
 
 
-def evaluate(graph: Graph, points: ArrayLike) -> Array:
+def evaluate(graph: Graph, points: ArrayLike, rules: Rules = RULES) -> Array:
     """The outputs, ``(batch, outputs)``, at ``(batch, inputs)`` points, in bounded memory."""
     batch = np.asarray(points, dtype=float)
     step = min(max(1, _VALUES_AT_ONCE // sum(node.size for node in graph.nodes)), 1024)
     outputs = np.empty((len(batch), graph.n_outputs))
     for start in range(0, len(batch), step):
-        values = evaluate_nodes(graph, batch[start : start + step])
+        values = evaluate_nodes(graph, batch[start : start + step], rules)
         outputs[start : start + step] = deque(values, maxlen=1).pop()
     return outputs

@@ -1,4 +1,4 @@
-"""What the importers share: their result, and the points at which each is checked."""
+"""What the importers share: their result, their trial points, and the size of their files."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ from idaes_tnn.graph import Array, Graph
 from idaes_tnn.jumps import Jump
 from idaes_tnn.labels import Bounds
 
-TOLERANCE = 1e-9
+# In bytes. The most weights that a graph holds, in float64 with Adam's moments, take 240 MB.
+LARGEST_WEIGHTS = 2**30
+LARGEST_CONFIG = 2**26
 
 
 class Imported(NamedTuple):
@@ -19,6 +21,14 @@ class Imported(NamedTuple):
     output_labels: list[str]
     input_bounds: Bounds | None
     jumps: list[Jump]
+
+
+def check_bytes(what: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise ValueError(
+            f"{what} is too large: {size:,} bytes, and the limit is {limit // 2**20:,} MiB. No "
+            "network small enough to import needs that much. Check that it is the right file."
+        )
 
 
 def across_bounds(points: Array, shares: Array, bounds: Bounds | None) -> Array:

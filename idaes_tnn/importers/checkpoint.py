@@ -9,6 +9,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from idaes_tnn.importers.base import LARGEST_CONFIG, LARGEST_WEIGHTS, check_bytes
 from idaes_tnn.labels import listing
 
 _WEIGHTS = "model.safetensors"
@@ -20,6 +21,7 @@ class Checkpoint:
 
     def __init__(self, source: Any) -> None:
         self._model = self._folder = self._hub_id = None
+        self.dtype: Any = None  # The weights' own, once private_model has read them.
         if isinstance(source, (str, os.PathLike)):
             if (path := Path(source).expanduser()).is_dir():
                 self._folder = path
@@ -62,6 +64,7 @@ class Checkpoint:
         import transformers
 
         if self._model is not None:
+            self.dtype = self._model.dtype
             model = copy.deepcopy(self._model).to("cpu", torch.float64)
         else:
             with torch.random.fork_rng(devices=[]):  # Initialising must not move the user's seed.
@@ -89,9 +92,16 @@ class Checkpoint:
                     "with from_pretrained and pass the model object."
                 )
             names = sorted(set(self._json(_INDEX).get("weight_map", {}).values()))
+        paths: list[Path] = []
+        size = 0
+        for name in names:
+            paths.append(self._file(name))
+            size += paths[-1].stat().st_size
+            check_bytes(f"The checkpoint, with its {name},", size, LARGEST_WEIGHTS)
         try:
-            files = [load_file(self._file(name)) for name in names]
-            model.load_state_dict({key: value for file in files for key, value in file.items()})
+            weights = {key: value for path in paths for key, value in load_file(path).items()}
+            model.load_state_dict(weights)
+            self.dtype = weights[next(iter(dict(model.named_parameters())))].dtype
         except (SafetensorError, RuntimeError) as error:
             raise ValueError(
                 f"The checkpoint's weights are damaged, or are not those of the "
@@ -100,9 +110,10 @@ class Checkpoint:
 
     def _json(self, name: str) -> dict[str, Any]:
         path = self._file(name)
+        check_bytes(str(path), path.stat().st_size, LARGEST_CONFIG)
         try:
             content = json.loads(path.read_bytes())
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise ValueError(f"{path} is not valid JSON: {error}") from None
         if not isinstance(content, dict):
             raise ValueError(f"{path} is not a file that save_pretrained wrote.")

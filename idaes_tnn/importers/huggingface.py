@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from idaes_tnn.graph import Array, Graph, evaluate
-from idaes_tnn.importers.base import TOLERANCE, Imported, across_bounds
+from idaes_tnn.importers.agreement import DOUBLE, Trials, disagreement, trials
+from idaes_tnn.importers.base import Imported, across_bounds
 from idaes_tnn.importers.checkpoint import Checkpoint
 from idaes_tnn.importers.forecast import Forecast
 from idaes_tnn.importers.patchtst import PatchTST
@@ -53,42 +54,64 @@ def import_model(
 
     model = checkpoint.private_model(kind.architecture)
     graph, jumps = importer.translate(model)
-    points = _trial_points(importer.forecast, len(labels), bounds)
-    _check_agreement(graph, importer.forecast, points, lambda x: importer.predict(model, x))
+    at = _trial_points(importer.forecast, len(labels), bounds)
+    with np.errstate(all="ignore"):
+        if not np.isfinite(evaluate(graph, at.points[: at.typical])).all():
+            raise ValueError(
+                "The model's forecast overflows at trial inputs. Check offset, factor and "
+                "input_bounds: the network sees (value - offset) / factor."
+            )
+    for dtype in dict.fromkeys([model.dtype, checkpoint.dtype]):
+        _check_agreement(graph, importer, model.to(dtype), at)
     return Imported(graph, labels, importer.forecast.output_labels, bounds, jumps)
 
 
-def _trial_points(forecast: Forecast, n_inputs: int, bounds: Bounds | None) -> Array:
+def _trial_points(forecast: Forecast, n_inputs: int, bounds: Bounds | None) -> Trials:
     """Seeded points: across the bounds where those are finite, else of the network's scale."""
     shares = np.random.default_rng(0).random((_TRIALS, n_inputs))
-    points = 3 * shares - 1
+    points, origin = 3 * shares - 1, np.zeros(n_inputs)
     history = forecast.history_positions
     points[:, history] = points[:, history] * forecast.factor + forecast.offset
-    return across_bounds(points, shares, bounds)
+    origin[history] = forecast.offset
+    return trials(across_bounds(points, shares, bounds), bounds, origin)
 
 
 def _check_agreement(
-    graph: Graph, forecast: Forecast, points: Array, original: Callable[[Array], Array]
+    graph: Graph, importer: TimeSeriesTransformer | PatchTST, model: Any, at: Trials
 ) -> None:
     """Errors count in the network's units, relative to a channel's magnitude if above 1."""
-    with np.errstate(all="ignore"):
-        ours = evaluate(graph, points)
-    if not np.isfinite(ours).all():
+    import torch
+
+    forecast, precision = importer.forecast, torch.finfo(model.dtype).eps
+
+    def predict(points: Array) -> Array:
+        """NaN where the model's distribution refuses its own parameters, as after an overflow."""
+        try:
+            return importer.predict(model, points)
+        except ValueError:
+            if len(points) == 1:
+                return np.full((1, forecast.horizon, len(forecast.channels)), np.nan)
+        return np.concatenate([predict(point[None]) for point in points])
+
+    typical = (partial(importer.predict, model) if precision == DOUBLE else predict)(
+        at.points[: at.typical]
+    )
+    if precision == DOUBLE and not np.isfinite(typical).all():
         raise ValueError(
-            "The model's forecast overflows at trial inputs. Check offset, factor and "
+            "The model's own forecast is NaN or infinite at trial inputs. Check offset, factor and "
             "input_bounds: the network sees (value - offset) / factor."
         )
-    theirs = original(points)
-    chosen = forecast.output_positions
-    expected = (theirs * forecast.factor + forecast.offset).reshape(len(points), -1)[:, chosen]
-    unit = np.maximum(np.abs(theirs).max(axis=(0, 1)), 1) * np.abs(forecast.factor)
-    # Adding the offset rounds both sides, however small the factor is.
-    slack = np.abs(ours - expected) - 2 * np.spacing(np.abs(expected))
-    errors = (slack / np.tile(unit, forecast.horizon)[chosen]).max(axis=0)
-    if not errors.max() <= TOLERANCE:
+    theirs, chosen = (
+        np.concatenate([typical, predict(at.points[at.typical :])]),
+        forecast.output_positions,
+    )
+    expected = (theirs * forecast.factor + forecast.offset).reshape(len(theirs), -1)[:, chosen]
+    unit = np.abs(typical).max(axis=(0, 1), initial=1, where=np.isfinite(typical))
+    size = np.tile(unit * np.abs(forecast.factor), forecast.horizon)[chosen]
+    if found := disagreement(graph, at, expected, size, precision, forecast.output_labels):
         raise ValueError(
-            f"The imported network differs from the model's own generate() by {errors.max():.1e} "
-            f"at {forecast.output_labels[errors.argmax()]!r}, and the tolerance is {TOLERANCE:g}. "
-            "Either the model is not stock (a subclass, a hook, a patched or unknown release of "
-            "transformers), or it magnifies rounding: then check offset, factor and input_bounds."
+            f"The imported network differs from the model's own generate(), in {model.dtype}, "
+            f"{found}. Either the model is not stock (a subclass, a hook, a patched or unknown "
+            "release of transformers), or it magnifies rounding: then check offset, factor and "
+            "input_bounds."
         )

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import re
 import sys
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from idaes_tnn.importers.base import LARGEST_CONFIG, LARGEST_WEIGHTS, check_bytes
 
 # A file may name only the parts that models are made of. Keras's safe mode is a second guard: it
 # works by exclusion, and any code in the process can switch it off.
@@ -22,7 +27,7 @@ _UNSAFE = re.compile(
     r"__lambda__|__typespec__|Lambda|TorchModuleWrapper|(TFSM|Jax|Flax)Layer"
     r"|\w*Lookup|TextVectorization|FeatureSpace"
 )
-_LARGEST_CONFIG = 2**26
+_WEIGHTS = "model.weights.h5"
 _IF_TRUSTED = "If you trust the file, load it with keras.saving.load_model and pass the model."
 
 
@@ -68,6 +73,7 @@ def load(source: str | os.PathLike[str]) -> Any:
     path = Path(source).expanduser().absolute()
     if not path.exists():
         raise FileNotFoundError(f"There is no file {str(source)!r}.")
+    check_bytes(str(source), path.stat().st_size, LARGEST_WEIGHTS)
     if path.suffix != ".keras" or not zipfile.is_zipfile(path):
         raise ValueError(
             f"{source} is not a .keras file, as Keras 3's model.save('model.keras') writes. "
@@ -75,23 +81,45 @@ def load(source: str | os.PathLike[str]) -> Any:
         )
     keras = keras_on_torch()
     _check_names(_read_config(path), keras)
+    _check_arrays(path)
     try:
         return keras.saving.load_model(path, compile=False, safe_mode=True)
     except Exception as error:  # Keras and h5py share no narrower base class.
         raise ValueError(f"Keras cannot load {source}: {str(error)[:400]}") from error
 
 
-def _read_config(path: Path) -> dict[str, Any]:
+@contextmanager
+def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
-            if "model.weights.h5" not in archive.namelist():
-                raise ValueError("it has no model.weights.h5, and other weights may be pickles")
-            if archive.getinfo("config.json").file_size > _LARGEST_CONFIG:
-                raise ValueError("its config.json is too large")
-            # The optimiser and the loss are never loaded.
-            return {**json.loads(archive.read("config.json")), "compile_config": None}
+            yield archive
     except Exception as error:  # Each decompressor has errors of its own.
         raise ValueError(f"{path} is damaged, or Keras 3 did not write it: {error}") from error
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    """No member unpacks to more than its stated size, so those are checked before any is read."""
+    with _archive(path) as archive:
+        members = archive.infolist()
+    check_bytes(f"{path}, unpacked,", sum(x.file_size for x in members), LARGEST_WEIGHTS)
+    for member in members:
+        if member.filename.endswith(".json"):
+            check_bytes(f"The {member.filename} in {path}", member.file_size, LARGEST_CONFIG)
+    with _archive(path) as archive:
+        if _WEIGHTS not in archive.namelist():
+            raise ValueError(f"it has no {_WEIGHTS}, and other weights may be pickles")
+        # The optimiser and the loss are never loaded.
+        return {**json.loads(archive.read("config.json")), "compile_config": None}
+
+
+def _check_arrays(path: Path) -> None:
+    """HDF5 has compression of its own, so a small member can hold huge arrays."""
+    import h5py
+
+    sizes: list[int] = []
+    with _archive(path) as archive, h5py.File(io.BytesIO(archive.read(_WEIGHTS))) as weights:
+        weights.visititems(lambda _, item: sizes.append(getattr(item, "nbytes", 0)))
+    check_bytes(f"{path}, with its arrays unpacked,", sum(sizes), LARGEST_WEIGHTS)
 
 
 def _check_names(config: Any, keras: Any) -> None:

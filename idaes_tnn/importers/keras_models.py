@@ -13,7 +13,7 @@ import torch
 
 from idaes_tnn.importers import keras_files
 from idaes_tnn.importers.base import Imported
-from idaes_tnn.importers.pytorch import check_agreement, flat_labels
+from idaes_tnn.importers.pytorch import check_agreement, flat_labels, trial_points
 from idaes_tnn.importers.torch_tracing import trace
 from idaes_tnn.labels import checked_bounds, listing
 
@@ -47,16 +47,17 @@ def import_keras(source: Any, input_labels: Any, output_labels: Any, input_bound
 
     # Keras casts to each layer's own type, so the trace runs in that. The graph is in float64.
     example = torch.full((1, len(inputs)), 0.5, dtype=torch.float64)
+    at = trial_points(example, bounds)
     with torch.random.fork_rng(devices=[]):
         layers = _Layers(model, keras)
         with ExitStack() as hooks:
             for _, layer in layers.named_modules():
                 if type(layer) is keras.layers.Softmax and np.size(layer.axis) > 1:
                     hooks.enter_context(layer.register_forward_hook(_joint, with_kwargs=True))
-            graph, precision = trace(forward, example, layers)
+            graph, precision = trace(forward, example, layers, at)
         outputs = flat_labels(output_labels, "output_labels", "y", graph.n_outputs)
         # Points that float32 holds exactly, so that the cast of the input is no error.
-        check_agreement(graph, forward, example.float(), bounds, outputs, precision)
+        check_agreement(graph, forward, example.float(), at, outputs, precision, bounds is not None)
     return Imported(graph, inputs, outputs, bounds, [])
 
 

@@ -41,7 +41,7 @@ def activation(name: str) -> Activation:
 
 
 def array(parameter: Any) -> Array:
-    return parameter.detach().numpy()
+    return parameter.detach().double().numpy()
 
 
 def linear(builder: GraphBuilder, parent: Any, name: str, x: Operand) -> Operand:

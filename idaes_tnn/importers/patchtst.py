@@ -59,7 +59,7 @@ class PatchTST:
 
         try:
             with torch.no_grad():
-                past = torch.tensor(self.forecast.past_values(points))
+                past = torch.tensor(self.forecast.past_values(points), dtype=model.dtype)
                 result = model(past_values=past, return_dict=True)
         except (IndexError, RuntimeError, TypeError) as error:
             raise ValueError(

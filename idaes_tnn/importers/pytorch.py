@@ -1,25 +1,22 @@
-"""Imports a PyTorch module by tracing a copy of it, and checks the result against that copy."""
+"""Imports a PyTorch module by tracing a copy of it, and checks the result against the module."""
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from types import CellType, FunctionType
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from torch.overrides import TorchFunctionMode
 
-from idaes_tnn.graph import Array, Graph, evaluate
-from idaes_tnn.importers.base import TOLERANCE, Imported, across_bounds
-from idaes_tnn.importers.torch_tracing import Refusal, trace
+from idaes_tnn.graph import Graph
+from idaes_tnn.importers.agreement import Trials, disagreement, output_sizes, trials
+from idaes_tnn.importers.base import Imported, across_bounds
+from idaes_tnn.importers.torch_calls import Unfused
+from idaes_tnn.importers.torch_copies import Runnable, double_copy, own_copy
+from idaes_tnn.importers.torch_tracing import Forward, Refusal, trace
 from idaes_tnn.labels import Bounds, checked_bounds, checked_labels, listing
 
 _TRIALS = 6
-# In units of the module's own rounding, for one that computes in less than float64.
-_ROUNDINGS = 1000
 _REFUSED = {
     "InformerProbSparseAttention": "Informer's attention samples keys at random and picks queries "
     "by their scores, so its forecast is not one continuous function of the inputs",
@@ -33,66 +30,71 @@ def import_module(
 ) -> Imported:
     """The parts of a surrogate. ``module`` and torch's random state are left as they were."""
     _check_module(module)
-    example = _checked_example(example_input)
+    example, dtype = _checked_example(example_input)
     inputs = flat_labels(input_labels, "input_labels", "x", example.numel())
     bounds = None if input_bounds is None else checked_bounds(input_bounds, inputs)
+    at = trial_points(example, bounds)
     with torch.random.fork_rng(devices=[]):
-        model, example = _runnable_copy(module, example)
-
-        def forward(x: torch.Tensor) -> torch.Tensor:
-            return _prediction(model(x))
-
-        graph, precision = trace(forward, example, model)
+        own = own_copy(module, example, dtype)
+        # Float64 allows a far stricter check, where it changes nothing but rounding.
+        traced = double_copy(module, example, own) or own
+        graph, precision = trace(_forward(traced), traced.example, traced.model, at)
         outputs = flat_labels(output_labels, "output_labels", "y", graph.n_outputs)
-        check_agreement(graph, forward, example, bounds, outputs, precision)
+        everywhere = bounds is not None
+        check_agreement(graph, _forward(traced), traced.example, at, outputs, precision, everywhere)
+        if traced is not own:
+            precision = max(precision, own.calls.precision, torch.finfo(own.example.dtype).eps)
+            check_agreement(graph, _forward(own), own.example, at, outputs, precision, None)
     return Imported(graph, inputs, outputs, bounds, [])
 
 
 def check_agreement(
     graph: Graph,
-    forward: Callable[[torch.Tensor], torch.Tensor],
+    forward: Forward,
     example: torch.Tensor,
-    bounds: Bounds | None,
+    at: Trials,
     output_labels: list[str],
     precision: float,
+    everywhere: bool | None,
 ) -> None:
-    """Raise ``ValueError`` unless ``graph`` agrees with ``forward`` at several seeded points.
+    """Raise ``ValueError`` unless ``graph`` agrees with ``forward`` on inputs like ``example``.
 
-    ``precision`` is the machine epsilon of the coarsest type that ``forward`` computes in.
+    ``precision`` is the machine epsilon of the coarsest type that ``forward`` computes in. It must
+    be finite at the typical points: all if ``everywhere``, two if not, and none if that is None.
     """
-    points = torch.tensor(_trial_points(example, bounds)).to(example.dtype)
-    with torch.no_grad(), _Unfused():
+    points = torch.tensor(at.points).to(example.dtype)
+    with torch.inference_mode(), Unfused():
         results = [forward(x.reshape(example.shape).clone()).double().flatten() for x in points]
     theirs = torch.stack(results).numpy()
-    defined = np.isfinite(theirs).all(axis=1)
-    if defined.sum() < (2 if bounds is None else len(points)):
+    defined = np.isfinite(theirs[: at.typical]).all(axis=1)
+    if everywhere is not None and defined.sum() < (at.typical if everywhere else 2):
         raise ValueError(
             "The model gives NaN or infinity at trial inputs. Check its weights and masks, and "
             "give input_bounds within which it is defined."
         )
-    with np.errstate(all="ignore"):
-        ours, theirs = evaluate(graph, points.double().numpy()[defined]), theirs[defined]
-    size = np.abs(theirs).max(axis=0)
-    errors = np.abs(ours - theirs).max(axis=0) / np.maximum(size, min(size.max(), 1) or 1)
-    tolerance = float(np.clip(_ROUNDINGS * precision, TOLERANCE, 0.05))
-    if not errors.max() <= tolerance:
+    at, size = at._replace(points=points.double().numpy()), output_sizes(theirs[: at.typical])
+    if found := disagreement(graph, at, theirs, size, precision, output_labels):
         raise ValueError(
-            f"The imported network differs from the model by {errors.max():.1e} at "
-            f"{output_labels[errors.argmax()]!r}, and the tolerance is {tolerance:.1g}. Either the "
-            "model keeps state between calls, is random or computes outside torch, or it magnifies "
-            "rounding: then check that example_input and input_bounds are in the model's units."
+            f"The imported network differs from the model, run on {example.dtype}, {found}. Either "
+            "the model keeps state between calls, is random or computes outside torch, or its "
+            "result rests on rounding: then check that example_input and input_bounds are in the "
+            "model's units, or convert the model to float64 and use it so."
         )
 
 
-def _trial_points(example: torch.Tensor, bounds: Bounds | None) -> Array:
-    """The example, points near it and points far from it; across the bounds where finite."""
+def trial_points(example: torch.Tensor, bounds: Bounds | None) -> Trials:
+    """The example, points near it and far from it or across the bounds, and the extreme ones."""
     centre = example.double().numpy().ravel()
     shares = np.random.default_rng(0).random((_TRIALS, centre.size))
     reach = np.geomspace(0.01, 2, _TRIALS)[:, None] * np.where(centre == 0, 1, np.abs(centre))
     points = across_bounds(centre + (2 * shares - 1) * reach, shares, bounds)
     if bounds is not None:
         centre = centre.clip(*np.array(list(bounds.values())).T)
-    return np.vstack([centre, points])
+    return trials(np.vstack([centre, points]), bounds)
+
+
+def _forward(runnable: Runnable) -> Forward:
+    return lambda x: _prediction(runnable.model(x))
 
 
 def flat_labels(given: Any, what: str, letter: str, count: int) -> list[str]:
@@ -111,7 +113,8 @@ def _check_module(module: Any) -> None:
             raise Refusal(f"Cannot import the module {name!r} ({kind}): {_REFUSED[kind]}.")
 
 
-def _checked_example(given: Any) -> torch.Tensor:
+def _checked_example(given: Any) -> tuple[torch.Tensor, torch.dtype | None]:
+    """In float64, and the type that it had if it was a tensor."""
     parts = given if isinstance(given, (tuple, list)) else [given]
     tensors = [part for part in parts if isinstance(part, torch.Tensor)]
     if isinstance(given, Mapping) or (tensors and len(parts) > 1):
@@ -131,67 +134,7 @@ def _checked_example(given: Any) -> torch.Tensor:
         )
     if not example.isfinite().all():
         raise ValueError("example_input holds NaN or infinity. Pass a typical input.")
-    return example
-
-
-def _runnable_copy(module: Any, example: torch.Tensor) -> tuple[Any, torch.Tensor]:
-    """A copy in eval mode and its input: in float64, or in float32 if it runs only so."""
-    for dtype in (torch.float64, torch.float32):
-        model = _copy(module, dtype)
-        try:
-            with torch.no_grad(), _Unfused():
-                model(example.to(dtype, copy=True))
-        except Exception as error:  # The user's code may raise anything.
-            failure = error
-        else:
-            return model, example.to(dtype)
-    raise ValueError(
-        f"{type(module).__name__} fails on example_input, as real numbers of the shape "
-        f"{tuple(example.shape)}: {type(failure).__name__}: {failure}. If it takes several "
-        "arguments or token ids, wrap it in a module whose forward takes one real tensor."
-    ) from failure
-
-
-def _copy(module: Any, dtype: torch.dtype) -> Any:
-    while isinstance(module, torch.nn.DataParallel) or hasattr(module, "_orig_mod"):
-        (module,) = module.children()  # The wrappers of DataParallel and torch.compile.
-    copies: dict[int, Any] = {}
-    try:
-        with _Detaching():
-            model = copy.deepcopy(module, copies)
-    except Exception as error:
-        raise TypeError(
-            f"{type(module).__name__} cannot be copied ({error}), and the import works on a copy. "
-            "Remove attributes such as open files and locks."
-        ) from error
-    given = next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
-    for part in model.modules():
-        part.training = False  # Exported modules refuse eval().
-        if isinstance(part, torch.nn.RMSNorm) and part.eps is None:
-            # The default follows the type, and must stay the one that the model was trained with.
-            part.eps = torch.finfo(torch.promote_types(given, torch.float32)).eps
-        for name, value in vars(part).items():
-            if isinstance(value, torch.Tensor) and value.is_floating_point():
-                vars(part)[name] = value.detach().to("cpu", dtype)
-            elif isinstance(value, FunctionType) and value.__closure__:
-                vars(part)[name] = _rebound(value, copies)
-    with suppress(NotImplementedError):
-        model.eval()
-    # Unlike to(dtype), these keep the imaginary parts of complex buffers.
-    return model.cpu().double() if dtype == torch.float64 else model.cpu().float()
-
-
-def _rebound(function: Any, copies: dict[int, Any]) -> Any:
-    """A closure on the copies. ``deepcopy`` leaves ``lambda x: self.norm(x)`` on the original."""
-    cells = list(function.__closure__)
-    for position, cell in enumerate(cells):
-        with suppress(KeyError, ValueError):  # Not part of the model, or an empty cell.
-            cells[position] = CellType(copies[id(cell.cell_contents)])
-    bound = FunctionType(
-        function.__code__, function.__globals__, None, function.__defaults__, tuple(cells)
-    )
-    bound.__kwdefaults__ = function.__kwdefaults__
-    return bound
+    return example, tensors[0].dtype if tensors else None
 
 
 def _prediction(result: Any) -> torch.Tensor:
@@ -208,19 +151,3 @@ def _prediction(result: Any) -> torch.Tensor:
     raise TypeError(
         f"The module returns {found}. Wrap it in one that returns the tensor of outputs."
     )
-
-
-class _Unfused(TorchFunctionMode):
-    """Under any mode, torch's encoder takes the path it trains on, which keeps padded tokens."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return func(*args, **kwargs or {})
-
-
-class _Detaching(TorchFunctionMode):
-    """Lets ``deepcopy`` pass computed tensors, such as weight norm's and saved attention maps."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.Tensor.__deepcopy__ and not args[0].is_leaf:
-            return args[0].detach().clone()
-        return func(*args, **kwargs or {})

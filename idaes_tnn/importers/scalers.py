@@ -40,12 +40,12 @@ def no_scaler(history: Operand) -> Scaled:
 def mean_scaler(builder: GraphBuilder, history: Operand, context: int, least: float) -> Scaled:
     """Divide by the mean magnitude of the last ``context`` rows. One row stands for all."""
     magnitude = builder.mean(absolute(builder, _last(builder, history, context)), 0)
-    scale = maximum(builder, magnitude, np.asarray(least))
+    scale = builder.maximum(magnitude, np.asarray(least))
     if history.shape[0] == 1:
         # x / max(|x|, least) is x / least clipped to [-1, 1]: a constant, away from zero.
         floor = np.asarray(-1.0)
-        above = maximum(builder, builder.scale(history, 1 / least), floor)
-        values = builder.scale(maximum(builder, builder.scale(above, -1.0), floor), -1.0)
+        above = builder.maximum(builder.scale(history, 1 / least), floor)
+        values = builder.scale(builder.maximum(builder.scale(above, -1.0), floor), -1.0)
     else:
         values = builder.divide(history, scale)
     return Scaled(values, np.zeros(scale.shape), scale)
@@ -77,13 +77,7 @@ def std_scaler(builder: GraphBuilder, history: Operand, context: int, eps: float
 
 
 def absolute(builder: GraphBuilder, x: Operand) -> Operand:
-    return maximum(builder, x, builder.scale(x, -1.0))
-
-
-def maximum(builder: GraphBuilder, x: Operand, other: Operand) -> Operand:
-    """The larger at each entry, with ``other`` broadcast to the shape of ``x``."""
-    pair = [builder.reshape(builder.broadcast(v, x.shape), (*x.shape, 1)) for v in (x, other)]
-    return builder.reshape(builder.max(builder.concatenate(pair, -1)), x.shape)
+    return builder.maximum(x, builder.scale(x, -1.0))
 
 
 def _last(builder: GraphBuilder, x: Operand, rows: int) -> Operand:

@@ -73,11 +73,12 @@ class TimeSeriesTransformer:
         past = self.forecast.past_values(points)
         time, static = self.features.at(points)
         categories = self.features.categories
+        real = partial(torch.tensor, dtype=model.dtype)
         sequences = model.generate(
-            past_values=torch.tensor(past[..., 0] if model.config.input_size == 1 else past),
-            past_time_features=torch.tensor(time[:, : self.forecast.length]),
-            future_time_features=torch.tensor(time[:, self.forecast.length :]),
-            static_real_features=torch.tensor(static) if static.size else None,
+            past_values=real(past[..., 0] if model.config.input_size == 1 else past),
+            past_time_features=real(time[:, : self.forecast.length]),
+            future_time_features=real(time[:, self.forecast.length :]),
+            static_real_features=real(static) if static.size else None,
             static_categorical_features=(
                 torch.tensor([categories] * len(points)) if categories else None
             ),

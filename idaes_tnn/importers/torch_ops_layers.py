@@ -131,9 +131,8 @@ def _layer_norm(
 
 
 def _rms_norm(
-    b: GraphBuilder, x: Operand, shape: Sequence[int], weight: Any = None, eps: Any = None
+    b: GraphBuilder, x: Operand, shape: Sequence[int], weight: Any, eps: float
 ) -> Operand:
-    eps = np.finfo(float).eps if eps is None else eps
     return _layer_norm(b, x, shape, weight, None, eps, centre=False)
 
 

@@ -76,17 +76,7 @@ def _abs(b: GraphBuilder, x: Operand) -> Operand:
 def _extreme(sign: float, b: GraphBuilder, x: Any, y: Any) -> Operand:
     """The greater of two values, or the lesser if ``sign`` is -1."""
     x, y = (x, y) if isinstance(x, Tensor) else (y, x)
-    if not isinstance(y, Tensor):
-        # Adding and subtracting a limit as far off as finfo.min would round x away.
-        idle = sign * np.asarray(y) <= -1e30
-        if idle.all():
-            return x
-        if idle.any():
-            return b.add(
-                b.scale(x, idle), b.scale(_extreme(sign, b, x, np.where(idle, 0, y)), ~idle)
-            )
-    excess = b.elementwise("relu", b.scale(b.subtract(x, y), sign))
-    return b.add(b.scale(excess, sign), y)
+    return b.extreme(sign, x, y)
 
 
 def _clamp(b: GraphBuilder, x: Operand, low: Any = None, high: Any = None) -> Operand:
@@ -258,8 +248,8 @@ RULES: dict[str, Rule] = {
     "erf": _erf,
     "abs": _abs,
     "clamp": _clamp,
-    **dict.fromkeys(("maximum", "clamp_min"), partial(_extreme, 1)),
-    **dict.fromkeys(("minimum", "clamp_max"), partial(_extreme, -1)),
+    **dict.fromkeys(("maximum", "fmax", "clamp_min"), partial(_extreme, 1)),
+    **dict.fromkeys(("minimum", "fmin", "clamp_max"), partial(_extreme, -1)),
     "hardtanh": lambda b, x, low=-1, high=1: _clamp(b, x, low, high),
     "hardsigmoid": _hardsigmoid,
     "hardswish": lambda b, x: b.multiply(x, _hardsigmoid(b, x)),

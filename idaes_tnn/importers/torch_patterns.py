@@ -133,7 +133,7 @@ def _summed(b: GraphBuilder, x: Operand) -> tuple[Operand, float] | None:
 
 def _unspread(b: GraphBuilder, x: Operand) -> Operand:
     """``x`` before it was repeated along its last axis, if it was."""
-    if isinstance(x, Tensor) and (found := b.origin(x, "gather")):
+    if isinstance(x, Tensor) and x.shape and (found := b.origin(x, "gather")):
         source = found[1][0]
         if source.shape == (*x.shape[:-1], 1) and b.broadcast(source, x.shape) == x:
             return source

@@ -9,8 +9,9 @@ test of whether its mask is causal.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,11 +20,14 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from idaes_tnn.graph import Array, Graph, GraphBuilder, Operand
+from idaes_tnn.graph import Array, Graph, GraphBuilder, Operand, evaluate
 from idaes_tnn.importers import torch_ops_layers, torch_ops_maths, torch_ops_moves
+from idaes_tnn.importers.agreement import Trials, output_sizes
 
 RULES = torch_ops_maths.RULES | torch_ops_layers.RULES | torch_ops_moves.RULES
 
+# The share of an output that may be lost by writing maxima as ReLUs.
+_CANCELLATION = 1e-11
 _SUPPORTED = (
     "Supported are linear layers, convolutions, attention, softmax, normalisations, pooling, "
     "continuous activations, arithmetic, sums and maxima, and any reshaping, indexing or masking "
@@ -46,6 +50,9 @@ _SHAPE_ONLY = {
 }
 
 
+Forward = Callable[[torch.Tensor], torch.Tensor]
+
+
 class Refusal(ValueError):
     """The model does something that a graph cannot hold."""
 
@@ -55,15 +62,40 @@ class Traced(NamedTuple):
     precision: float  # The machine epsilon of the coarsest type that the input passed through.
 
 
-def trace(
-    forward: Callable[[torch.Tensor], torch.Tensor], example: torch.Tensor, root: torch.nn.Module
-) -> Traced:
+def trace(forward: Forward, example: torch.Tensor, root: torch.nn.Module, at: Trials) -> Traced:
     """The graph of ``forward``, from its flattened input to its flattened result.
 
-    Nodes and refusals are named after the modules of ``root``. Raises ``Refusal``.
+    Clamps and maxima become ReLUs, unless that loses digits at the trial points. Nodes and
+    refusals are named after the modules of ``root``. Raises ``Refusal``.
     """
-    recorder = _Recorder(example.numel(), type(root).__name__)
-    builder = recorder.builder
+    builder = GraphBuilder(example.numel())
+    traced = _trace(forward, example, root, builder)
+    if builder.may_cancel:
+        # A mask of minus infinity that passes through a clamp has no exact form, and needs none.
+        with suppress(ValueError), np.errstate(all="ignore"):
+            exact = _trace(forward, example, root, GraphBuilder(example.numel(), True))
+            rounded, right = (evaluate(x.graph, at.points) for x in (traced, exact))
+            size = np.maximum(output_sizes(right[: at.typical]), np.abs(right))
+            if not (np.abs(rounded - right) <= _CANCELLATION * size)[np.isfinite(right)].all():
+                return exact
+    return traced
+
+
+def rms_norm_eps(
+    x: torch.Tensor, shape: Any, weight: Any = None, eps: float | None = None
+) -> float:
+    """The ``eps`` of a call. The default is measured, as it depends on the type and the release."""
+    if eps is not None:
+        return eps
+    small = 2.0**-12
+    result = torch.rms_norm(torch.full((1,), small, dtype=x.dtype), (1,)).item()
+    return float(2.0 ** round(math.log2((small / result) ** 2 - small**2)))
+
+
+def _trace(
+    forward: Forward, example: torch.Tensor, root: torch.nn.Module, builder: GraphBuilder
+) -> Traced:
+    recorder = _Recorder(builder, type(root).__name__)
     with torch.inference_mode(), np.errstate(all="ignore"), recorder.following(root):
         x = example.detach().clone(memory_format=torch.contiguous_format)
         recorder.write(x, builder.reshape(builder.input, tuple(x.shape)))
@@ -78,9 +110,9 @@ def trace(
 
 
 class _Recorder(TorchDispatchMode):
-    def __init__(self, n_inputs: int, kind: str) -> None:
+    def __init__(self, builder: GraphBuilder, kind: str) -> None:
         super().__init__()
-        self.builder = GraphBuilder(n_inputs)
+        self.builder = builder
         self.precision = 0.0
         self.refusal: Refusal | None = None
         self._modules = [("", kind)]
@@ -116,7 +148,7 @@ class _Recorder(TorchDispatchMode):
 
     def follows(self, value: Any) -> bool:
         """Whether ``value`` holds a tensor in memory that the input has reached."""
-        return any(x.untyped_storage() in self._memory for x in _tensors(value))
+        return any(x.untyped_storage() in self._memory for x in tensors_in(value))
 
     def read(self, x: Any) -> Any:
         """An argument as the rules take it: each tensor becomes a graph value or an array."""
@@ -169,20 +201,22 @@ class _Recorder(TorchDispatchMode):
             raise self.refuse(name, "is random, even in eval mode. Tie it to self.training")
         if func.is_view or torch.Tag.inplace_view in func.tags or name.startswith("_unsafe_view"):
             result = func(*args, **kwargs)
-            if all(x.dtype.to_real() == args[0].dtype.to_real() for x in _tensors(result)):
+            if all(x.dtype.to_real() == args[0].dtype.to_real() for x in tensors_in(result)):
                 return result
         if name in _CHOICES:
             raise self.refuse(name.replace("_local_scalar_dense", "item"), _BRANCHES)
         raise self.refuse(name or str(func), f"is not supported. {_SUPPORTED}")
 
     def _record(self, name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if any(x.is_complex() for x in _tensors(args)):
+        if any(x.is_complex() for x in tensors_in(args)):
             return self._record_complex(name, func, args, kwargs)
         operands = self.read(args)
+        if name == "rms_norm":
+            operands = [*[*operands, None][:3], rms_norm_eps(*args)]
         ignored = ("out", "dtype", "layout", "device", "pin_memory", "memory_format")
         options = {key: self.read(value) for key, value in kwargs.items() if key not in ignored}
         result = func(*args, **kwargs)
-        outputs = list(_tensors(result))
+        outputs = list(tensors_in(result))
         if not outputs[0].is_floating_point():
             raise self.refuse(name, f"gives {outputs[0].dtype}: it {_BRANCHES}")
         try:
@@ -199,7 +233,7 @@ class _Recorder(TorchDispatchMode):
         return result
 
     def _record_complex(self, name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        factors = [x for x in _tensors(args) if x.is_complex() and not x.is_conj()]
+        factors = [x for x in tensors_in(args) if x.is_complex() and not x.is_conj()]
         if name != "mul" or len(factors) != 2:
             raise self.refuse(name, "is not supported on complex numbers; the product of two is")
         pairs = self.read([torch.view_as_real(x) for x in factors])
@@ -229,10 +263,10 @@ class _Guard(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def _tensors(value: Any) -> Iterator[torch.Tensor]:
+def tensors_in(value: Any) -> Iterator[torch.Tensor]:
     if isinstance(value, (list, tuple)):
         for item in value:
-            yield from _tensors(item)
+            yield from tensors_in(item)
     elif isinstance(value, torch.Tensor) and value.layout == torch.strided:
         yield value
 

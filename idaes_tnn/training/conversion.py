@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import os
 import tempfile
@@ -11,19 +12,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from idaes_tnn.graph import Array, Graph, GraphBuilder, evaluate, inline
+from idaes_tnn.graph import Array, Graph, GraphBuilder, inline
+from idaes_tnn.importers.agreement import TOLERANCE, disagreement, trials
 from idaes_tnn.importers.time_series_transformer import TimeSeriesTransformer
 from idaes_tnn.labels import Bounds
 from idaes_tnn.training.layout import ABSENT
 from idaes_tnn.training.network import Network
 from idaes_tnn.training.scaling import Examples, Scaling
 
-_TOLERANCE = 1e-9  # In standard deviations.
 _TRIALS = 16
 
 
 def to_graph(network: Network, table: Array) -> Graph:
-    """The network's graph. It agrees with the torch model on rows of ``table``, or this raises."""
+    """The network's graph. It agrees with the torch model in the box of ``table``, or raises."""
     scaling = network.scaling
     layout, model = scaling.layout, network.stock_model()
     importer = TimeSeriesTransformer(model.config, *_arguments(scaling))
@@ -35,22 +36,33 @@ def to_graph(network: Network, table: Array) -> Graph:
     x = builder.gather(builder.concatenate([builder.input, _means(scaling)[absent]], 0), sources)
     graph = builder.build(inline(builder, inner, x))
 
-    table = table[:: max(1, len(table) // _TRIALS)]
+    for dtype in (torch.float64, torch.float32):  # As it is exported, and as it was trained.
+        _check_agreement(graph, copy.deepcopy(network).to(dtype), table[:, :n_inputs], dtype)
+    return graph
+
+
+def _check_agreement(graph: Graph, network: Network, inputs: Array, dtype: torch.dtype) -> None:
+    """Errors count in standard deviations."""
+    scaling, layout = network.scaling, network.scaling.layout
+    box = dict(zip(layout.labels, zip(inputs.min(axis=0), inputs.max(axis=0))))
+    at = trials(inputs[:: max(1, len(inputs) // _TRIALS)], box, scaling.mean[: graph.n_inputs])
+    table = np.hstack([at.points, np.tile(scaling.mean[graph.n_inputs :], (len(at.points), 1))])
     with torch.no_grad():
-        forecast = network(Examples(*map(torch.tensor, scaling.examples(table))))[0].numpy()
-    order = np.argsort(layout.targets.ravel())[-inner.n_outputs :]
+        examples = Examples(*(torch.tensor(x, dtype=dtype) for x in scaling.examples(table)))
+        forecast = network(examples)[0].double().numpy()
+    order = np.argsort(layout.targets.ravel())[-graph.n_outputs :]
     expected = scaling.forecast(table, forecast).reshape(len(table), -1)[:, order]
-    errors = np.abs(evaluate(graph, table[:, :n_inputs]) - expected)
     # A column that barely varies about a large mean loses digits as it is standardised.
     varying = scaling.spread > 0
     lost = np.max(np.spacing(np.abs(scaling.mean[varying])) / scaling.spread[varying], initial=0)
-    allowed = (_TOLERANCE + 1e3 * lost) * np.tile(scaling.offset_and_factor[1], layout.horizon)
-    if not (errors <= allowed[order]).all():
+    size = (1 + 1e3 * lost / TOLERANCE) * np.tile(scaling.offset_and_factor[1], layout.horizon)
+    labels, precision = layout.labels[graph.n_inputs :], torch.finfo(dtype).eps
+    found = disagreement(graph, at, expected, size[order], precision, labels)
+    if found or not np.isfinite(expected[: at.typical]).all():
         raise ValueError(
-            f"The surrogate differs from the trained model by up to {errors.max():.1e}. The model "
-            "magnifies rounding: train it again with a lower learning_rate."
+            f"The surrogate differs from the trained model, in {dtype}, {found or 'by NaN'}. The "
+            "model magnifies rounding: train it again with a lower learning_rate."
         )
-    return graph
 
 
 def export(network: Network, bounds: Bounds, folder: Path) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from pyomo.common.config import ConfigValue, ListOf, NonNegativeInt, PositiveFloat, PositiveInt
 
 from idaes_tnn.graph import Array, GraphBuilder, Operand
+from idaes_tnn.importers.agreement import DOUBLE, disagreement, trials
 from idaes_tnn.labels import listing
 from idaes_tnn.surrogate import TransformerSurrogate
 from idaes_tnn.training.base import TableTrainer
@@ -57,7 +59,19 @@ class ReluPlusTrainer(TableTrainer):
                 read = builder.concatenate([x, hidden], -1)
         with builder.scope("output"):
             y = builder.scale(builder.affine(read, *layers[-1]), spread[n:], mean[n:])
-        return self._surrogate(builder.build(y))
+        graph = builder.build(y)
+        at = trials(self._training[:_BATCH, :n], self.input_bounds(), mean[:n])
+        theirs = (
+            _forward(layers, (at.points - mean[:n]) / spread[:n]).numpy() * spread[n:] + mean[n:]
+        )
+        # Standardising a column with a large mean loses digits.
+        size = spread[n:] * (1 + 1e-4 * np.abs(mean / spread).max())
+        if found := disagreement(graph, at, theirs, size, DOUBLE, self.output_labels()):
+            raise ValueError(
+                f"The surrogate differs from the trained model {found}. The model magnifies "
+                "rounding: train it again with a lower learning_rate."
+            )
+        return self._surrogate(graph)
 
     def _fit(self, training: Array, validation: Array) -> tuple[list[tuple[Array, Array]], Array]:
         """Projected Adam on standardised tables: the best layers, and each output's mean square."""
@@ -75,11 +89,11 @@ class ReluPlusTrainer(TableTrainer):
             layers.append([torch.tensor(array, requires_grad=True) for array in arrays])
 
         def errors(table: Array) -> Any:
-            x, y = torch.from_numpy(table[:, :n]), torch.from_numpy(table[:, n:])
-            read = x
-            for weight, bias in layers[:-1]:
-                read = torch.cat([x, torch.nn.functional.linear(read, weight, bias).relu()], dim=1)
-            return (torch.nn.functional.linear(read, *layers[-1]) - y).square().mean(dim=0)
+            return (
+                (_forward(layers, table[:, :n]) - torch.from_numpy(table[:, n:]))
+                .square()
+                .mean(dim=0)
+            )
 
         optimiser = torch.optim.Adam([p for layer in layers for p in layer], config.learning_rate)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, config.steps)
@@ -102,3 +116,14 @@ class ReluPlusTrainer(TableTrainer):
         if not best:
             raise ValueError("Training diverged. Lower learning_rate.")
         return best, least
+
+
+def _forward(layers: Sequence[Sequence[Any]], inputs: Array) -> Any:
+    """The network in torch, from each layer's weight and bias."""
+    import torch
+
+    *hidden, last = ([torch.as_tensor(part) for part in layer] for layer in layers)
+    read = x = torch.from_numpy(inputs)
+    for weight, bias in hidden:
+        read = torch.cat([x, torch.nn.functional.linear(read, weight, bias).relu()], dim=1)
+    return torch.nn.functional.linear(read, *last)

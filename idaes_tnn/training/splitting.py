@@ -79,7 +79,8 @@ def _chains(overlaps: list[Overlap], count: int) -> tuple[Array, Array]:
             links.append(np.stack([rows, first[found[rows]], np.full(len(rows), move)]))
     start, end, moves = np.hstack(links)
     pairs, shortest = np.unique(start * count + end, return_index=True)
-    costs = csr_array((np.abs(moves[shortest]) + 1.0, divmod(pairs, count)), (count, count))
+    ends = np.array(divmod(pairs, count), dtype=np.int32)  # Older SciPy refuses wider indices.
+    costs = csr_array((np.abs(moves[shortest]) + 1.0, tuple(ends)), (count, count))
     forest = csgraph.minimum_spanning_tree(costs).tocoo()
     chain = csgraph.connected_components(forest, directed=False)[1]
     used = moves[shortest][np.searchsorted(pairs, forest.row.astype(int) * count + forest.col)]

@@ -179,3 +179,21 @@ def test_the_shipped_reactor_gives_the_reference_forecasts():
     inlets = pd.DataFrame([case["inlet"] for case in samples], columns=reactor.input_labels())
     expected = [np.ravel(case["network"]) for case in samples]
     np.testing.assert_allclose(reactor.evaluate_surrogate(inlets), expected, rtol=1e-10)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("scaling", [None, "mean", "std"])
+def test_a_stock_model_passes_in_its_own_precision(dtype, scaling):
+    model = forecaster(scaling=scaling).to(dtype)
+    labels = imported(model, history="free").input_labels()
+    bounds = dict.fromkeys(labels, (500, 520))
+    assert imported(model, history="free", input_bounds=bounds).input_labels() == labels
+
+
+def test_the_self_check_runs_the_model_in_its_own_type():
+    model = forecaster()
+    model.model.decoder.layers[0].fc2.register_forward_hook(
+        lambda _, x, y: y * (2 if y.dtype == torch.float32 else 1)
+    )
+    with pytest.raises(ValueError, match=r"own generate\(\), in torch\.float32"):
+        imported(model)

@@ -202,3 +202,39 @@ def test_torch_is_chosen_over_the_default_that_keras_writes(tmp_path):
     code += "print(k['keras_on_torch']().config.backend())"
     env = os.environ | {"KERAS_HOME": str(tmp_path), "KERAS_BACKEND": ""}
     assert subprocess.check_output([sys.executable, "-c", code], env=env).split() == [b"torch"]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "mixed_float16", "float32", "float64"])
+def test_every_precision_imports(dtype):
+    def body(x):
+        x = layers.LayerNormalization(dtype=dtype)(layers.Dense(4, "gelu", dtype=dtype)(x))
+        return layers.Dense(2, dtype=dtype)(x)
+
+    model, points = functional((3,), body), np.random.default_rng(0).random((5, 3), "float32")
+    surrogate = from_keras(model, input_bounds={f"x[{i}]": (0, 1) for i in range(3)})
+    expected = model(points).detach().double().numpy()
+    assert evaluate(surrogate.graph, points) == pytest.approx(
+        expected, abs=0.1 if "16" in dtype else 1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda x: layers.UnitNormalization()(x),
+        lambda x: ops.normalize(x, order=1),
+        lambda x: layers.Dot(1, normalize=True)([x, ops.flip(x, 1)]),
+        lambda x: layers.RMSNormalization(epsilon=1e-9)(x) / 3**0.5,
+        lambda x: ops.clip(x, -1e12, 1e12) / 2,
+        lambda x: layers.ReLU(max_value=1e12)(x) / 2,
+    ],
+)
+def test_norms_and_wide_limits_are_exact_and_tightly_bounded(body):
+    x = keras.Input((3,))
+    model = keras.Model(x, body(x))
+    surrogate = from_keras(model, input_bounds={f"x[{i}]": (-2, 2) for i in range(3)})
+    points = np.outer([1, 1e-4, 1e-7, 1e-9], [1, -2, 0.5]).astype("float32")
+    assert evaluate(surrogate.graph, points) == pytest.approx(
+        model.predict_on_batch(points), 1e-5, 0
+    )
+    assert np.abs(list(surrogate.output_bounds().values())).max() <= 1 + 1e-6
