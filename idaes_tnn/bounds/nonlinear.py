@@ -156,13 +156,18 @@ def layer_norm(x: Model, eps: float, centre: bool, first_ball: int | None = None
         ends = np.clip(c.range, -1e100, 1e100)
         least, most = ends / np.sqrt(ends * ends + eps)
         return y.within(*widen(least, most, 8 * EPS))
-    reach = math.sqrt(width - centre) * (1 + 2 * EPS)
-    poly, tied, _, loose, facts = y.data
-    if loose.shape[2] and (lost := y.cap.max(axis=-1) >= reach).any():
-        # The row always lies in the ball of radius sqrt(width).
-        poly[lost], tied[lost], loose[lost] = 0.0, 0.0, width * UP * np.eye(width)
+    return in_ball(y, width, math.sqrt(width - centre) * (1 + 2 * EPS))
+
+
+def in_ball(y: Model, square: float, reach: float) -> Model:
+    """``y``, not in use elsewhere, given that ``row . row <= square`` and ``|entry| <= reach``."""
+    if y.width <= ellipsoids.MAX_WIDTH and (lost := y.cap.max(axis=-1) >= reach).any():
+        poly, tied, _, loose, facts = y.data
+        if not loose.shape[2]:
+            loose = np.zeros((y.boxes, y.rows, y.width, y.width))
+        poly[lost], tied[lost], loose[lost] = 0.0, 0.0, square * UP * np.eye(y.width)
         facts[lost, BOX], facts[lost, CAP] = 0.0, reach
-        y = Model.settled(x.basis, y.data)
+        y = Model.settled(y.basis, y.data._replace(loose=loose))
     return y.within(-reach, reach)
 
 

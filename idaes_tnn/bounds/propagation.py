@@ -11,6 +11,7 @@ from idaes_tnn.bounds import linear, moving, nonlinear, products
 from idaes_tnn.bounds.basis import Basis
 from idaes_tnn.bounds.enclosure import cover
 from idaes_tnn.bounds.model import Error, Model
+from idaes_tnn.bounds.norms import Range, norm_ranges
 from idaes_tnn.bounds.tying import choose_ties
 from idaes_tnn.graph import Array, Graph, Node, forward
 
@@ -42,6 +43,12 @@ def _gather(node: Node, x: Model) -> Model:
     return moving.gather(x, index.reshape(-1, index.shape[-1]))
 
 
+def _within(node: Node, x: Model, known: Range) -> Model:
+    if known.radius is not None:
+        x = nonlinear.in_ball(x, known.radius**2, known.radius)
+    return x.within(*(_as_rows(node, np.asarray(end)) for end in known[:2]))
+
+
 RULES: dict[str, Callable[..., Model]] = {
     "affine": lambda node, x: linear.affine(
         x, node.params["weight"].T, _as_rows(node, node.params["bias"])
@@ -71,6 +78,9 @@ class Propagation:
             if shift_scores and node.op == "matmul" and (path := self._path_to_softmax(position))
         }
         self.retie, self.renew = choose_ties(graph)
+        self.known = norm_ranges(graph)
+        for position in self.shifted_nodes():
+            self.known.pop(position, None)
 
     def run(self, basis: Basis, free: Array, lower: Array, upper: Array) -> Iterator[Model]:
         """Yield each node's model over ``(boxes, inputs)``. The basis is in the ``free`` inputs.
@@ -99,6 +109,8 @@ class Propagation:
                 balls += model.rows
             else:
                 model = RULES[node.op](node, *arguments)
+            if position in self.known:
+                model = _within(node, model, self.known[position])
             if position in self.retie:
                 model = model.retied(balls)
                 balls += model.rows
