@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from idaes.core.surrogate.surrogate_block import SurrogateBlockData
 from pyomo.common.collections import ComponentSet
-from pyomo.core import Constraint, Var, value
+from pyomo.core import ConcreteModel, Constraint, Objective, Var, value
 from pyomo.core.base.block import BlockData
 from pyomo.core.expr import identify_variables
 from pyomo.gdp import Disjunct
@@ -99,11 +99,14 @@ class SolutionReport:
                 text.append(f"  On the edge of the box: {listing(edges, _SHOWN)}.")
             text += [f"  {_place(line)}" for line in lines[fitted].itertuples()]
         if len(unbuilt := frame.block[frame.kind == "unbuilt"]):
-            text += [f"{listing(unbuilt, _SHOWN)}: NOT OK. Never built.", _UNBUILT]
+            text += [
+                f"NOT OK. These blocks were never built: {listing(unbuilt, _SHOWN)}.",
+                _UNBUILT,
+            ]
         if self._undecided:
             text.append(
-                f"{listing(self._undecided, _SHOWN)}: not checked, because the disjunct's "
-                "indicator_var has no value."
+                "Not checked, because the disjunct's indicator_var has no value: "
+                f"{listing(self._undecided, _SHOWN)}."
             )
         text = text or ["The model has no active transformer surrogate."]
         if self.violations:
@@ -203,7 +206,11 @@ def _users_violations(
 ) -> Iterator[Violation]:
     """Under the names that the user gave. A transformed disjunct's rows are among the model's."""
     seen = ComponentSet()
-    for root in (block for block in blocks if block is model or block.ctype is Disjunct):
+    # A variable is judged where something reads it, and the surrogates' rows are not read.
+    ends = ConcreteModel()
+    uses = [(b.input_vars_as_dict(), b.output_vars_as_dict()) for b in blocks if _has_network(b)]
+    ends.all = Objective(expr=sum(var for use in uses for side in use for var in side.values()))
+    for root in (ends, *(block for block in blocks if block is model or block.ctype is Disjunct)):
         ours = [row for row in root.component_data_objects(Constraint, True) if _is_ours(row)]
         for found in violations(root, tolerance, tolerance, [*ours, *named]):
             if (part := as_written(found.component)) not in seen and not _is_ours(part):

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from pyomo.core import Binary, Constraint, ConstraintList, Expression, Var
+from pyomo.core import Binary, Constraint, ConstraintList, Expression, Set, Var
 from pyomo.core.base.block import BlockData, declare_custom_block
 from pyomo.core.expr import LinearExpression
 from scipy.optimize import linprog
@@ -72,8 +72,10 @@ class DomainBlockData(BlockData):
         """
         pieces = shape.pieces
         keys = [(k, i) for k, piece in enumerate(pieces) for i in range(1, len(piece))]
-        self.weight = Var(keys, bounds=(0, 1), initialize=0.0)
-        self.chosen = Var(range(1, len(pieces)), domain=Binary, initialize=0)
+        # Either set may be empty, and GDP's transformations then need its dimension.
+        others = Set(initialize=range(1, len(pieces)), dimen=1)
+        self.weight = Var(Set(initialize=keys, dimen=2), bounds=(0, 1), initialize=0.0)
+        self.chosen = Var(others, domain=Binary, initialize=0)
         self.shares = ConstraintList()
         for k, piece in enumerate(pieces):
             weights = [self.weight[k, i] for i in range(1, len(piece))]

@@ -22,7 +22,7 @@ from idaes_tnn.equations.lowering import lower_graph
 from idaes_tnn.equations.program import Program, Relus, Rows, Variables
 from idaes_tnn.equations.settings import BINARY_RELUS, GROUPS, Settings, choose
 from idaes_tnn.equations.writing import expressions, write
-from idaes_tnn.formulations.disjuncts import enclosing_disjunct
+from idaes_tnn.formulations.disjuncts import enclosing_disjunct, is_disaggregated
 from idaes_tnn.formulations.inputs import interval, is_outside, start_value
 from idaes_tnn.formulations.values import applied_scaling
 from idaes_tnn.graph import Array, Graph
@@ -123,6 +123,9 @@ class Equations(ScalarBlock):
         factors = applied_scaling(self)
         labels, lower, upper = self._surrogate.input_labels(), *(x.tolist() for x in self.box)
         for label, var, low, high in zip(labels, self._inputs, lower, upper):
+            # gdp.hull has put the bounds in rows, and lifts them to read an outer disjunct.
+            if not var.fixed and var.bounds == (None, None) and is_disaggregated(self):
+                continue
             ends = (
                 (var.value,) * 2 if var.fixed and var.value is not None else interval(*var.bounds)
             )

@@ -10,7 +10,6 @@ from pyomo.core.base.block import BlockData
 from pyomo.core.base.component import ComponentData
 from pyomo.gdp import Disjunct, GDP_Error
 from pyomo.gdp.disjunct import DisjunctData
-from pyomo.gdp.transformed_disjunct import _TransformedDisjunctData
 from pyomo.gdp.util import get_src_constraint
 
 
@@ -27,6 +26,12 @@ def is_under(part: ComponentData, block: BlockData) -> bool:
 def enclosing_disjunct(part: ComponentData) -> DisjunctData | None:
     """The nearest disjunct that holds ``part``. ``gdp.fix_disjuncts`` leaves plain blocks."""
     return next((block for block in ancestors(part) if block.ctype is Disjunct), None)
+
+
+def is_disaggregated(part: ComponentData) -> bool:
+    """Whether ``gdp.hull`` has transformed a disjunct that holds ``part``."""
+    made = (block.transformation_block for block in ancestors(part) if block.ctype is Disjunct)
+    return any(hasattr(block, "disaggregatedVars") for block in made)
 
 
 def is_chosen(disjunct: DisjunctData) -> bool | None:
@@ -56,8 +61,6 @@ def blocks_in_force(root: BlockData, undecided: bool = False) -> Iterator[BlockD
 def as_written(part: ComponentData) -> ComponentData:
     """The row of a disjunct that a GDP transformation made ``part`` from, or else ``part``."""
     with suppress(GDP_Error, KeyError):  # a row of the transformation's own
-        while part.ctype is Constraint and isinstance(
-            part.parent_block(), _TransformedDisjunctData
-        ):
+        while part.ctype is Constraint and hasattr(part.parent_block(), "src_disjunct"):
             part = get_src_constraint(part)
     return part

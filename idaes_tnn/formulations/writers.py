@@ -7,12 +7,13 @@ they would otherwise print by name. Models with no such network are written as e
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from functools import wraps
 from typing import Any
 
 from pyomo.core import Block, Constraint, ExternalFunction, Objective, value
 from pyomo.core.base.block import BlockData
-from pyomo.core.expr import ExternalFunctionExpression
+from pyomo.core.expr import ExternalFunctionExpression, replace_expressions
 from pyomo.gdp import Disjunct
 from pyomo.repn.plugins.baron_writer import ToBaronVisitor
 from pyomo.repn.plugins.gams_writer import ToGamsVisitor
@@ -26,25 +27,27 @@ _pyomo_write = BlockData.write
 @wraps(_pyomo_write)
 def _write(self: BlockData, *arguments: Any, **options: Any) -> Any:
     functions = self.model().component_objects(ExternalFunction, descend_into=(Block, Disjunct))
-    if any(isinstance(function, NetworkFunction) for function in functions):
-        plain: set[int] = set()
-        for row in self.component_data_objects((Constraint, Objective), active=True):
-            for call in calls(row.expr, plain):
-                _refuse_if_free(call)
-    return _pyomo_write(self, *arguments, **options)
+    with ExitStack() as undo:
+        if any(isinstance(function, NetworkFunction) for function in functions):
+            plain: set[int] = set()
+            for row in self.component_data_objects((Constraint, Objective), active=True):
+                if numbers := {id(call): _constant(call) for call in calls(row.expr, plain)}:
+                    undo.callback(row.set_value, row.expr)
+                    row.set_value(replace_expressions(row.expr, numbers))
+        return _pyomo_write(self, *arguments, **options)
 
 
-def _refuse_if_free(call: Any) -> None:
-    """A call whose arguments are all fixed is written as its value."""
+def _constant(call: Any) -> float:
+    """The value of a call whose arguments are all fixed. Any other is refused."""
     if (network := network_of(call)) is not None and not call.is_fixed():
         raise unwritable(getattr(network.parent_block(), "name", "a deleted block"))
+    return float(value(call))
 
 
 def _call_as_text(visitor: Any, call: Any, arguments: list[str]) -> str:
     if network_of(call) is None:
         return str(call._to_string(arguments, visitor.verbose, visitor.smap))
-    _refuse_if_free(call)
-    return str(ftoa(value(call), True))
+    return str(ftoa(_constant(call), True))
 
 
 BlockData.write = _write

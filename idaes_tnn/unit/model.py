@@ -84,6 +84,11 @@ class TransformerUnitData(UnitModelBlockData):
             )
         if not 0 < config.tubes < math.inf:
             raise ConfigurationError(f"tubes must be a positive number, not {config.tubes}.")
+        if not {"input_vars", "output_vars"}.isdisjoint(config.block_options):
+            raise ConfigurationError(
+                f"{self.name} makes its network's variables, so block_options takes no input_vars "
+                "or output_vars. Link yours to the unit's inputs and outputs by constraints."
+            )
         self._get_property_package()
 
     def _add_states(self) -> None:

@@ -1,6 +1,8 @@
 import pyomo.environ as pyo
 import pytest
-from models import design, solve, with_block
+from idaes.core.surrogate.surrogate_block import SurrogateBlock
+from models import design, small, solve, with_block
+from pyomo.dae import ContinuousSet
 
 from idaes_tnn import check_solution
 
@@ -43,3 +45,45 @@ def test_a_scaled_model_is_checked_in_the_networks_units():
 
 def test_a_model_without_surrogates_says_so():
     assert "no active" in str(check_solution(design(network=False)))
+
+
+def test_the_users_violated_rows_and_bounds_are_listed_and_leave_ok_alone():
+    m = with_block(formulation="full_space")
+    shape = check_solution(m).to_frame().shape
+    m.feed = pyo.Constraint(expr=m.s.inputs["a"] >= 1.5)
+    m.s.purity = pyo.Constraint(expr=m.s.outputs["x"] >= m.s.outputs["x"].value + 3)
+    m.s.outputs["y"].setub(m.s.outputs["y"].value - 2)
+    m.unused = pyo.Constraint(expr=m.s.inputs["a"] >= 9)
+    m.unused.deactivate()
+    report = check_solution(m)
+    assert [v.component.name for v in report.violations] == ["s.purity", "s.outputs[y]", "feed"]
+    assert [v.amount for v in report.violations] == pytest.approx([3, 2, 1])
+    assert report.ok and "feed" in str(report) and report.to_frame().shape == shape
+
+
+@pytest.mark.parametrize("formulation", ["reduced_space", "minlp"])
+@pytest.mark.parametrize("fixed", [False, True])
+def test_a_blocks_own_faults_are_named_once(formulation, fixed):
+    m = with_block(formulation=formulation)
+    m.s.inputs["a"].set_value(5.0, skip_validation=True)
+    m.s.inputs["a"].fixed = fixed
+    report = check_solution(m)
+    assert not report.ok and not report.violations
+
+
+def test_blocks_that_a_discretisation_left_unbuilt_fail_until_built_or_deactivated():
+    m = pyo.ConcreteModel()
+    m.t = ContinuousSet(bounds=(0, 1))
+    m.s = SurrogateBlock(m.t)
+    for block in m.s.values():
+        block.build_model(small())
+    pyo.TransformationFactory("dae.finite_difference").apply_to(m, nfe=4)
+    report = check_solution(m)
+    frame = report.to_frame()
+    assert list(frame.block[~frame.ok]) == ["s[0.25]", "s[0.5]", "s[0.75]"]
+    assert not report.ok and "s[0.5]" in str(report) and "build_model" in str(report)
+    m.s[0.25].build_model(small())
+    m.s[0.5].deactivate()
+    assert not check_solution(m.s).ok
+    m.s[0.75].deactivate()
+    assert check_solution(m).ok

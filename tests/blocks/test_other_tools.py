@@ -11,6 +11,7 @@ from idaes.core.util.model_statistics import degrees_of_freedom, large_residuals
 from models import algebra, assert_on_network, design, needs_ipopt, solve, square, with_block
 from pyomo.contrib.fbbt.fbbt import fbbt
 from pyomo.core.expr.calculus.derivatives import differentiate
+from pyomo.opt import WriterFactory
 from pyomo.util.calc_var_value import calculate_variable_from_constraint
 
 from idaes_tnn import use_in_idaes
@@ -48,23 +49,40 @@ def test_other_solvers_are_right_when_all_inputs_are_fixed(name):
     assert m.s.outputs["x"].value == pytest.approx(algebra(1, 1)[0])
 
 
-@pytest.mark.parametrize(
-    ("kind", "reason"),
-    [
-        ("nl", "tnn_local"),
-        ("lp", "nonlinear"),
-        ("mps", "nonlinear"),
-    ],
-)
-def test_writers_refuse(kind, reason, tmp_path):
-    with pytest.raises(Exception, match=reason):
-        linear_but_for_the_network().write(str(tmp_path / "model"), format=kind)
+@pytest.mark.parametrize("kind", ["nl", "nl_v1", "lp", "mps", "gams", "bar"])
+def test_writers_refuse_and_touch_no_file(kind, tmp_path):
+    (tmp_path / "earlier").write_text("kept")
+    for name in ("earlier", "new"):
+        with pytest.raises(ValueError, match="network of s .*formulation='full_space'.*tnn_local"):
+            linear_but_for_the_network().write(str(tmp_path / name), format=kind)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["kept"]
+
+
+@pytest.mark.parametrize("kind", ["nl", "gams", "bar"])
+def test_a_writer_that_is_called_directly_refuses(kind, tmp_path):
+    with pytest.raises(ValueError, match="tnn_local"):
+        WriterFactory(kind)(linear_but_for_the_network(), str(tmp_path / "m"), lambda _: True, {})
+
+
+@pytest.mark.parametrize("kind", ["nl", "lp", "mps", "gams", "bar"])
+def test_writers_write_the_value_at_fixed_inputs(kind, tmp_path):
+    m = linear_but_for_the_network()
+    m.s.inputs.fix(1.0)
+    row = m.s.network_rows["x"].expr
+    m.write(str(tmp_path / "model"), format=kind)
+    text = (tmp_path / "model").read_text()
+    assert "network(" not in text and str(algebra(1, 1)[0])[:10] in text
+    assert m.s.network_rows["x"].expr is row
 
 
 @pytest.mark.parametrize("kind", ["gams", "bar"])
-def test_text_writers_keep_the_call_for_their_solver_to_reject(kind, tmp_path):
-    linear_but_for_the_network().write(str(tmp_path / "model"), format=kind)
-    assert (tmp_path / "model").read_text().count("network(") == 3
+def test_text_writers_still_write_the_users_own_calls(kind, tmp_path):
+    m = design(network=False)
+    m.s.deactivate()
+    m.own = pyo.ExternalFunction(library="mine.so", function="own")
+    m.call = pyo.Constraint(expr=m.own(m.a) <= 1)
+    m.write(str(tmp_path / "model"), format=kind)
+    assert "own(" in (tmp_path / "model").read_text()
 
 
 def test_a_scaled_model_has_the_same_optimum():
