@@ -13,6 +13,8 @@ from pyomo.core.expr import exp, log, log10, sqrt
 
 from idaes_tnn.labels import check_known
 
+MAX_LENGTH = 100_000  # characters
+MAX_DEPTH = 100  # Our parser, and some of Pyomo's walkers, recurse once for each level.
 _FUNCTIONS = {"abs": abs, "exp": exp, "log": log, "log10": log10, "sqrt": sqrt}
 _SUMS = {"+": operator.add, "-": operator.sub}
 _PRODUCTS = {"*": operator.mul, "/": operator.truediv}
@@ -34,7 +36,7 @@ def expression(text: str, variables: Mapping[str, Any]) -> Any:
     """The value of ``text``, in which each label stands for its entry in ``variables``."""
     sides, signs = _parse(text, variables)
     if signs:
-        raise ValueError(f"{text!r} is a comparison. Give that to --limit.")
+        raise ValueError(f"{_brief(text)} is a comparison. Give that to --limit.")
     return sides[0]
 
 
@@ -43,25 +45,34 @@ def relations(text: str, variables: Mapping[str, Any]) -> list[Any]:
     sides, signs = _parse(text, variables)
     if not signs:
         raise ValueError(
-            f"The limit {text!r} needs <=, >= or ==. Put it in quotes, or the shell takes < and >."
+            f"The limit {_brief(text)} needs <=, >= or ==. "
+            "Put it in quotes, or the shell takes < and >."
         )
     if any(isinstance(a, float) and isinstance(b, float) for a, b in pairwise(sides)):
-        raise ValueError(f"The limit {text!r} compares two numbers. Mention an input or output.")
+        raise ValueError(
+            f"The limit {_brief(text)} compares two numbers. Mention an input or output."
+        )
     return [_COMPARISONS[sign](a, b) for sign, (a, b) in zip(signs, pairwise(sides))]
 
 
 def _parse(text: str, variables: Mapping[str, Any]) -> tuple[list[Any], list[str]]:
+    if len(text) > MAX_LENGTH:
+        raise ValueError(
+            f"{_brief(text)} is past the limit of {MAX_LENGTH:,} characters. Shorten it, or write "
+            "the problem in Python."
+        )
     parser = _Parser(text, variables)
-    try:
-        sides, signs = [parser.sum()], []
-        while sign := parser.take(*_COMPARISONS):
-            signs.append(sign)
-            sides.append(parser.sum())
-    except RecursionError:
-        raise ValueError(f"{text[:40]!r}... is nested too deeply.") from None
+    sides, signs = [parser.sum()], []
+    while sign := parser.take(*_COMPARISONS):
+        signs.append(sign)
+        sides.append(parser.sum())
     if parser.rest:
         raise parser.fault("an operator")
     return sides, signs
+
+
+def _brief(text: str) -> str:
+    return repr(text) if len(text) <= 200 else f"{text[:60]!r}..."
 
 
 class _Parser:
@@ -69,21 +80,23 @@ class _Parser:
 
     def __init__(self, text: str, variables: Mapping[str, Any]) -> None:
         self.text, self.rest, self.variables = text, text.strip(), variables
+        self.nesting = 0
+        self.depths: dict[int, tuple[int, object]] = {}  # by id, with the node that holds it
         # Labels may hold spaces and operators, so the longest that fits is taken.
         longest_first = sorted(variables, key=len, reverse=True)
         self.label = re.compile(f"({'|'.join(map(re.escape, longest_first))})" + r"(?![\w\[])")
 
     def fault(self, expected: str) -> ValueError:
-        where = f"at {self.rest!r}" if self.rest else "at its end"
+        where = f"at {_brief(self.rest)}" if self.rest else "at its end"
         hint = " Write decimals with a point." if re.match(r",\d", self.rest) else ""
-        return ValueError(f"Cannot read {self.text!r}: expected {expected} {where}.{hint}")
+        return ValueError(f"Cannot read {_brief(self.text)}: expected {expected} {where}.{hint}")
 
     def skip(self, found: re.Match[str]) -> str:
         self.rest = self.rest[found.end() :].lstrip()
         return found[0]
 
     def take(self, *symbols: str) -> str | None:
-        found = _SYMBOL.match(self.rest.translate(_TYPOGRAPHY))
+        found = _SYMBOL.match(self.rest[:200].translate(_TYPOGRAPHY))
         return self.skip(found) if found and found[0] in symbols else None
 
     def apply(self, function: Any, *operands: Any) -> Any:
@@ -92,8 +105,21 @@ class _Parser:
         except (ArithmeticError, ValueError):
             result = math.nan
         if isinstance(result, complex) or (isinstance(result, float) and not math.isfinite(result)):
-            raise ValueError(f"Part of {self.text!r} is not a finite, real number.")
+            raise ValueError(f"Part of {_brief(self.text)} is not a finite, real number.")
+        if not isinstance(result, float) and all(result is not operand for operand in operands):
+            depths = [self.depths.get(id(operand), (0, None))[0] for operand in operands]
+            if function in _SUMS.values():  # Pyomo extends a sum, so a long one is not deep.
+                depths[0] -= 1
+            self.depths[id(result)] = self.checked(max(depths) + 1), result
         return result
+
+    def checked(self, depth: int) -> int:
+        if depth > MAX_DEPTH:
+            raise ValueError(
+                f"{_brief(self.text)} is nested too deeply: the limit is {MAX_DEPTH} levels of "
+                "brackets, functions, signs, powers and products. Simplify it."
+            )
+        return depth
 
     def sum(self) -> Any:
         total = self.product()
@@ -108,10 +134,15 @@ class _Parser:
         return total
 
     def power(self) -> Any:
+        self.nesting = self.checked(self.nesting) + 1  # Every recursion passes through here.
         if sign := self.take(*_SUMS):
-            return self.power() if sign == "+" else -self.power()
-        base = self.atom()
-        return self.apply(operator.pow, base, self.power()) if self.take("**", "^") else base
+            result = self.power() if sign == "+" else self.apply(operator.neg, self.power())
+        else:
+            result = self.atom()
+            if self.take("**", "^"):
+                result = self.apply(operator.pow, result, self.power())
+        self.nesting -= 1
+        return result
 
     def atom(self) -> Any:
         label, number = self.label.match(self.rest), _NUMBER.match(self.rest)
@@ -128,7 +159,7 @@ class _Parser:
             return inner
         if found := _QUOTED.match(self.rest) or re.match(r"(\w+(\[[^]]*\])?)", self.rest):
             name = found[1] or found[2] or ""
-            check_known([name], list(self.variables), repr(self.text))
+            check_known([name], list(self.variables), _brief(self.text))
             self.skip(found)
             return self.variables[name]
         raise self.fault("a label, a number or '('")

@@ -50,8 +50,19 @@ def test_a_chain_gives_a_relation_for_each_sign(labels):
         ("(-1)^0.5", "finite"),
         ("T[1] <= 1", "--limit"),
         pytest.param("(" * 2000, "too deeply", id="nested"),
+        pytest.param("-" * 2000 + "Heat", "too deeply", id="signs"),
+        pytest.param("abs(" * 101 + "Heat" + ")" * 101, "too deeply", id="functions"),
+        pytest.param("^".join(["Heat"] * 2000), "too deeply", id="powers"),
+        pytest.param("/".join(["Heat"] * 2000), "too deeply", id="quotients"),
+        pytest.param("(" * 60 + "Heat" + "*Heat*Heat+1)" * 60, "too deeply", id="both"),
+        pytest.param("1+" * 60_000 + "Heat", "limit of 100,000 characters", id="long"),
     ],
 )
 def test_mistakes(labels, text, message):
     with pytest.raises(ValueError, match=message):
         expression(text, labels)
+
+
+def test_expressions_up_to_the_limits_are_read(labels):
+    assert pyo.value(expression("abs(" * 100 + "Heat" + ")" * 100, labels)) == 11
+    assert pyo.value(expression("-".join(["2*Heat*T[1]"] * 3000), labels)) == -2998 * 66
