@@ -177,6 +177,8 @@ def _table(command: Any, labelled: bool = False) -> None:
     add("--delay", type=_WHOLE, metavar="N", help="rows from a control to its effect (default: 0)")
     add("--sheet", metavar="NAME", help="of a workbook that has several tables")
     add("--decimal", choices=[".", ","], metavar="MARK", help=". or , where a file leaves doubt")
+    add("--names", **names, help="of all the columns, in a file that has no header")
+    add("--encoding", metavar="NAME", help="such as gbk, if neither Unicode nor Windows-1252")
 
 
 def _optimize(command: Any) -> None:

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from idaes_tnn.labels import checked_labels, split_label
-from idaes_tnn.tables import from_log, from_long, labels_of
+from idaes_tnn.tables import labels_of
 from idaes_tnn.tables.reading import Table
 from idaes_tnn.tables.spelling import as_label, matches
+from idaes_tnn.tables.windows import cut
 
 Labelled = tuple[pd.DataFrame, list[str], list[str]]
 
@@ -36,7 +37,8 @@ def is_stepped(options: Namespace) -> bool:
 
 
 def open_table(options: Namespace, wanted: Sequence[str] = ()) -> Table:
-    return Table(options.data, wanted, sheet=options.sheet, decimal=options.decimal)
+    settings = {flag: getattr(options, flag) for flag in ("sheet", "decimal", "encoding")}
+    return Table(options.data, wanted, names=options.names or None, **settings)
 
 
 def for_training(options: Namespace) -> Labelled:
@@ -101,7 +103,7 @@ def for_surrogate(options: Namespace, inputs: list[str], outputs: list[str]) -> 
 
 def _stepped_labels(table: Table) -> list[str]:
     """The headers with a step. Spellings that differ in case and share no step are one channel."""
-    parts = [split_label(as_label(header)) for header in table.frame]
+    parts = [split_label(as_label(header)) for header in table.headers]
     parts = [(name, step) for name, step in parts if step is not None]
     labels = []
     for name, step in parts:
@@ -118,13 +120,18 @@ def _renamed(options: Namespace, role: str) -> dict[str, str]:
 
 
 def _windows(options: Namespace, names: dict[str, Any], history: int, horizon: Any) -> pd.DataFrame:
-    frame = open_table(options, [c for group in names.values() for c in group.values()]).frame
-    shape = {"history": history, "horizon": horizon, "run": options.run}
-    shape |= {"stride": options.stride or 1, "delay": options.delay or 0}
-    if options.position:
-        return from_long(frame, position=options.position, **names, **shape)
-    channels, controls = names["channels"], names["controls"]
-    return from_log(frame, time=options.time, channels=channels, controls=controls, **shape)
+    return cut(
+        open_table(options, [column for group in names.values() for column in group.values()]),
+        run=options.run,
+        order=options.position or options.time,
+        channels=names["channels"],
+        controls=names["controls"],
+        static=names["static"] if options.position else None,
+        history=history,
+        horizon=horizon,
+        stride=options.stride or 1,
+        delay=options.delay or 0,
+    )
 
 
 def _chosen(
@@ -155,6 +162,6 @@ def _wide(table: Table, labels: list[str], run: str | None) -> pd.DataFrame:
                 raise table.fault(
                     place, run, f"run {key!r} is also in row {earlier}. Remove or rename one."
                 )
-    if list(table.frame.columns[:2]) == ["run", "position"]:  # as DataFrame.to_csv saves windows
+    if list(table.headers[:2]) == ["run", "position"]:  # as DataFrame.to_csv saves windows
         wide.index = pd.MultiIndex.from_arrays([table.keys("run"), table.numbers("position")])
     return wide.iloc[np.lexsort(wide.to_numpy().T[::-1])]

@@ -1,14 +1,13 @@
-"""How people spell numbers, times and column names."""
+"""How people spell numbers, gaps and column names."""
 
 from __future__ import annotations
 
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 
 import numpy as np
-import pandas as pd
 
 from idaes_tnn.graph import Array
 
@@ -25,6 +24,42 @@ _NUMBER = {
 _PLAIN = {
     mark: str.maketrans(f"{mark}−dD", ".-ee", other + _GROUPERS) for mark, other in (".,", ",.")
 }
+# What historians and spreadsheets write in place of a reading.
+_STATUS = re.compile(
+    r"#(#+|[\w/]+[!?])|\(null\)|\[-\d+\].*|[no]/[cs]|i/o\b.*|bad\b.*"
+    r"|no (good )?(data|sample|result).*"
+    r"|.*\b(timeout|timed out|fail(ed)?|offline)|shutdown|intf shut|scan off|pt created|configure"
+    r"|not connect(ed)?|out of serv(ice)?|(over|under) ?range|invalid( data)?|a/d error",
+    re.IGNORECASE,
+)
+_STAMP = re.compile(
+    r"(?i:(mon|tue|wed|thu|fri|sat|sun|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*,? ){0,2}"
+    r"\d([\w ,./-]*\d:\d\d.*|:\d\d.*|\d*[-/. ]\w+[-/. ]\d{2,4}|\d?, \d{4})"
+)
+
+
+class StoredNumber(str):
+    """A number that a workbook holds as a number, so that its decimal mark is not in doubt."""
+
+
+def without_mark(cell: str) -> str:
+    """``125e-2`` for a stored 1.25, which either decimal mark then reads alike."""
+    if not isinstance(cell, StoredNumber) or "." not in cell:
+        return cell
+    number, percent, _ = cell.partition("%")
+    mantissa, _, exponent = number.partition("e")
+    whole, _, fraction = mantissa.partition(".")
+    return f"{whole}{fraction}e{int(exponent or 0) - len(fraction)}{percent}"
+
+
+def is_status(cell: str) -> bool:
+    """Whether a cell says that a reading failed, as ``I/O Timeout`` and ``#DIV/0!`` do."""
+    return bool(_STATUS.fullmatch(cell))
+
+
+def is_stamp(cell: str) -> bool:
+    """Whether a cell looks like a date or a time."""
+    return bool(_STAMP.fullmatch(cell)) and not is_number(cell)
 
 
 def narrowed(text: str) -> str:
@@ -32,13 +67,24 @@ def narrowed(text: str) -> str:
     return re.sub("[０-９．＋－％（）［］]", lambda found: chr(ord(found[0]) - 0xFEE0), text)
 
 
-def without_header_unit(header: str, cells: Sequence[str]) -> Sequence[str]:
-    """``85`` for ``85%`` under ``Valve (%)``. Any other unit stays, and is reported as text."""
-    unit = header[len(without_unit(header)) :].strip()[1:-1].strip()
-    if not unit or is_number(unit):
-        return cells
-    bare = (cell[: -len(unit)].rstrip() if cell.endswith(unit) else "" for cell in cells)
-    return [number if is_number(number) else cell for number, cell in zip(bare, cells)]
+def says_percent(headings: Iterable[str]) -> bool:
+    """Whether a column's name or unit is like ``Valve (%)``, ``wt%`` or ``level_pct``."""
+    return bool(re.search(r"%|(?<![a-z])(pct|percent)", " ".join(headings), re.IGNORECASE))
+
+
+def without_header_unit(header: str, cells: Sequence[str], percent: bool) -> Sequence[str]:
+    """``85`` for ``85 K`` under ``T (K)``, and for ``85%`` in a column of ``percent``."""
+    own = header[len(without_unit(header)) :].strip()[1:-1].strip()
+    for unit in (own, "%" * percent):
+        if unit and not is_number(unit) and unit in "\0".join(cells):
+            bare = (cell[: -len(unit)].rstrip() if cell.endswith(unit) else "" for cell in cells)
+            cells = [number if is_number(number) else cell for number, cell in zip(bare, cells)]
+    return cells
+
+
+def as_fraction(percent: float) -> float:
+    """0.123 for 12.3, without the rounding error of a division."""
+    return float(Decimal(repr(float(percent))).scaleb(-2))
 
 
 def is_number(cell: str) -> bool:
@@ -46,7 +92,7 @@ def is_number(cell: str) -> bool:
     return any(pattern.fullmatch(cell) for pattern in _NUMBER.values())
 
 
-def proven_mark(cells: Sequence[str]) -> str | None:
+def proven_mark(cells: Iterable[str]) -> str | None:
     """The decimal mark of most of the first cells that can be read only one way."""
     votes = []
     for cell in cells:
@@ -72,35 +118,6 @@ def to_numbers(cells: Sequence[str], mark: str) -> Array:
             pass
     fits, plain = _NUMBER[mark].fullmatch, _PLAIN[mark]
     return np.array([float(cell.translate(plain)) if fits(cell) else np.nan for cell in cells])
-
-
-def to_seconds(cells: Sequence[str]) -> list[Array]:
-    """The best readings of time stamps or clock times, in seconds, with NaN where they fail.
-
-    There are two readings where day and month could be either way round.
-    """
-    text = pd.Series(cells, dtype=object)
-    clock = text.str.fullmatch(r"\d+:\d\d:\d\d(\.\d+)?")
-    if clock.mean() > 0.5:
-        return [pd.to_timedelta(text.where(clock)).dt.total_seconds().to_numpy()]
-    dated = text.where(text.str.contains(r"\d:\d|\d[-/.]\d+[-/.]\d|\d{4}\b.*[A-Za-z]|[a-z].*\d{4}"))
-    iso = text.str.match(r"\d{4}-\d\d-\d\d").mean() > 0.5
-    readings: list[Array] = []
-    orders = [False] if iso or text.str.match(r"\d{4}\D").all() else [False, True]
-    for day_first in [True] if text.str.match(r"\d\d?\.\d\d?\.").all() else orders:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # pandas's remarks on the format that it infers
-            stamps = pd.to_datetime(
-                dated, format="ISO8601" if iso else None, dayfirst=day_first, errors="coerce",
-                utc=True,
-            )  # fmt: skip
-        seconds = (stamps - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
-        if not any(np.array_equal(seconds, other, equal_nan=True) for other in readings):
-            readings.append(seconds)
-    fewest = min(np.isnan(seconds).sum() for seconds in readings)
-    readings = [seconds for seconds in readings if np.isnan(seconds).sum() == fewest]
-    # A log that runs on through midnight has moved on by a day, not by a month.
-    return [s for s in readings if (np.diff(np.sort(s)) < 43_200).all()] or readings
 
 
 def tidy(name: object) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from numbers import Integral
@@ -13,10 +14,12 @@ import pandas as pd
 
 from idaes_tnn.labels import checked_labels, listing, split_label, step_labels
 from idaes_tnn.tables.reading import Source, Table
+from idaes_tnn.tables.times import DAY, unwrapped
 
 Columns = Sequence[str] | Mapping[str, str]
 Runs = dict[Any, np.ndarray]
 
+_BLOCK = 50_000  # Windows that are filled at one time.
 _JITTER = 0.25  # The share by which a step may differ from the usual one.
 
 
@@ -39,7 +42,7 @@ def from_long(
     With a ``horizon``, runs may differ in length and are cut into windows as in :func:`from_log`.
     ``static`` columns are constant within a run, and become inputs without a step.
     """
-    return _cut(table, run, position, channels, controls, static, history, horizon, stride, delay)
+    return cut(table, run, position, channels, controls, static, history, horizon, stride, delay)
 
 
 def from_log(
@@ -64,7 +67,7 @@ def from_log(
     The columns are the inputs and then the outputs, in the surrogate's order (:func:`labels_of`).
     The index is ``(run, position)``, where the position counts the run's samples before step 0.
     """
-    return _cut(table, run, time, channels, controls, (), history, horizon, stride, delay)
+    return cut(table, run, time, channels, controls, None, history, horizon, stride, delay)
 
 
 def labels_of(wide: pd.DataFrame, controls: Sequence[str] = ()) -> tuple[list[str], list[str]]:
@@ -90,62 +93,86 @@ def labels_of(wide: pd.DataFrame, controls: Sequence[str] = ()) -> tuple[list[st
     return past + moved + static, outputs
 
 
-def _cut(
-    source: Source,
+def cut(
+    source: Source | Table,
     run: str | None,
     order: str | None,
     channels: Columns,
     controls: Columns,
-    static: Columns,
+    static: Columns | None,
     history: int,
     horizon: int | None,
     stride: int,
     delay: int,
 ) -> pd.DataFrame:
+    """The windows of a long table, or of a log, for which ``static`` is None."""
     counts = {"history": history, "horizon": horizon, "stride": stride, "delay": delay}
     for what, count in counts.items():
         least = int(what != "delay")
         whole = isinstance(count, Integral) and count >= least
         if not whole and (what, count) != ("horizon", None):
             raise ValueError(f"{what} must be a whole number, {least} or more, not {count!r}.")
-    ys, us, fixed = map(_named, (channels, controls, static), ("channels", "controls", "static"))
+    groups = channels, controls, () if static is None else static
+    ys, us, fixed = map(_named, groups, ("channels", "controls", "static"))
     if not ys:
         raise ValueError("channels is empty: name at least one column to forecast.")
     checked_labels([*ys, *us, *fixed], "The names of channels, controls and static columns")
     used = [*ys.values(), *us.values(), *fixed.values()]
-    table = Table(source, [*filter(None, (run, order)), *used])
-    values = np.column_stack([table.numbers(column) for column in used])
-    runs = _runs(table, run, order)
+    wanted = [*filter(None, (run, order)), *used]
+    table = source if isinstance(source, Table) else Table(source, wanted)
+    runs = _runs(table, run)
+    if order is None:
+        _check_unbroken(table, runs)
+    else:
+        _put_in_order(table, runs, run, order, is_log=static is None)
     for column in fixed.values():
         _check_constant(table, runs, column)
     lead = history - 1 + (delay if us else 0)  # Samples that a window needs before step 0.
     if horizon is None:
         horizon = max(_common_length(table, runs, str(run)) - lead - 1, 1)
     steps = np.arange(1 - history, horizon + 1)
-    index, windows, moves = [], [], []
     for key, rows in runs.items():
         if len(rows) <= lead + horizon:
-            where = f", row {table.frame.index[rows[0]]}: run {key!r}" if run else ""
+            where = f", row {table.index[rows[0]]}: run {key!r}" if run else ""
             raise ValueError(
                 f"{table.name}{where} has {len(rows)} rows, but one window needs "
                 f"{lead + horizon + 1}. Shorten the history or the horizon, or give more rows."
             )
-        origins = np.arange(lead, len(rows) - horizon, stride)
-        index += [(key, origin) for origin in origins.tolist()]
-        windows.append(rows[origins[:, None] + steps])
-        moves.append(rows[origins[:, None] + steps - (delay if us else 0)])
-    at, moved = np.vstack(windows), np.vstack(moves)
-    y, u, s = np.split(values, [len(ys), len(ys) + len(us)], axis=1)
-    blocks = y[at[:, :history]], u[moved], s[at[:, 0]], y[at[:, history:]]
+    values = {column: table.numbers(column) for column in used}
+    del table  # The file's text is as large as all that follows.
+    spans = [range(lead, len(rows) - horizon, stride) for rows in runs.values()]
+    positions = np.concatenate([np.arange(s.start, s.stop, s.step, dtype=np.int32) for s in spans])
+    codes = np.repeat(np.arange(len(runs), dtype=np.int32), list(map(len, spans)))
+    ordered = np.concatenate(list(runs.values()))
+    starts = np.cumsum([0, *map(len, runs.values())])
+    sources = [  # each label's column, and its row counted from that of step 0
+        *((column, step) for step in steps[:history] for column in ys.values()),
+        *((column, step - delay) for step in steps for column in us.values()),
+        *((column, 0) for column in fixed.values()),
+        *((column, step) for step in steps[history:] for column in ys.values()),
+    ]
+    cells = np.empty((len(sources), len(codes)))
+    for first in range(0, len(codes), _BLOCK):
+        part = slice(first, first + _BLOCK)
+        at = starts[codes[part]] + positions[part]
+        for target, (column, step) in zip(cells, sources):
+            target[part] = values[column][ordered[at + step]]
+    del values
     wide = pd.DataFrame(
-        np.hstack([block.reshape(len(at), -1) for block in blocks]),
-        index=pd.MultiIndex.from_tuples(index, names=["run", "position"]),
+        cells.T,
+        index=pd.MultiIndex(
+            [list(runs), range(lead, max(span.stop for span in spans), stride)],
+            [codes, (positions - lead) // min(stride, len(ordered))],
+            names=["run", "position"],
+            verify_integrity=False,
+        ),
         columns=[
             *step_labels(list(ys), steps[:history]),
             *step_labels(list(us), steps),
             *fixed,
             *step_labels(list(ys), steps[history:]),
         ],
+        copy=False,
     )
     wide.attrs = {"controls": list(us), "static": list(fixed)}
     return wide
@@ -156,37 +183,81 @@ def _named(columns: Columns, what: str) -> dict[str, str]:
     return dict(columns) if isinstance(columns, Mapping) else dict(zip(names, names))
 
 
-def _runs(table: Table, run: str | None, order: str | None) -> Runs:
-    """Each run's rows, evenly spaced and in order. Runs are sorted, with 'r2' before 'r10'."""
-    groups: dict[Any, list[int]] = {}
-    for place, key in enumerate(table.keys(run) if run else [0] * len(table.frame)):
-        groups.setdefault(key, []).append(place)
-    runs = {key: np.array(groups[key]) for key in sorted(groups, key=_natural)}
-    if order is None:
-        return runs
-    times = table.times(order)
-    runs = {key: rows[np.argsort(times[rows], kind="stable")] for key, rows in runs.items()}
-    before = np.concatenate([rows[:-1] for rows in runs.values()])
-    after = np.concatenate([rows[1:] for rows in runs.values()])
-    gaps = times[after] - times[before]
-    for at in np.flatnonzero(gaps == 0)[:1]:
-        twice = f"run {table.keys(run)[after[at]]!r} has" if run else "the log has"
+def _runs(table: Table, run: str | None) -> Runs:
+    """Each run's rows, in the table's order. Runs are sorted, with 'r2' before 'r10'."""
+    if not run:
+        return {0: np.arange(len(table.index), dtype=np.int32)}
+    codes, keys = table.runs(run)
+    rows = np.argsort(codes, kind="stable").astype(np.int32)
+    groups = dict(zip(keys, np.split(rows, np.cumsum(np.bincount(codes))[:-1])))
+    return {key: groups[key] for key in sorted(groups, key=_natural)}
+
+
+def _check_unbroken(table: Table, runs: Runs) -> None:
+    """Without times, nothing tells an empty row from a sample that is missing."""
+    holes = np.sort(table.attrs.get("empty_rows", ()))
+    for rows in runs.values() if len(holes) and table.index.name == "row" else ():
+        ends = table.index[rows[[0, -1]]]
+        for hole in holes[(ends.min() < holes) & (holes < ends.max())][:1]:
+            raise ValueError(
+                f"{table.name}, row {hole}: an empty row inside the log may be a missing sample. "
+                "Name the column of times, fill the row, or make separate runs of the two parts. "
+                "If no sample is missing, delete it."
+            )
+
+
+def _put_in_order(table: Table, runs: Runs, run: str | None, order: str, is_log: bool) -> None:
+    """Sort each run's rows, and check that they are evenly spaced."""
+    times, kind = table.times(order)
+    moved = {}  # the first row that is out of order, in each run that is neither way round
+    for key, rows in runs.items():
+        if kind == "clock":
+            times[rows] = unwrapped(times[rows])
+        own = times[rows]
+        if (falls := own[1:] < own[:-1]).any():
+            runs[key] = rows[np.argsort(own, kind="stable")]
+            if not falls.all():
+                moved[key] = rows[falls.argmax() + 1]
+    del own
+    gaps = np.concatenate([np.diff(times[rows]) for rows in runs.values()])
+
+    def ends(at: int) -> list[int]:
+        return [np.concatenate([r[s] for r in runs.values()])[at] for s in np.s_[:-1, 1:]]
+
+    for before, after in map(ends, np.flatnonzero(gaps == 0)[:1]):
+        twice = f"run {table.keys(run)[after]!r} has" if run else "the log has"
         raise table.fault(
-            after[at],
+            after,
             order,
-            f"{twice} {table.column(order).iloc[after[at]]} twice, here and in row "
-            f"{table.frame.index[before[at]]}. Remove a duplicate, or give each run its own name.",
+            f"{twice} {table.column(order).iloc[after]} twice, here and in row "
+            f"{table.index[before]}. Remove a duplicate, or give each run its own name.",
         )
-    usual = np.sort(gaps)[(len(gaps) - 1) // 2] if len(gaps) else 0.0
-    for at in np.flatnonzero(abs(gaps - usual) > _JITTER * usual)[:1]:
+    usual = np.quantile(gaps, 0.5, method="lower") if len(gaps) else 0.0
+    for at in np.flatnonzero((gaps > usual + _JITTER * usual) | (gaps < usual - _JITTER * usual))[
+        :1
+    ]:
+        before, after = ends(at)
         raise table.fault(
-            after[at],
+            after,
             order,
-            f"the step from row {table.frame.index[before[at]]} is {gaps[at]:g}, but the usual "
+            f"the step from row {table.index[before]} is {gaps[at]:g}, but the usual "
             f"step is {usual:g}. Add the missing rows, resample to even steps, or make separate "
             "runs of the two parts.",
         )
-    return runs
+    for key, place in moved.items() if kind == "clock" else ():
+        turns = (np.ptp(times[runs[key]]) + usual) / (DAY / 2)
+        if round(turns) and abs(turns - round(turns)) * DAY / 2 <= _JITTER * usual:
+            raise table.fault(
+                place,
+                order,
+                "the times go once round the clock and are out of order, so the first is not "
+                "known. Add the dates, or write elapsed times.",
+            )
+    if moved and is_log and kind != "date":
+        text = (
+            "the time goes back, so the rows were sorted. If it wraps round, count it on instead."
+        )
+        warnings.warn(str(table.fault(min(moved.values()), order, text)), stacklevel=4)
 
 
 def _natural(key: Any) -> Any:

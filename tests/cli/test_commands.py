@@ -60,6 +60,16 @@ def test_info(run):
     assert (code, table["rows"], table["columns"][1]["max"]) == (0, 120, 2)
 
 
+def test_every_reader_takes_names_and_an_encoding(run, folder):
+    rows = (folder / "long.csv").read_text().split("\n", 1)[1]
+    (folder / "bare.csv").write_bytes(rows.encode("cp037"))
+    table = "bare.csv --names run,z T C --encoding cp037"
+    assert run(f"info {table}")[1] == run("info long.csv")[1]
+    assert run(f"train {table} {LONG} --channels T,C {QUICK} -o bare.json")[0] == 0
+    assert (folder / "bare.json").read_bytes() == (folder / "s.json").read_bytes()
+    assert run(f"validate s.json {table} {LONG} --no-equations")[1]["rows"] == 40
+
+
 def test_a_shuffled_european_wide_file_trains_the_same_surrogate(run, folder):
     x = np.random.default_rng(1).uniform(size=(30, 2))
     wide = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "y": x.prod(axis=1)})

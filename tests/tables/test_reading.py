@@ -5,7 +5,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from idaes_tnn.tables import read_table
+from idaes_tnn.tables import files, read_table
 
 CLEAN = "run,T,P\n1,450.5,1200.25\n2,-0.125,3e-05\n3,470,0.1\n"
 VALUES = [[450.5, 1200.25], [-0.125, 3e-05], [470, 0.1]]
@@ -51,6 +51,10 @@ SAVED = {
     "blank rows": CLEAN.replace("\n", "\n\n,,\n"),
     "padded, other case": CLEAN.replace("T,P", " t ,\xa0p "),
     "units row": CLEAN.replace("P\n", "P\n-,K,bar\n"),
+    "descriptions": CLEAN.replace("P\n", "P\nRun name,Inlet temperature,Pressure\n-,K,bar\n"),
+    "units, descriptions": CLEAN.replace("P\n", "P\n-,K,bar\nRun name,Inlet temperature,P in\n"),
+    "repeated units": CLEAN.replace("P\n", "P\n-,K,bar\n").replace("\n3", "\nrun,T,P\n-,K,bar\n3"),
+    "ctrl-z": CLEAN + "\x1a",
     "units in cells": CLEAN.replace("T", "T [K]").replace("470", "470 K"),
     "repeated header": CLEAN.replace("\n3", "\nrun,T,P\n# a remark\n3") + "End of report\n",
     "typography": CLEAN.replace("-0", "−0").replace("470", "４７０"),
@@ -91,6 +95,13 @@ def test_what_pandas_writes_comes_back_bit_for_bit(file, style):
         (CLEAN.replace(",", " ").replace("470", ""), "row 4: 2 cells under 3"),
         (CLEAN.replace("-0.125", '"-0.125'), "row 3: a quoted cell"),
         ("T,P\nbad,bad\n1.5,2\n3,4\n", "row 2, column 'T': 'bad' is not a number"),
+        ("T,P\nI/O Timeout,Bad Input\n1.5,2\n", "row 2, column 'T': 'I/O Timeout'"),
+        ("T,P\nK,bar\nO/S,O/S\n1.5,2\n", "row 3, column 'T': 'O/S'"),
+        ("t,T,P\n06/13/2024,Cal/Test,Hold\n06/14/2024,1,2\n", "row 2, column 'T': 'Cal/Test'"),
+        ("t,T,P\n10:00,1,2\n10:01,Hold\n", "row 3, column 'T': 'Hold'"),
+        ("T,P\n1.5,2\n####,3\n4,5\n", "row 3, column 'T': '####'"),
+        ("T,P\n1.5,2\n#N/A,\n4,5\n", "row 3, column 'T': the value is missing"),
+        ("T,P\n85%,2\n90,3\n", "row 2, column 'T': '85%' is not a number"),
         ("T,P\n1.5,2\n3,4\nbad,bad\n", "row 4, column 'T': 'bad' is not a number"),
         ("T;P\n1,200;2\n3,400;4\n", "row 2, column 'T': '1,200' may be a decimal"),
         ("T;P\n1.200;2\n3.400;4\n", "row 2, column 'T': '1.200' may be a decimal"),
@@ -131,3 +142,102 @@ def test_a_choice_of_sheets_is_the_callers(file):
     with pytest.raises(ValueError, match="'one', 'two'"):
         read_table(path)
     assert read_table(path, sheet="Two")["T"].tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("content", "columns"),
+    [
+        ("id,400,500.5\n7,1,2\n8,3,4\n", None),
+        ("Spectra of March\nid,400,500.5\n-,nm,nm\n7,1,2\n8,3,4\n", None),
+        ("Time\t400\t500.5\n10:00\t1\t2\n10:01\t3\t4\n", None),
+        ("400 500.5\n1 2\n3 4\n", ["400", "500.5"]),
+        ("Plant,North\nsample,400,500.5\na,1,2\nb,3,4\n", ["400", "500.5"]),
+        (workbook(data=[["id", 400, 500.5], [7, 1, 2], [8, 3, 4]]), None),
+    ],
+    ids=range(6),
+)
+def test_numbers_name_columns(file, content, columns):
+    table = read_table(file(content), columns)
+    assert table[["400", "500.5"]].to_numpy().tolist() == [[1, 2], [3, 4]]
+
+
+def test_failed_readings_are_not_taken_for_the_header(file):
+    table = read_table(file("t,T,P\n10:00,Hold,Purge\n10:01,No Data,Bad\n10:02,1,2\n"))
+    assert table["T"].tolist() == ["Hold", "No Data", 1]
+
+
+@pytest.mark.parametrize("top", ["", "Logged in bay 8 on the late shift\n\n", "a b\n"])
+def test_names_for_a_file_with_no_header(file, top):
+    assert read_table(file(top + " 1 2\n 3 4\n"), ["b"], names=["a", "b"]).b.tolist() == [2, 4]
+
+
+def test_names_lose_no_row_in_silence(file):
+    assert read_table(file("Bad,Bad\n,1\n2,3\n"), names=["a", "b"]).index.tolist() == [1, 2, 3]
+    with pytest.warns(UserWarning, match="row 1: left out as a header"):
+        assert read_table(file(CLEAN), names=["n", "a", "b"]).n.tolist() == [1, 2, 3]
+    with pytest.raises(ValueError, match="row 1: 3 cells under 2"):
+        read_table(file("1,2,3\n4,5,6\n"), names=["a", "b"])
+    with pytest.raises(ValueError, match="names="):
+        read_table(file("1,2,3\n4,5,6\n"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [CLEAN + "# 4,5,6\n", "run,T,P\na,1,2\nb\n", "T,P\nInlet heat,Outlet head\n1,2\n"],
+)
+def test_a_row_that_might_be_data_is_left_out_with_a_warning(file, content):
+    with pytest.warns(UserWarning, match="row .: left out"):
+        read_table(file(content), ["T", "P"])
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-32"]
+)
+@pytest.mark.parametrize("name", ["T°", "µ", "Größe", "Cost in €", "Å"])
+def test_tiny_files_keep_their_letters(file, name, encoding):
+    assert list(read_table(file(f"{name};pH\n75.0;16\n".encode(encoding)))) == [name, "pH"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_only_accent_may_come_late(file, encoding):
+    content = "note,T\n" + f"{'a' * 99},1\n" * 2000 + "été,2\n"
+    assert read_table(file(content.encode(encoding))).note.iloc[-1] == "été"
+
+
+def test_a_stated_encoding(file):
+    path = file("Поток,T\n1,2\n".encode("cp1251"))
+    assert list(read_table(path, encoding="cp1251")) == ["Поток", "T"]
+    for encoding, message in (("utf-8", "not all in the encoding"), ("hex", "not an encoding")):
+        with pytest.raises(ValueError, match=message):
+            read_table(path, encoding=encoding)
+
+
+@pytest.mark.filterwarnings("ignore:.*read as fractions")
+@pytest.mark.parametrize(
+    ("top", "values"),
+    [
+        (["y (%)"], [12.3, 7]),
+        (["y_wt%"], [12.3, 7]),
+        (["y", "%"], [12.3, 7]),
+        (["y"], [0.123, 0.07]),
+    ],
+)
+def test_a_sheet_and_its_csv_agree_on_percentages(file, top, values):
+    book = openpyxl.Workbook()
+    for row, cell in enumerate([*top, 0.123, 0.07], 1):
+        book.active.cell(row, 1, cell).number_format = "0.0%"
+    book.save(stream := io.BytesIO())
+    for content in (stream.getvalue(), "\n".join([*top, "12.3%", "7.0%"])):
+        assert read_table(file(content)).iloc[:, 0].tolist() == values
+
+
+def test_sizes_past_the_limits_are_refused(file, monkeypatch):
+    packed = workbook(data=[["T", "P"], *VALUES * 500])
+    monkeypatch.setattr(files, "MAX_CELLS", 1000)
+    with pytest.raises(ValueError, match="1,000 cells"):
+        read_table(file(packed))
+    monkeypatch.setattr(files, "MAX_BYTES", len(packed))
+    with pytest.raises(ValueError, match="unpacks to more than the limit"):
+        read_table(file(packed))
+    with pytest.raises(ValueError, match="holds more than the limit"):
+        read_table(file(CLEAN * len(packed)))

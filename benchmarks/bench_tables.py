@@ -1,0 +1,61 @@
+"""The memory and time that reading a plant log of a million rows takes.
+
+The peer is plain ``pandas.read_csv``, which checks nothing and leaves the time stamps as text.
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import re
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.harness import Row, Settings, Unavailable
+from idaes_tnn.tables import from_log, read_table
+
+ROWS = 1_000_000
+TAGS = ["T", "P", "F", "L", "Q", "V"]
+READERS: dict[str, Callable[[Path], pd.DataFrame]] = {
+    "pandas.read_csv": pd.read_csv,
+    "read_table": read_table,
+    "read_table, two columns": lambda path: read_table(path, TAGS[:2]),
+    "from_log, 1 + 1 steps of one channel": lambda path: from_log(
+        path, time="Time", channels=TAGS[:1], history=1, horizon=1
+    ),
+    "from_log, 4 + 4 steps of all": lambda path: from_log(
+        path, time="Time", channels=TAGS[:4], controls=TAGS[4:], history=4, horizon=4
+    ),
+}
+STATUS = Path("/proc/self/status")
+
+
+def held(field: str) -> float:
+    """This process's memory in MB. ``ru_maxrss`` would include that of its parent."""
+    return int(re.findall(rf"{field}:\s*(\d+)", STATUS.read_text())[0]) * 1024 / 1e6
+
+
+def measure(reader: str, path: Path) -> Row:
+    baseline, started = held("VmRSS"), time.perf_counter()
+    frame = READERS[reader](path)
+    seconds, peak = time.perf_counter() - started, held("VmHWM") - baseline
+    file, result = path.stat().st_size / 1e6, float(frame.memory_usage(deep=True).sum()) / 1e6
+    sizes = {"file, MB": file, "result, MB": result, "peak, MB": peak}
+    return {"reader": reader, **sizes, "ratio": peak / max(file, result), "seconds": seconds}
+
+
+def run(settings: Settings) -> Iterator[Row]:
+    if not STATUS.exists():
+        raise Unavailable("it reads the peak memory from Linux's /proc")
+    values = np.random.default_rng(0).normal(300, 20, (ROWS, len(TAGS))).round(3)
+    stamps = pd.date_range("2024-01-01", periods=ROWS, freq="10s", name="Time")
+    with tempfile.TemporaryDirectory() as folder:
+        pd.DataFrame(values, stamps, TAGS).to_csv(path := Path(folder) / "log.csv")
+        for reader in filter(settings.wants, READERS):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+                yield fresh.submit(measure, reader, path).result()
