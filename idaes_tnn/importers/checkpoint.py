@@ -101,7 +101,10 @@ class Checkpoint:
         try:
             weights = {key: value for path in paths for key, value in load_file(path).items()}
             model.load_state_dict(weights)
-            self.dtype = weights[next(iter(dict(model.named_parameters())))].dtype
+            stored = weights[next(iter(dict(model.named_parameters())))].dtype
+            # No model runs in integers or 8-bit floats.
+            usable = stored.is_floating_point and stored.itemsize > 1
+            self.dtype = stored if usable else model.dtype
         except (SafetensorError, RuntimeError) as error:
             raise ValueError(
                 f"The checkpoint's weights are damaged, or are not those of the "

@@ -35,6 +35,8 @@ class Calls(TorchDispatchMode):
         result = func(*args, **kwargs)
         if name not in _CASTS:
             eps = rms_norm_eps(*args) if name == "rms_norm" else None
+            if name == "nextafter":
+                eps = torch.finfo(result.dtype).eps
             self.made.append(f"{name}{_numbers([*args, *kwargs.values(), eps])}")
         if name == "lift_fresh":  # torch.tensor(...)
             self._literals.append(result.clone())
@@ -45,9 +47,14 @@ class Calls(TorchDispatchMode):
 
 
 class Unfused(TorchFunctionMode):
-    """Under any mode, torch's encoder takes the path it trains on, which keeps padded tokens."""
+    """Under any mode, torch's encoder takes the path it trains on, which keeps padded tokens.
+
+    This one also removes the step of 2e-9 at which torch's softplus turns linear.
+    """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.nn.functional.softplus:  # The trace refuses a threshold below 20.
+            return func(*args[:2], **(kwargs or {}) | {"threshold": 40})
         return func(*args, **kwargs or {})
 
 

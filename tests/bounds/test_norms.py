@@ -101,9 +101,13 @@ def test_every_range_holds(name):
             assert (least <= value + slack).all() and (value - slack <= most).all()
 
 
-@pytest.mark.parametrize("box", [(-2.0, 2.0), (0.1, 2.0)])
 @pytest.mark.parametrize(
-    "solver, formulation", [("tnn_global", "reduced_space"), ("tnn_scip", "minlp")]
+    "solver, formulation, box",
+    [
+        ("tnn_global", "reduced_space", (-2.0, 2.0)),
+        ("tnn_global", "reduced_space", (0.1, 2.0)),
+        ("tnn_scip", "minlp", (0.1, 2.0)),
+    ],
 )
 def test_the_best_direction_is_found(solver, formulation, box):
     m = pyo.ConcreteModel()

@@ -34,6 +34,7 @@ DEPENDENT = {
     "eps in a tensor": lambda x: x / (x + x.new_tensor([torch.finfo(x.dtype).eps])),
     "eps in full_like": lambda x: torch.maximum(x, torch.full_like(x, torch.finfo(x.dtype).eps)),
     "eps from NumPy": lambda x: x + float(np.finfo(f"f{x.element_size()}").eps),
+    "eps by nextafter": lambda x: x / (x + (x.new_ones(1).nextafter(x.new_full((1,), 2)) - 1)),
     "tiny": lambda x: (x - 1).clamp(min=torch.finfo(x.dtype).tiny).log(),
     "max": lambda x: x + np.log(torch.finfo(x.dtype).max),
     "branch": lambda x: x.exp() if x.dtype == torch.float64 else x.sin(),
@@ -91,6 +92,11 @@ def test_a_difference_at_small_inputs_alone_is_seen():
 
     with pytest.raises(ValueError, match="differs from the model"):
         imported(function, (0, 1))
+
+
+def test_the_step_in_torch_s_softplus_is_no_difference():
+    model = Net(lambda m, x: m.softplus(20.01 * x) - 20 * x, softplus=nn.Softplus())
+    assert_same(imported(model, (0, 1)), model, torch.ones(1, 3).double(), 1e-6)
 
 
 LIMITS = {
