@@ -4,10 +4,11 @@ Importing registers the solvers ``tnn_local``, ``tnn_global`` and ``tnn_scip``. 
 on first use, because worker processes and command lines import this package too.
 """
 
+from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pyomo.opt import SolverFactory
+from pyomo.contrib.solver.common.factory import SolverFactory
 
 if TYPE_CHECKING:
     from idaes_tnn.checking import check_solution
@@ -54,16 +55,15 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
-@SolverFactory.register("tnn_local", doc="Local NLP solver for models with transformer surrogates")
-def _local_solver(**settings: Any) -> Any:
-    return import_module("idaes_tnn.solvers.local_solver").LocalSolver(**settings)
+def _register(name: str, module: str, solver: str, doc: str) -> None:
+    """With Pyomo's current factory and its legacy one. The solver's module loads on first use."""
+
+    def maker(kind: str) -> Callable[..., object]:
+        return lambda **given: getattr(import_module(f"{__name__}.solvers.{module}"), kind)(**given)
+
+    SolverFactory.register(name, doc=doc)(maker(solver), maker(f"Legacy{solver}"))
 
 
-@SolverFactory.register("tnn_global", doc="Certified global solver for transformer surrogates")
-def _global_solver(**settings: Any) -> Any:
-    return import_module("idaes_tnn.solvers.global_solver").GlobalSolver(**settings)
-
-
-@SolverFactory.register("tnn_scip", doc="SCIP, started from a forward pass of each surrogate")
-def _scip_solver(**settings: Any) -> Any:
-    return import_module("idaes_tnn.solvers.scip").ScipSolver(**settings)
+_register("tnn_local", "local_solver", "LocalSolver", "Local NLP solver for transformer surrogates")
+_register("tnn_global", "global_solver", "GlobalSolver", "Certified global solver")
+_register("tnn_scip", "scip", "ScipSolver", "SCIP, started from a forward pass of each surrogate")

@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from pyomo.common.collections import ComponentSet
 from pyomo.common.numeric_types import native_types
@@ -16,23 +17,26 @@ from pyomo.core.base.var import VarData
 from pyomo.core.expr import (
     DivisionExpression,
     NegationExpression,
+    PowExpression,
     ProductExpression,
+    RangedExpression,
     StreamBasedExpressionVisitor,
     SumExpression,
+    UnaryFunctionExpression,
 )
 from pyomo.core.expr.numvalue import NumericValue
 
 from idaes_tnn.formulations.inputs import interval
 from idaes_tnn.formulations.values import finite_value
 
-Condition = ConstraintData | VarData
+Condition: TypeAlias = ConstraintData | VarData
 # Of the size of a row's terms: no floating-point point can be asked to do better.
 ROUNDING = 64 * sys.float_info.epsilon
 
 
 @dataclass(frozen=True, eq=False)
 class Violation:
-    """A row, or a variable's bounds or integrality, missed by ``amount`` (infinite if undefined)."""
+    """A row, or a variable's bounds or integrality, missed by ``amount``: infinite if NaN."""
 
     component: Condition
     amount: float
@@ -77,14 +81,20 @@ def violations(
     return sorted(found, key=lambda violation: -violation.amount)
 
 
-def crossed_bounds(model: BlockData) -> Iterator[VarData]:
-    """The free variables under ``model``, used or not, that can take no value."""
+def crossed_bounds(model: BlockData) -> Iterator[Condition]:
+    """The rows and free variables under ``model``, used or not, that can take no value."""
+    for row in model.component_data_objects(Constraint, active=True):
+        if isinstance(row.expr, RangedExpression) and _is_empty(row.lb, row.ub):
+            yield row
     for var in model.component_data_objects(Var, active=True, descend_into=Block):
-        lower, upper = interval(*var.bounds)
-        if var.is_integer() and math.isfinite(lower):
-            lower = math.ceil(lower)
-        if lower > upper and not var.fixed:
+        if not var.fixed and _is_empty(var.lb, var.ub, var.is_integer()):
             yield var
+
+
+def _is_empty(lower: float | None, upper: float | None, whole: bool = False) -> bool:
+    return (
+        lower is not None and upper is not None and (math.ceil(lower) if whole else lower) > upper
+    )
 
 
 def _distance(number: float, lower: float | None, upper: float | None) -> float:
@@ -128,5 +138,12 @@ class _Evaluator(StreamBasedExpressionVisitor):
         if number is None:
             return math.nan, 0.0
         if isinstance(node, DivisionExpression):
-            return number, sizes[0] / abs(numbers[1])
+            return number, (sizes[0] + abs(number) * sizes[1]) / abs(numbers[1])
+        if isinstance(node, UnaryFunctionExpression | PowExpression) and sizes[0]:
+            # The argument's own rounding passes through the function's slope.
+            nudged = (numbers[0] + ROUNDING * sizes[0], *numbers[1:])
+            beside = finite_value(node.create_node_with_local_data(nudged))
+            return number, abs(number) + (
+                0.0 if beside is None else abs(beside - number) / ROUNDING
+            )
         return number, abs(number)

@@ -10,12 +10,12 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import highspy
 import numpy as np
 from scipy.optimize import nnls
 from scipy.sparse import csc_array
 
 from idaes_tnn.graph import Array
+from idaes_tnn.highs import new_highs, run_highs
 
 TOLERANCE = 1e-6  # on a distance
 THINNEST = 1e-3  # the extent given to a direction in which the data does not vary
@@ -132,10 +132,10 @@ class Projector:
         """The distance and its weights, by a linear program that starts from the last one."""
         if self._lp is None:
             self._lp = self._program()
-        count, endless = 2 * len(point), np.full(len(point), math.inf)
-        lower, upper = np.r_[-endless, point], np.r_[point, endless]
-        self._lp.changeRowsBounds(count, np.arange(count, dtype=np.int32), lower, upper)
-        self._lp.run()
+        for row, x in enumerate(point.tolist()):
+            self._lp.changeRowBounds(row, -math.inf, x)
+            self._lp.changeRowBounds(len(point) + row, x, math.inf)
+        run_highs(self._lp)
         weights = np.array(self._lp.getSolution().col_value[:-1]).clip(0)
         if not weights.sum() > 0:
             return self.estimate(point)[1:]
@@ -147,9 +147,7 @@ class Projector:
         ones = np.ones((width, 1))
         rows = [[self._vertices.T, -ones], [self._vertices.T, ones], [np.ones(count), np.zeros(1)]]
         matrix = csc_array(np.block(rows))
-        lp = highspy.Highs()
-        lp.setOptionValue("output_flag", False)
-        lp.setOptionValue("presolve", "off")
+        lp = new_highs()
         limits, nothing = np.ones(2 * width + 1), np.empty(0, dtype=np.int32)
         lp.addRows(len(limits), limits, limits, 0, nothing, nothing, np.empty(0))
         cost = np.append(np.zeros(count), 1.0)

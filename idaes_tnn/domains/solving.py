@@ -10,6 +10,7 @@ from typing import Any
 from pyomo.core import Block, Objective, maximize
 from pyomo.core.base.block import BlockData
 from pyomo.core.expr import identify_variables
+from pyomo.gdp import Disjunct
 from pyomo.repn import generate_standard_repn
 
 from idaes_tnn.domains.block import DomainBlockData
@@ -18,9 +19,9 @@ from idaes_tnn.domains.shapes import TOLERANCE
 _log = logging.getLogger(__name__)
 
 
-def find_domains(model: Any) -> list[Any]:
+def find_domains(model: Any, within: tuple[type, ...] = (Block,)) -> list[Any]:
     """The active domains under a block that have rows."""
-    parts = model.block_data_objects(active=True, descend_into=Block)
+    parts = model.block_data_objects(active=True, descend_into=within)
     return list({id(part): part for part in parts if isinstance(part, DomainBlockData)}.values())
 
 
@@ -36,7 +37,7 @@ def add_penalties(model: Any) -> None:
         raise ValueError(
             f"add_penalties needs one active objective, and {model.name} has {len(objectives)}."
         )
-    _charge(objectives[0], find_domains(model))
+    _charge(objectives[0], find_domains(model, (Block, Disjunct)))
 
 
 def _charge(objective: Any, domains: list[Any]) -> None:

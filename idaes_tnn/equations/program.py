@@ -102,6 +102,10 @@ class Relus(NamedTuple):
     bounds: Interval
 
 
+def _largest(values: list[Array]) -> float:
+    return max(float(np.nan_to_num(abs(x), nan=np.inf, posinf=np.inf).max()) for x in values)
+
+
 @dataclass(eq=False)
 class Program:
     """Variables are numbered in the order of ``parts``, after the network's inputs."""
@@ -117,6 +121,13 @@ class Program:
         lower, upper = self.box
         middle = np.where(np.isfinite(upper - lower), lower / 2 + upper / 2, np.clip(1, *self.box))
         self.reference = self.forward(np.clip(middle, lower, upper))
+        # Variables are scaled by these values. The middle may be singular, as a norm's is at zero.
+        aside = middle + np.nan_to_num(upper - lower, posinf=0.0) * np.linspace(
+            0.1, 0.3, len(lower)
+        )
+        beside = self.forward(np.clip(aside, lower, upper))
+        if _largest(self.reference) > 1e4 * _largest(beside):
+            self.reference = beside
         self.size = self.graph.n_inputs
         self.outputs = Entries.constant(self.reference[-1])
 

@@ -21,6 +21,7 @@ from idaes_tnn.search.nodes import Node
 from idaes_tnn.search.problem import Problem
 
 _FORMAT = "idaes_tnn.checkpoint 1"
+MAX_BYTES = 8 << 30  # several times the most that the open boxes may hold
 _PARTS = [field.name for field in fields(Enclosure)]
 
 
@@ -69,6 +70,8 @@ class Checkpoint:
         fix = "Give another path, or delete the file to start afresh."
         try:
             with self.path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
+                if sum(member.file_size for member in zipfile.ZipFile(stream).infolist()) > MAX_BYTES:
+                    raise ValueError(f"it unpacks to more than the {MAX_BYTES >> 30} GiB allowed")
                 kind, fingerprint = file["about"]
                 if kind != _FORMAT:
                     raise ValueError(f"its format is {str(kind)!r}")

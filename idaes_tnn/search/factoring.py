@@ -21,6 +21,7 @@ Form = dict[int, Fraction]
 ONE = -1
 
 _MOST_COMBINATIONS = 64
+_LARGEST_EXPONENT, _MOST_BITS = 200, 2**17
 _RESIDUE = Fraction(1, 2**50)
 
 
@@ -164,6 +165,10 @@ class Factoring:
     def _multiple(self, form: Form) -> tuple[Fraction, int]:
         """``(factor, column)`` whose product is the form."""
         factor = form[max(form)]
+        # Nested products square their factors, which would soon overflow, or take for ever.
+        above, below = factor.numerator.bit_length(), factor.denominator.bit_length()
+        if abs(above - below) > _LARGEST_EXPONENT or above + below > _MOST_BITS:
+            factor = Fraction(1)
         return factor, self.column(scaled(form, 1 / factor))
 
     def _with_combinations(self, network: Network) -> Network:

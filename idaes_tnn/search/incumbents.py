@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 
 from idaes_tnn.graph import Array
 from idaes_tnn.search.points import Completer
 from idaes_tnn.search.problem import Problem
-
-# A local solve from a point, within a number of seconds, and whether to stay in the point's basin.
-# Nothing that it returns is trusted.
-Polish = Callable[[Array, float, bool], Array | None]
 
 _SAMPLES = 128
 _MANY_INPUTS = 20
@@ -24,14 +20,31 @@ _NEIGHBOUR_SHARE = 0.06  # or to this, while the incumbent has neighbours that a
 _NEIGHBOURS = 24
 
 
+class LocalSearch(Protocol):
+    """Proposes points, none of which is trusted. ``None`` is no proposal."""
+
+    def solve(self, guess: Array, deadline: float, near: bool) -> Array | None:
+        """A local optimum; if ``near``, the one in the guess's own basin."""
+
+    def repair(self, guess: Array) -> Array | None:
+        """The feasible point beside a guess that is nearly feasible."""
+
+
 class Incumbents:
     """``best`` is ``(objective, point)``; it only ever holds a point that has been verified."""
 
-    def __init__(self, problem: Problem, tolerance: float, polish: Polish, deadline: float) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        completer: Completer,
+        tolerance: float,
+        local: LocalSearch,
+        deadline: float,
+    ) -> None:
         self.best: tuple[float, Array | None] = (math.inf, None)
-        self._problem, self._tolerance, self._polish = problem, tolerance, polish
-        self._completer = Completer(problem)
-        self._started, self._deadline, self._spent = time.monotonic(), deadline, 0.0
+        self._problem, self._tolerance, self._local = problem, tolerance, local
+        self._completer = completer
+        self._started, self._deadline, self._spent = time.perf_counter(), deadline, 0.0
         self._guesses: list[Array] = []
         self._offered, self._turns, self._share = 0, 0, _LOCAL_SHARE
         self._first: Array | None = None
@@ -48,8 +61,10 @@ class Incumbents:
         start, self._box = np.clip(start, lower, upper), (lower.copy(), upper.copy())
         finite = np.isfinite(lower) & np.isfinite(upper)
         low, high = np.where(finite, lower, start), np.where(finite, upper, start)
-        self._try(start[None], False)
-        self._try(np.vstack([start, low + shares * (high - low)]), True)
+        as_given = self._try(start[None], False)[1][0]
+        completed = self._try(np.vstack([start, low + shares * (high - low)]), True)[1][0]
+        if min(as_given, completed) > self._tolerance and time.perf_counter() < self._deadline:
+            self.consider(self._local.repair(start))  # It may be another solver's answer.
         # With many inputs a local solve is dear, and the first LP's point often makes it needless.
         free = sum((lower < upper)[n.inputs].sum() for n in self._problem.networks)
         if free <= _MANY_INPUTS or self.best[1] is None:
@@ -62,6 +77,11 @@ class Incumbents:
             self._next, self._first = self._first, None
             self.improve(urgent=True)
             self._share = _LEAST_SHARE  # That gain was over mere samples.
+
+    def consider(self, guess: Array | None) -> None:
+        """Try a guess as it is, or else with its equations solved afresh."""
+        if guess is not None and self._try(guess[None], False)[1][0] > self._tolerance:
+            self._try(guess[None], True)
 
     def restore(self, point: Array) -> None:
         """Take an earlier incumbent, which the boxes discarded since rely on."""
@@ -92,7 +112,7 @@ class Incumbents:
 
     def improve(self, urgent: bool = False) -> None:
         """Run a local solve, if a start is waiting and local solves have time in hand."""
-        began = time.monotonic()
+        began = time.perf_counter()
         share = max(self._share, _LEAST_SHARE if self._neighbours == [] else _NEIGHBOUR_SHARE)
         share = 2 * _LOCAL_SHARE if self.best[1] is None else share
         due = urgent or self._spent <= share * (began - self._started)
@@ -104,12 +124,10 @@ class Incumbents:
         start = np.clip(start, self._problem.lower, self._problem.upper)
         allowance = self._allowance * (1 if self.best[1] is None else 5)
         before = self.best[0]
-        polished = self._polish(start, min(allowance, self._deadline - began), near)
-        if polished is not None and self._try(polished[None], False)[1][0] > self._tolerance:
-            self._try(polished[None], True)
+        self.consider(self._local.solve(start, min(began + allowance, self._deadline), near))
         self._share /= 3
         self._note_gain(before)
-        spent = time.monotonic() - began
+        spent = time.perf_counter() - began
         self._spent += spent
         if spent >= allowance:
             self._allowance *= 2

@@ -14,12 +14,11 @@ import highspy
 import numpy as np
 
 from idaes_tnn.graph import Array
+from idaes_tnn.highs import new_highs, run_highs
 from idaes_tnn.search.functions import EPS, LOOSE
 
 _NEGLIGIBLE = 1e-9
 _OPTIONS: dict[str, Any] = {
-    "output_flag": False,
-    "presolve": "off",
     "solver": "simplex",
     "simplex_scale_strategy": 0,
     "small_matrix_value": 1e-12,
@@ -77,15 +76,14 @@ class Solution:
     point: Array | None = None  # this and the prices are advice only
     row_prices: Array | None = None
     column_prices: Array | None = None
+    conflict: Array | None = None  # the rows that a proof of infeasibility uses
 
 
 class LinearSolver:
     """Minimises one column over rows and a box."""
 
-    def __init__(self) -> None:
-        self._highs: Any = highspy.Highs()
-        for name, value in _OPTIONS.items():
-            self._highs.setOptionValue(name, value)
+    def __init__(self, time_limit: float = math.inf) -> None:
+        self._highs: Any = new_highs(**_OPTIONS, time_limit=time_limit)
 
     def minimise(
         self, column: int, rows: Rows, lower: Array, upper: Array, sign: float = 1.0
@@ -95,15 +93,16 @@ class LinearSolver:
             lp = _Scaled(rows, lower, upper)
             cost = np.zeros(len(lower))
             cost[column] = sign
-            if lp.empty:
-                return Solution(math.inf, lower, upper)
+            if lp.unreachable.any():
+                return Solution(math.inf, lower, upper, conflict=lp.unreachable)
             status = self._run(lp, cost)
             if status == highspy.HighsModelStatus.kInfeasible:
                 ray = np.array(self._highs.getDualRay()[2])
                 if ray.shape == lp.row_lower.shape and ray.any():
                     excess, _, _, trusted = lp.dual_bound(0 * cost, ray / abs(ray).max())
                     if excess > 0:
-                        return Solution(math.inf, lower, upper, trusted)
+                        conflict = abs(ray) > _NEGLIGIBLE * abs(ray).max()
+                        return Solution(math.inf, lower, upper, trusted, conflict=conflict)
                 # Where the ray is no proof, a wider LP still gives multipliers and a point.
                 status = self._run(lp, cost, 1e-6)
             if status != highspy.HighsModelStatus.kOptimal:
@@ -121,8 +120,7 @@ class LinearSolver:
         )
         if passed == highspy.HighsStatus.kError:
             return highspy.HighsModelStatus.kModelError
-        self._highs.run()
-        return self._highs.getModelStatus()
+        return run_highs(self._highs)
 
 
 class _Scaled:
@@ -157,7 +155,7 @@ class _Scaled:
         self.value = value[kept] / self.norm[self.row]
         reach = np.where(bounded[self.column], abs(self.value), np.inf)
         reach = np.bincount(self.row, reach, count) * (1 + rounding)
-        self.empty = bool(((low > reach) | (high < -reach)).any())
+        self.unreachable = (low > reach) | (high < -reach) | (low > high)
         self.row_lower = np.where(low > -reach, low, -np.inf)
         self.row_upper = np.where(high < reach, high, np.inf)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -19,10 +21,11 @@ _Step = tuple[Array, Callable[[Array], Array]]
 class Completer:
     """Computes what follows from a few free columns: terms, outputs and, if asked, equalities."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, deadline: float = math.inf) -> None:
+        """Planning takes a pass for each level of nesting, and raises ``TimeoutError`` if late."""
         self._problem = problem
         self._sizes = abs(problem.matrix)
-        self._plans = {solve: _plan(problem, solve) for solve in (False, True)}
+        self._plans = {solve: _plan(problem, solve, deadline) for solve in (False, True)}
 
     def complete(self, guesses: Array, solve: bool = True) -> tuple[Array, Array]:
         """Points, shaped (batch, columns), and the largest violation of each.
@@ -48,7 +51,7 @@ class Completer:
         return x, np.where(np.isfinite(x).all(axis=1) & ~np.isnan(worst), worst, np.inf)
 
 
-def _plan(problem: Problem, solve: bool) -> tuple[list[_Step], list[_Step]]:
+def _plan(problem: Problem, solve: bool, deadline: float) -> tuple[list[_Step], list[_Step]]:
     """Steps in an order that works, and checks of the outputs that had to be guessed (recycles)."""
     z, x, y = problem.products
     defined = np.zeros(len(problem.lower), dtype=bool)
@@ -70,6 +73,8 @@ def _plan(problem: Problem, solve: bool) -> tuple[list[_Step], list[_Step]]:
             known[columns] = True
 
     while networks or not known.all():
+        if time.perf_counter() > deadline:
+            raise TimeoutError
         before = len(steps), len(networks)
         for k in [k for k, n in networks.items() if known[n.inputs].all()]:
             network = networks.pop(k)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Context, Decimal
@@ -35,10 +36,17 @@ class Reading:
 
 
 def read(
-    networks: Sequence[Embedded], constraints: Sequence[Any], objective: Any, tolerance: float
+    networks: Sequence[Embedded],
+    constraints: Sequence[Any],
+    objective: Any,
+    tolerance: float,
+    deadline: float = math.inf,
 ) -> Reading:
-    """The minimisation that a model states. Outputs that nothing constrains are left out."""
-    reader = _Reader()
+    """The minimisation that a model states. Outputs that nothing constrains are left out.
+
+    Raises ``TimeoutError`` at the ``deadline``.
+    """
+    reader = _Reader(deadline)
     broken = [row.name for row in constraints if not reader.add(row, tolerance)]
     goal = {} if objective is None else reader.form(objective.expr, objective)
     flip = objective is not None and objective.sense == maximize
@@ -73,8 +81,9 @@ def _number(node: Any) -> Form:
 
 
 class _Reader(nodes.StreamBasedExpressionVisitor):
-    def __init__(self) -> None:
+    def __init__(self, deadline: float) -> None:
         super().__init__()
+        self._deadline = deadline
         self.factoring = Factoring()
         self.variables: dict[int, Any] = {}
         self._columns: dict[int, int] = {}
@@ -160,6 +169,8 @@ class _Reader(nodes.StreamBasedExpressionVisitor):
 
     def exitNode(self, node: Any, forms: list[Form]) -> Form:
         f = self.factoring
+        if time.perf_counter() > self._deadline:
+            raise TimeoutError
         if node.is_named_expression_type():
             return self._named.setdefault(id(node), forms[0])
         match node:

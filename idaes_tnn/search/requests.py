@@ -77,13 +77,13 @@ class Requests:
             self._unsent = [key for key in self._unsent if key not in keys]
             boxes = np.array([np.frombuffer(key[1]).reshape(2, -1) for key in keys])
             blame = self._blame([self._waiting[key][0] for key in keys], k)
-            tag = keys, time.monotonic()
+            tag = keys, time.perf_counter()
             self._workers.submit(Task(tag, self._bounders[k], boxes[:, 0], boxes[:, 1], blame))
 
     def receive(self, seconds: float) -> None:
         """Hand on the nodes whose boxes are bounded, waiting at most this long for the first."""
         for (keys, sent), enclosures in self._workers.collect(seconds):
-            timely = round(len(keys) * _BATCH_SECONDS / (time.monotonic() - sent + 1e-6))
+            timely = round(len(keys) * _BATCH_SECONDS / (time.perf_counter() - sent + 1e-6))
             self._batch = max(2, min(timely, _FIRST_BATCH + self.boxes // 16, _LARGEST_BATCH))
             for key, enclosure in zip(keys, enclosures, strict=True):
                 self.boxes += 1

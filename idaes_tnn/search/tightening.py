@@ -67,7 +67,7 @@ class Tightener:
         """Move the marked ends, ``(2, columns)``, as far as LPs can. False if it is empty."""
         left, enclosures = ends.copy(), self._restricted(node)
         for side, column in zip(*np.nonzero(ends)):
-            if not left[side, column] or time.monotonic() >= deadline:
+            if not left[side, column] or time.perf_counter() >= deadline:
                 continue
             sign, moved = (-1.0, node.upper) if side else (1.0, node.lower)
             goal = (int(column), sign)
@@ -90,7 +90,7 @@ class Tightener:
 
         Intervals alone are slow to solve a flowsheet's simultaneous balances. False if it is empty.
         """
-        while self._tied.any() and time.monotonic() < deadline:
+        while self._tied.any() and time.perf_counter() < deadline:
             with np.errstate(invalid="ignore"):
                 width = node.upper - node.lower
                 wide = self._tied & ~(width <= _THIN * np.maximum(abs(node.lower), abs(node.upper)))

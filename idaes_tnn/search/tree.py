@@ -106,13 +106,13 @@ class Search:
                 self._proved = math.inf
                 return Status.INFEASIBLE if self.incumbents.best[1] is None else Status.OPTIMAL
             self._brancher = Brancher(self._problem, root.lower, root.upper, self._requests.sizes)
-            saved = time.monotonic()
+            saved = time.perf_counter()
             while (status := self._status()) is None:
                 self._report(self)
                 self._step()
-                if time.monotonic() > saved + _SAVE_EVERY:
+                if time.perf_counter() > saved + _SAVE_EVERY:
                     self._save(checkpoint, root)
-                    saved = time.monotonic()
+                    saved = time.perf_counter()
             # A first relaxation that closes the gap is so tight that its point needs no polish.
             if status is Status.OPTIMAL and self.nodes > 1:
                 self.incumbents.polish_first()
@@ -183,7 +183,7 @@ class Search:
         return root
 
     def _out_of_time(self) -> bool:
-        return self._limits.interrupted or time.monotonic() >= self._limits.deadline
+        return self._limits.interrupted or time.perf_counter() >= self._limits.deadline
 
     def _target(self) -> float:
         """A bound this high closes the gap."""

@@ -5,35 +5,51 @@ from __future__ import annotations
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import pounce
 from pyomo.common.env import CtypesEnviron
+from pyomo.common.errors import DeveloperError, InvalidValueError
 from pyomo.core import ConcreteModel, Objective, Reference, Var
+from pyomo.core.base.constraint import ConstraintData
+from pyomo.core.base.var import VarData
 from pyomo.repn.plugins.nl_writer import NLWriter
 
-from idaes_tnn.solvers.base import Problem
+from idaes_tnn.solvers.problem import SplitModel, Unsupported
 
 
-def compile_algebra(problem: Problem) -> tuple[Any, list[Any], list[Any]]:
-    """``(pounce.NlProblem, its variables, its rows)``. The objective is one to minimise.
+class Algebra(NamedTuple):
+    """One of the ``variables`` is ``None``: an NL file needs one, and it is to be held at 0."""
 
-    One variable is ``None``: it is to be held at 0, and is there because an NL file needs one.
-    """
+    compiled: pounce.NlProblem  # whose objective is one to minimise
+    variables: list[VarData | None]
+    rows: list[ConstraintData]
+    n_nonlinear: int  # those rows come first
+
+
+def compile_algebra(problem: SplitModel) -> Algebra:
+    """Raises ``Unsupported`` if the model has an expression that an NL file cannot hold."""
     block = ConcreteModel()
     block.anchor = Var()
     if problem.constraints:
         block.rows = Reference(problem.constraints)
     goal = 0 if problem.objective is None else problem.objective.expr
-    block.objective = Objective(expr=block.anchor + (-goal if problem.maximising else goal))
+    block.objective = Objective(expr=block.anchor + (-goal if problem.sense < 0 else goal))
     text = io.StringIO()
     with _without_bounds([var for use in problem.networks for var in use.inputs if var.fixed]):
-        written = NLWriter().write(
-            block, text, linear_presolve=False, scale_model=False, skip_trivial_constraints=False
-        )
+        try:
+            written = NLWriter().write(
+                block,
+                text,
+                linear_presolve=False,
+                scale_model=False,
+                skip_trivial_constraints=False,
+            )
+        except (DeveloperError, InvalidValueError) as error:  # An unknown operator, or 0 / 0.
+            raise Unsupported(f"Pyomo cannot write the model for a local solve: {error}") from error
     libraries = list(written.external_function_libraries)
     if "pyomo_ampl.so" in libraries:
-        raise ValueError(
+        raise Unsupported(
             "The model calls an ExternalFunction written in Python, which no NL solver can "
             "evaluate. Write it as a Pyomo expression, or as a compiled library."
         )
@@ -43,7 +59,9 @@ def compile_algebra(problem: Problem) -> tuple[Any, list[Any], list[Any]]:
     else:
         compiled = pounce.parse_nl_text(text.getvalue())
     variables = [None if var is block.anchor else var for var in written.variables]
-    return compiled, variables, list(written.constraints)
+    # The third line of an NL file starts with the number of nonlinear rows.
+    n_nonlinear = int(text.getvalue().split("\n", 3)[2].split()[0])
+    return Algebra(compiled, variables, list(written.constraints), n_nonlinear)
 
 
 @contextmanager

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import math
 import time
 from typing import Any
 
-from pyomo.opt import TerminationCondition
-
 from idaes_tnn.domains.solving import find_domains
-from idaes_tnn.solvers.base import Problem
-from idaes_tnn.solvers.nlp import NLP, Solution
+from idaes_tnn.solvers.iteration_log import IterationLog
+from idaes_tnn.solvers.nlp import NLP, LocalSolution
+from idaes_tnn.solvers.problem import SplitModel
 
 
-class Clusters:
+class ClusterSearch:
     """Holds the binaries of each union at one cluster, by the program's bounds."""
 
-    def __init__(self, problem: Problem, nlp: NLP) -> None:
-        self._nlp, self._sign = nlp, -1.0 if problem.maximising else 1.0
+    def __init__(self, problem: SplitModel, nlp: NLP) -> None:
+        self._nlp, self._sign = nlp, problem.sense
         self._lower, self._upper = nlp.lower.copy(), nlp.upper.copy()
         self._pieces = {
             domain: domain.reachable_pieces()
@@ -27,18 +25,16 @@ class Clusters:
         for domain, pieces in self._pieces.items():
             self._hold(domain, pieces[0])
 
-    def solve(self, options: dict[str, Any], limit: float | None, tee: bool) -> Solution:
+    def solve(self, options: dict[str, Any], deadline: float, log: IterationLog) -> LocalSolution:
         """The best solution. A union tries its clusters with the others at their best."""
-        deadline = time.perf_counter() + (math.inf if limit is None else limit)
-        best = self._nlp.solve(options=options, time_limit=limit, tee=tee)
+        best = self._solve(options, deadline, log)
         tried, iterations = 1, best.iterations
         for domain, (kept, *others) in self._pieces.items():
             for piece in others:
-                if (left := deadline - time.perf_counter()) <= 0:
+                if time.perf_counter() >= deadline:
                     break
                 self._hold(domain, piece)
-                seconds = None if limit is None else left
-                found = self._nlp.solve(options=options, time_limit=seconds, tee=tee)
+                found = self._solve(options, deadline, log)
                 tried, iterations = tried + 1, iterations + found.iterations
                 if self._rank(found) < self._rank(best):
                     best, kept = found, piece
@@ -48,9 +44,12 @@ class Clusters:
             best.message += f" The best of {tried} solves, each within one cluster of a domain."
         return best
 
-    def _rank(self, found: Solution) -> tuple[bool, float]:
-        solved = found.termination == TerminationCondition.optimal
-        return not solved, self._sign * found.objective if solved else found.violation
+    def _solve(self, options: dict[str, Any], deadline: float, log: IterationLog) -> LocalSolution:
+        refuted = self._nlp.refute(options.get("constr_viol_tol", 1e-6), deadline)
+        return refuted or self._nlp.solve(options=options, deadline=deadline, log=log)
+
+    def _rank(self, found: LocalSolution) -> tuple[bool, float]:
+        return (False, self._sign * found.objective) if found.converged else (True, found.violation)
 
     def _hold(self, domain: Any, piece: int) -> None:
         """The other clusters' weights are held too: rows alone would leave them no interior."""

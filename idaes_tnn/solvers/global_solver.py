@@ -5,56 +5,64 @@ from __future__ import annotations
 import logging
 import math
 import os
-import signal
 import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
-from functools import cached_property
-from typing import Any
+from collections.abc import Mapping
+from contextlib import closing
 
 import numpy as np
-from pyomo.opt import TerminationCondition
+from pyomo.contrib.solver.common.config import BranchAndBoundConfig, SolverConfig
+from pyomo.contrib.solver.common.results import TerminationCondition
+from pyomo.core.base.block import BlockData
 from threadpoolctl import threadpool_limits
 
 from idaes_tnn.bounds import compile_rules
+from idaes_tnn.feasibility import ROUNDING
 from idaes_tnn.graph import Array, evaluate
 from idaes_tnn.labels import listing
 from idaes_tnn.search.checkpoint import Checkpoint
 from idaes_tnn.search.incumbents import Incumbents
+from idaes_tnn.search.points import Completer
 from idaes_tnn.search.reader import Reading, read
 from idaes_tnn.search.tree import Limits, Search, Status, UnboundedInputs
 from idaes_tnn.search.workers import Workers, available_cores
-from idaes_tnn.solvers.base import Outcome, Problem, SolverBase, check_number
-from idaes_tnn.solvers.nlp import NLP
+from idaes_tnn.solvers.base import Options, Solver, check_number, import_suffixes
+from idaes_tnn.solvers.interrupts import stopping_gently
+from idaes_tnn.solvers.legacy import LegacyInterface
+from idaes_tnn.solvers.polishing import Polisher
+from idaes_tnn.solvers.problem import Outcome, Point, SplitModel
 
 _log = logging.getLogger(__name__)
+_GRACE = 1.0  # seconds that reading the model, and then its multipliers, get under any time limit
 _ENDINGS = {
-    Status.OPTIMAL: (TerminationCondition.optimal, "Certified: the gap is closed."),
-    Status.INFEASIBLE: (TerminationCondition.infeasible, "Proved that no point is feasible."),
+    Status.OPTIMAL: (
+        TerminationCondition.convergenceCriteriaSatisfied,
+        "Certified: the gap is closed.",
+    ),
+    Status.INFEASIBLE: (TerminationCondition.provenInfeasible, "Proved that no point is feasible."),
     Status.SETTLED: (
-        TerminationCondition.minFunctionValue,
+        TerminationCondition.objectiveLimit,
         "The gap is open, but it is proved on which side of the threshold the optimum lies.",
     ),
     Status.TIME_LIMIT: (TerminationCondition.maxTimeLimit, "Reached the time limit."),
-    Status.INTERRUPTED: (TerminationCondition.userInterrupt, "Interrupted."),
+    Status.INTERRUPTED: (TerminationCondition.interrupted, "Interrupted."),
     Status.STALLED: (
         TerminationCondition.minStepLength,
         "The gap is open, but the boxes that hold it can be split no further. Bound every "
         "variable, away from any singularity, or allow a wider gap or feasibility_tol.",
     ),
 }
-# The usual barrier pulls every start to the middle of its bounds, and so into the same basin.
-_NEAR = {"mu_init": 1e-6, "bound_push": 1e-4, "bound_frac": 1e-4}
+_NO_SEARCH = {"boxes": 0, "nodes": 0, "gap": math.inf, "rigorous": True, "compile_time": 0.0}
 _TRUSTED = (
     "The bound rests in part on HiGHS's tolerances, because some variables have no finite bounds."
 )
 
 
-class GlobalSolver(SolverBase):
+class GlobalSolver(Solver):
     """Branch and bound. docs/certificates.md lists the options and what a result promises."""
 
     name = "tnn_global"
+    CONFIG = BranchAndBoundConfig()
     defaults = {
         "rel_gap": 1e-4,
         "abs_gap": 1e-9,
@@ -66,7 +74,7 @@ class GlobalSolver(SolverBase):
         "checkpoint": None,
     }
 
-    def _check_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def _check_options(self, given: Mapping[str, object]) -> Options:
         options = super()._check_options(given)
         for key in ("rel_gap", "abs_gap", "feasibility_tol"):
             options[key] = check_number(key, options[key])
@@ -86,31 +94,44 @@ class GlobalSolver(SolverBase):
             raise ValueError(f"The option checkpoint takes a path, not {options['checkpoint']!r}.")
         return options | {"threads": int(threads)}
 
-    def _solve(self, problem: Problem, options: dict[str, Any], tee: bool) -> Outcome:
-        limit, tolerance = options["time_limit"], options["feasibility_tol"]
-        compile_time = _compile(tee) if problem.networks else 0.0
-        deadline = time.monotonic() + (math.inf if limit is None else limit)
-        sign = -1.0 if problem.maximising else 1.0
-        progress = _Progress(sign, tee)
-        reading = read(problem.networks, problem.constraints, problem.objective, tolerance)
-        if reading.broken:
-            return Outcome(
-                TerminationCondition.infeasible,
-                f"The fixed variables violate {listing(reading.broken)}.",
-                bound=sign * math.inf,
-                statistics={"boxes": 0, "nodes": 0, "gap": math.inf, "rigorous": True},
-            )
+    def _tolerances(self, options: Options, config: SolverConfig) -> tuple[float, float]:
+        # The floor allows for a network's rounding, which varies with the size of a batch.
+        return max(options["feasibility_tol"], 1e-11), ROUNDING
+
+    def _infeasible(self, model: BlockData, message: str) -> Outcome:
+        outcome = super()._infeasible(model, message)
+        outcome.statistics = dict(_NO_SEARCH)
+        return outcome
+
+    def _solve(
+        self, split: SplitModel, options: Options, config: SolverConfig, deadline: float
+    ) -> Outcome:
+        tolerance, sign, tee = options["feasibility_tol"], split.sense, bool(config.tee)
+        compile_time = _compile(tee) if split.networks else 0.0
+        deadline += compile_time
+        progress, read_by = _Progress(sign, tee), max(deadline, time.perf_counter() + _GRACE)
+        try:
+            reading = read(split.networks, split.constraints, split.objective, tolerance, read_by)
+            if reading.broken:
+                broken = listing(reading.broken)
+                return self._infeasible(split.model, f"The fixed variables violate {broken}.")
+            polisher = Polisher(split, reading, tolerance)
+            completer = Completer(reading.problem, read_by)
+        except TimeoutError:
+            message = "Reached the time limit while reading the model."
+            statistics = _NO_SEARCH | {"compile_time": compile_time}
+            return Outcome(TerminationCondition.maxTimeLimit, message, statistics=statistics)
         start = np.zeros(len(reading.problem.lower))
         for column, var in reading.variables.items():
             start[column] = var.value if var.value is not None and math.isfinite(var.value) else 0.0
-        polish = _Polisher(problem, reading, tolerance)
-        incumbents = Incumbents(reading.problem, tolerance, polish, deadline)
+        incumbents = Incumbents(reading.problem, completer, tolerance, polisher, deadline)
         threshold = None if options["threshold"] is None else sign * options["threshold"]
         limits = Limits(options["abs_gap"], options["rel_gap"], deadline, threshold)
         path = options["checkpoint"]
         checkpoint = None if path is None else Checkpoint(path, reading.problem, tolerance)
         workers = Workers(options["threads"], options["executor"])
-        with closing(workers), threadpool_limits(1, "blas"), _gentle_interrupt(limits):
+        stopping = stopping_gently(limits, saving=checkpoint is not None)
+        with stopping, closing(workers), threadpool_limits(1, "blas"):
             search = Search(reading.problem, incumbents, workers, limits, progress)
             try:
                 status = search.run(
@@ -118,6 +139,10 @@ class GlobalSolver(SolverBase):
                 )
             except UnboundedInputs as error:
                 raise ValueError(_unbounded(reading, *error.args)) from None
+            suffixes = {}
+            if import_suffixes(split.model) and status is not Status.INTERRUPTED:
+                by = max(deadline, time.perf_counter() + _GRACE)
+                suffixes = polisher.multipliers(incumbents, by)
 
         best, point = incumbents.best
         termination, message = _ENDINGS[status]
@@ -131,9 +156,10 @@ class GlobalSolver(SolverBase):
         return Outcome(
             termination,
             message,
-            values=None if point is None else _values(problem, reading, point),
+            point=None if point is None else _values(split, reading, point),
             objective=None if point is None else sign * best,
             bound=sign * search.bound,
+            suffixes=suffixes,
             statistics={
                 "boxes": search.boxes,
                 "nodes": search.nodes,
@@ -144,28 +170,13 @@ class GlobalSolver(SolverBase):
         )
 
 
-@contextmanager
-def _gentle_interrupt(limits: Limits) -> Iterator[None]:
-    """A first Ctrl-C ends the search between steps, where it can be saved; a second at once."""
-
-    def ask_to_stop(*_: object) -> None:
-        limits.interrupted = True
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    in_charge = threading.current_thread() is threading.main_thread()
-    if not in_charge or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield
-        return
-    signal.signal(signal.SIGINT, ask_to_stop)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+class LegacyGlobalSolver(LegacyInterface, GlobalSolver):
+    pass
 
 
 def _compile(tee: bool) -> float:
     """Make the bounding rules ready, and return the seconds that it took."""
-    started = time.monotonic()
+    started = time.perf_counter()
     notice = threading.Timer(3.0, print, ["Compiling the bounding rules, once for this install."])
     if tee:
         notice.start()
@@ -173,7 +184,7 @@ def _compile(tee: bool) -> float:
         compile_rules()
     finally:
         notice.cancel()
-    return time.monotonic() - started
+    return time.perf_counter() - started
 
 
 def _gap(search: Search) -> float:
@@ -194,49 +205,14 @@ def _unbounded(reading: Reading, k: int, positions: Array) -> str:
     )
 
 
-def _values(problem: Problem, reading: Reading, point: Array) -> list[tuple[Any, float]]:
+def _values(split: SplitModel, reading: Reading, point: Array) -> Point:
     """The point, with the outputs that the search had no need of."""
     values = {id(var): (var, point[column]) for column, var in reading.variables.items()}
-    for use in problem.networks:
+    for use in split.networks:
         outputs = evaluate(use.surrogate.graph, [[values[id(var)][1] for var in use.inputs]])[0]
         for var, position in zip(use.outputs, use.positions):
             values.setdefault(id(var), (var, outputs[position]))
     return list(values.values())
-
-
-class _Polisher:
-    """Local solves in the search's columns, with the integers held."""
-
-    def __init__(self, problem: Problem, reading: Reading, tolerance: float) -> None:
-        self._problem, self._reading = problem, reading
-        self._options = {
-            "max_iter": 150,
-            "tol": 1e-9,
-            "constr_viol_tol": max(tolerance / 2, 1e-14),
-            "bound_relax_factor": 0.0,
-        }
-
-    @cached_property
-    def _program(self) -> tuple[NLP, Array, Array]:
-        nlp = NLP(self._problem)
-        shared = [(c, nlp.index[v]) for c, v in self._reading.variables.items() if v in nlp.index]
-        columns, places = np.array(shared, dtype=int).reshape(-1, 2).T
-        return nlp, columns, places
-
-    def __call__(self, guess: Array, seconds: float, near: bool) -> Array | None:
-        try:
-            nlp, columns, places = self._program
-            start, lower, upper = nlp.start.copy(), nlp.lower.copy(), nlp.upper.copy()
-            start[places] = np.nan_to_num(guess[columns], posinf=0.0, neginf=0.0)
-            held = places[self._reading.problem.integer[columns]]
-            lower[held] = upper[held] = np.round(start[held])
-            found = nlp.solve(start, lower, upper, self._options | (_NEAR if near else {}), seconds)
-        except Exception:  # The search needs no local solve, and some models admit none.
-            _log.debug("A local solve failed.", exc_info=True)
-            return None
-        point = guess.copy()
-        point[columns] = found.x[places]
-        return point
 
 
 class _Progress:
@@ -244,11 +220,11 @@ class _Progress:
 
     def __init__(self, sign: float, shown: bool) -> None:
         self._sign, self._shown = sign, shown
-        self._started = self._last = time.monotonic()
+        self._started = self._last = time.perf_counter()
         self._best: float | None = None
 
     def __call__(self, search: Search, ending: str = "") -> None:
-        now, best = time.monotonic(), search.incumbents.best[0]
+        now, best = time.perf_counter(), search.incumbents.best[0]
         same = self._best is not None and math.isclose(best, self._best, rel_tol=1e-6)
         if not self._shown or (same and now < self._last + 1 and not ending):
             return

@@ -17,6 +17,7 @@ def use_in_idaes() -> AbstractContextManager[object]:
     """
     import idaes
     import pyomo.environ  # noqa: F401  (registers the stock solvers, which must not come later)
+    from idaes.core.solvers import ipopt_has_linear_solver
 
     undo = ExitStack()
     for name in _NAMES:
@@ -28,4 +29,7 @@ def use_in_idaes() -> AbstractContextManager[object]:
     if idaes.cfg.default_solver not in _NAMES:
         undo.callback(setattr, idaes.cfg, "default_solver", idaes.cfg.default_solver)
         idaes.cfg.default_solver = "ipopt"
+    # IDAES remembers its answers, which are about whichever solver had the name.
+    ipopt_has_linear_solver.cache_clear()
+    undo.callback(ipopt_has_linear_solver.cache_clear)
     return undo

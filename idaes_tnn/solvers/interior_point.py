@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import logging
+import os
+import re
 import signal
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pounce
-from pyomo.opt import TerminationCondition
+from pyomo.common.tee import redirect_fd
+from pyomo.contrib.solver.common.results import TerminationCondition
 
 from idaes_tnn.formulations.options import check_choice
 from idaes_tnn.graph import Array
+from idaes_tnn.solvers.iteration_log import IterationLog
 from idaes_tnn.solvers.rows import Stack
 
 # These choose or tune Ipopt's linear solvers or its AMPL driver. POUNCE has its own of both.
@@ -38,20 +44,23 @@ _COMMON = (
     *("hessian_approximation", "max_cpu_time", "max_wall_time", "linear_solver"),
 )
 _TERMINATIONS = {
-    "Solve_Succeeded": TerminationCondition.optimal,
-    "Solved_To_Acceptable_Level": TerminationCondition.optimal,
-    "Feasible_Point_Found": TerminationCondition.optimal,
-    "Infeasible_Problem_Detected": TerminationCondition.infeasible,
+    "Solve_Succeeded": TerminationCondition.convergenceCriteriaSatisfied,
+    "Solved_To_Acceptable_Level": TerminationCondition.convergenceCriteriaSatisfied,
+    "Feasible_Point_Found": TerminationCondition.convergenceCriteriaSatisfied,
+    "Infeasible_Problem_Detected": TerminationCondition.locallyInfeasible,
     "Diverging_Iterates": TerminationCondition.unbounded,
-    "Maximum_Iterations_Exceeded": TerminationCondition.maxIterations,
+    "Maximum_Iterations_Exceeded": TerminationCondition.iterationLimit,
     "Maximum_CpuTime_Exceeded": TerminationCondition.maxTimeLimit,
     "Maximum_WallTime_Exceeded": TerminationCondition.maxTimeLimit,
     "Search_Direction_Becomes_Too_Small": TerminationCondition.minStepLength,
 }
-_HEADER = "iter       objective  infeasibility  dual residual        mu"
+CONSTR_VIOL_TOL = 1e-4  # Ipopt's default
+_LOG_LINE = re.compile(rb"(TRACE|DEBUG|INFO|WARN|ERROR)\S* +\S*(pounce|feral)")
+_DIVERTING = threading.Lock()
+_log = logging.getLogger(__name__)
 
 
-class Box(NamedTuple):
+class Ranges(NamedTuple):
     """Bounds and scaling factors, for the entries of the vector or for the rows."""
 
     lower: Array
@@ -77,7 +86,7 @@ class Run:
 
     @property
     def converged(self) -> bool:
-        return self.termination == TerminationCondition.optimal
+        return self.termination == TerminationCondition.convergenceCriteriaSatisfied
 
     @classmethod
     def at(cls, x: Array, n_rows: int, status: str) -> Run:
@@ -88,10 +97,9 @@ class Run:
 
 def ipopt_options(given: Mapping[str, Any]) -> dict[str, Any]:
     """Ipopt options in the types that POUNCE wants. Raises ``ValueError`` on a wrong one."""
-    named = {key.removeprefix("OF_"): value for key, value in given.items()}
     return {
         key: _typed(key, ("no", "yes")[value] if isinstance(value, bool) else str(value))
-        for key, value in named.items()
+        for key, value in given.items()
         if not key.startswith(_WITHOUT_EFFECT)
     }
 
@@ -127,12 +135,12 @@ def _whole(text: str) -> int:
 def minimise(
     stack: Stack,
     start: Array | Run,
-    entries: Box,
-    rows: Box,
+    entries: Ranges,
+    rows: Ranges,
     weight: float,
     options: Mapping[str, Any],
     deadline: float,
-    tee: bool,
+    log: IterationLog,
 ) -> Run:
     """Minimise ``weight`` times the objective. Entries with equal bounds are held.
 
@@ -140,7 +148,7 @@ def minimise(
     start gives its multipliers too. Ctrl-C stops the run and raises ``KeyboardInterrupt``.
     """
     x = (start.x if isinstance(start, Run) else start).copy()
-    scaled = _Scaled(stack, x, entries, rows, weight, deadline, tee)
+    scaled = _Scaled(stack, x, entries, rows, weight, deadline, log)
     free, live, by, per = scaled.free, scaled.live, scaled.by, scaled.per
     run = Run.at(x, len(rows.lower), "Solve_Succeeded")
     if not len(free):
@@ -153,9 +161,7 @@ def minimise(
     if isinstance(start, Run):
         seeds["lagrange"] = start.multipliers[live] * weight / per
         seeds["zl"], seeds["zu"] = (z[free] * weight / by for z in (start.at_lower, start.at_upper))
-    if tee:
-        print(_HEADER)
-    with scaled.catching_interrupts(), np.errstate(all="ignore"):
+    with scaled.catching_interrupts(), _diverting_log(), np.errstate(all="ignore"):
         point, info = problem.solve(x[free] * by, **seeds)
     if scaled.error is not None:
         raise scaled.error
@@ -170,6 +176,32 @@ def minimise(
     return run
 
 
+@contextmanager
+def _diverting_log() -> Iterator[None]:
+    """Send POUNCE's log lines to ``logging``. It writes them to standard error, at any option.
+
+    Whatever else arrives there meanwhile is passed on afterwards.
+    """
+    if not _DIVERTING.acquire(blocking=False):  # A solve in another thread is diverting it.
+        yield
+        return
+    with ExitStack() as stack:
+        stack.callback(_DIVERTING.release)
+        held = stack.enter_context(tempfile.TemporaryFile())
+        stack.callback(_pass_on, held)
+        stack.enter_context(redirect_fd(2, held.fileno(), synchronize=False))
+        yield
+
+
+def _pass_on(held: IO[bytes]) -> None:
+    held.seek(0)
+    for line in held:
+        if _LOG_LINE.search(line):
+            _log.debug(line.decode(errors="replace").strip())
+        else:
+            os.write(2, line)
+
+
 class _Scaled:
     """POUNCE's callbacks: the free entries and the rows that read them, scaled."""
 
@@ -177,14 +209,14 @@ class _Scaled:
         self,
         stack: Stack,
         x: Array,
-        entries: Box,
-        rows: Box,
+        entries: Ranges,
+        rows: Ranges,
         weight: float,
         deadline: float,
-        tee: bool,
+        log: IterationLog,
     ) -> None:
         self._stack, self._x, self._weight = stack, x.copy(), weight
-        self._deadline, self._tee, self._n_rows = deadline, tee, len(rows.lower)
+        self._deadline, self._log, self._n_rows = deadline, log, len(rows.lower)
         self.error: BaseException | None = None
         moves = entries.lower < entries.upper
         row, column = stack.jacobian_pattern
@@ -244,11 +276,7 @@ class _Scaled:
         return self._hessian.pack(values)
 
     def intermediate(self, **state: Any) -> bool:
-        if self._tee:
-            print(
-                f"{state['iter_count']:4d} {state['obj_value'] / self._weight:15.8e} "
-                f"{state['inf_pr']:14.2e} {state['inf_du']:14.2e} {state['mu']:9.1e}"
-            )
+        self._log.iteration(state | {"obj_value": state["obj_value"] / self._weight})
         return self.error is None and time.perf_counter() < self._deadline
 
     @contextmanager

@@ -2,73 +2,107 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
 
+from pyomo.common.config import ConfigDict
 from pyomo.common.errors import InfeasibleConstraintException
-from pyomo.opt import TerminationCondition
+from pyomo.contrib.solver.common.config import SolverConfig
+from pyomo.contrib.solver.common.results import TerminationCondition
+from pyomo.core import Constraint
 
-from idaes_tnn.solvers.base import Outcome, Problem, SolverBase
-from idaes_tnn.solvers.clusters import Clusters
+from idaes_tnn.feasibility import ROUNDING, Condition
+from idaes_tnn.solvers.base import Options, Solver
+from idaes_tnn.solvers.clusters import ClusterSearch
 from idaes_tnn.solvers.equation_blocks import EquationBlock, forward_pass, is_own, restoring
-from idaes_tnn.solvers.interior_point import ipopt_options
-from idaes_tnn.solvers.nlp import NLP
+from idaes_tnn.solvers.interior_point import CONSTR_VIOL_TOL, ipopt_options
+from idaes_tnn.solvers.iteration_log import IterationLog
+from idaes_tnn.solvers.legacy import LegacyInterface
+from idaes_tnn.solvers.nlp import NLP, scaling_factors
+from idaes_tnn.solvers.problem import Outcome, SplitModel, Unsupported
 
 
-class LocalSolver(SolverBase):
+class LocalSolver(Solver):
     """Takes ``time_limit`` and Ipopt's options. It proves no bound on the objective."""
 
     name = "tnn_local"
+    CONFIG = SolverConfig()
+    # IDAES's get_solver writes here. Of an NL writer's settings, only scale_model has an effect.
+    CONFIG.declare("writer_config", ConfigDict(implicit=True))
+    defaults = {"time_limit": None, "output_file": None}
     _local = True
-    defaults = {"time_limit": None}
 
-    def _check_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        theirs = {key: value for key, value in given.items() if key not in self.defaults}
-        return {"time_limit": given.get("time_limit"), **ipopt_options(theirs)}
+    def _check_options(self, given: Mapping[str, object]) -> Options:
+        named = {key.removeprefix("OF_"): value for key, value in given.items()}
+        ours = {key: named.pop(key, default) for key, default in self.defaults.items()}
+        return ours | ipopt_options(named)
 
     def _keeps(self, block: EquationBlock) -> bool:
         return bool(block.free_binaries()) and not all(var.fixed for var in block.inputs)
 
-    def _solve(self, problem: Problem, options: dict[str, Any], tee: bool) -> Outcome:
-        started, limit = time.perf_counter(), options.pop("time_limit")
+    def _tolerances(
+        self, options: Options, config: SolverConfig
+    ) -> tuple[Callable[[Condition], float], float]:
+        """As in Ipopt, a row's tolerance is on the row as the user has scaled it."""
+        tolerance = options.get("constr_viol_tol", CONSTR_VIOL_TOL)
+        factor = scaling_factors(config.writer_config.get("scale_model", True))
+
+        def allowed(part: Condition) -> float:
+            return tolerance / (min(1.0, factor(part, 1.0)) if part.ctype is Constraint else 1.0)
+
+        return allowed, ROUNDING
+
+    def _solve(
+        self, split: SplitModel, options: Options, config: SolverConfig, deadline: float
+    ) -> Outcome:
+        del options["time_limit"]
+        with IterationLog(bool(config.tee), options.pop("output_file")) as log:
+            outcome = self._optimise(split, options, config, deadline, log)
+            log.finish(outcome.message)
+        return outcome
+
+    def _optimise(
+        self,
+        split: SplitModel,
+        options: Options,
+        config: SolverConfig,
+        deadline: float,
+        log: IterationLog,
+    ) -> Outcome:
         try:
-            with restoring(var for block in problem.kept for var in block.variables):
-                forward_pass(problem.kept)
-                nlp = NLP(problem, self.config.writer_config.get("scale_model", True))
+            with restoring(var for block in split.kept for var in block.variables):
+                forward_pass(split.kept)
+                nlp = NLP(split, config.writer_config.get("scale_model", True))
         except InfeasibleConstraintException as error:
-            return Outcome(TerminationCondition.infeasible, str(error))
+            return Outcome(TerminationCondition.provenInfeasible, str(error))
         held = _hold_own_binaries(nlp)
-        clusters = Clusters(problem, nlp)
+        clusters = ClusterSearch(split, nlp)
         _refuse_free_integers(nlp)
-        if tee:
-            print(
-                f"tnn_local: {len(nlp.variables)} variables, {len(nlp.rows)} rows, "
-                f"{len(problem.networks)} networks"
-                + ("; minimising the negated objective" if problem.maximising else "")
-            )
-        if limit is not None:
-            limit -= time.perf_counter() - started
-        found = clusters.solve(options, limit, tee)
+        log.note(
+            f"tnn_local: {len(nlp.variables)} variables, {len(nlp.rows)} rows, "
+            f"{len(split.networks)} networks"
+            + ("; minimising the negated objective" if split.sense < 0 else "")
+        )
+        found = clusters.solve(options, deadline, log)
         if held:
             found.message += (
                 f" Held {held} binaries of the networks at the start's values; "
                 "formulation='reduced_space' is free to cross the kinks."
             )
-        if tee:
-            print(found.message)
         outcome = Outcome(found.termination, found.message)
         outcome.statistics = {"iterations": found.iterations, "violation": found.violation}
-        if found.termination != TerminationCondition.error and (nlp.lower <= nlp.upper).all():
-            outcome.values = list(zip(nlp.variables, found.x))
-            outcome.suffixes = {
-                "dual": list(zip(nlp.rows, found.duals)),
-                "ipopt_zL_out": list(zip(nlp.variables, found.at_lower)),
-                "ipopt_zU_out": list(zip(nlp.variables, found.at_upper)),
-            }
-        if found.termination == TerminationCondition.optimal and problem.objective is not None:
+        if found.termination not in (
+            TerminationCondition.error,
+            TerminationCondition.provenInfeasible,
+        ):
+            outcome.point = list(zip(nlp.variables, found.x))
+            outcome.suffixes = nlp.suffixes(found)
+        if outcome.optimal and split.objective is not None:
             outcome.objective = found.objective
         return outcome
+
+
+class LegacyLocalSolver(LegacyInterface, LocalSolver):
+    pass
 
 
 def _hold_own_binaries(nlp: NLP) -> int:
@@ -85,7 +119,7 @@ def _refuse_free_integers(nlp: NLP) -> None:
     ]
     if names:
         listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
-        raise ValueError(
+        raise Unsupported(
             f"tnn_local solves continuous problems, and these are free integers: {listed}. Fix "
             "them, relax them yourself, or use SolverFactory('tnn_global')."
         )

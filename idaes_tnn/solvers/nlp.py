@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
@@ -13,21 +12,25 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 from pyomo.common.collections import ComponentMap, ComponentSet
+from pyomo.contrib.solver.common.results import TerminationCondition
+from pyomo.core.base.component import ComponentData
 from pyomo.core.base.suffix import SuffixFinder
-from pyomo.opt import TerminationCondition
 
 from idaes_tnn.embedding import Embedded, origin
 from idaes_tnn.formulations.inputs import interval, surrogate_bounds
 from idaes_tnn.graph import Array, Graph, evaluate, select_outputs
 from idaes_tnn.solvers.algebra import compile_algebra
-from idaes_tnn.solvers.base import Problem
-from idaes_tnn.solvers.interior_point import Box, Run, ipopt_options, minimise
+from idaes_tnn.solvers.conflicts import describe_conflict, linear_conflict
+from idaes_tnn.solvers.interior_point import CONSTR_VIOL_TOL, Ranges, Run, ipopt_options, minimise
+from idaes_tnn.solvers.iteration_log import IterationLog
+from idaes_tnn.solvers.problem import SplitModel, Suffixes, Unsupported
+from idaes_tnn.solvers.projection import project
 from idaes_tnn.solvers.rows import AlgebraRows, NetworkRows, Stack
 from idaes_tnn.solvers.smoothing import settle_on_kinks, smoothed
 
 
 @dataclass
-class Solution:
+class LocalSolution:
     """Where a local solve ended, whether or not it converged.
 
     ``x``, ``at_lower`` and ``at_upper`` follow ``NLP.variables``, and ``duals`` follow
@@ -45,6 +48,25 @@ class Solution:
     at_upper: Array
     iterations: int
 
+    @property
+    def converged(self) -> bool:
+        return self.termination == TerminationCondition.convergenceCriteriaSatisfied
+
+
+def scaling_factors(used: bool) -> Callable[[ComponentData | None, float], float]:
+    """A function that gives a component's ``scaling_factor``, or else its second argument."""
+    finder = SuffixFinder("scaling_factor")
+
+    def factor(component: ComponentData | None, default: float) -> float:
+        source = origin(component) if used else None
+        if source is None or (found := finder.find(source)) is None:
+            return default
+        if not 0 < abs(found) < math.inf:
+            raise Unsupported(f"The scaling factor of {source.name} is {found}.")
+        return abs(found)
+
+    return factor
+
 
 class _Network(NamedTuple):
     graph: Graph
@@ -59,8 +81,8 @@ class NLP:
     Integers count as continuous: hold them by their bounds. Nothing writes to the model.
     """
 
-    def __init__(self, problem: Problem, use_scaling_factors: bool = True) -> None:
-        compiled, columns, self.rows = compile_algebra(problem)
+    def __init__(self, problem: SplitModel, use_scaling_factors: bool = True) -> None:
+        compiled, columns, self.rows, self._n_nonlinear = compile_algebra(problem)
         uses = _upstream_first(problem.networks)
         read = ComponentSet(var for var in columns if var is not None)
         inputs = [var for use in uses for var in use.inputs]
@@ -94,27 +116,19 @@ class NLP:
         self._outputs = [var for use in uses for var in use.outputs]
         self.rows += [row for use in uses for row in use.rows]
         zeros = np.zeros(len(self._outputs))
-        self._sign = -1.0 if problem.maximising else 1.0
+        self._sign = problem.sense
 
-        finder = SuffixFinder("scaling_factor")
-
-        def factor(component: Any, default: float = 1.0) -> float:
-            source: Any = origin(component) if use_scaling_factors else None
-            found = None if source is None else finder.find(source)
-            if found is not None and not 0 < abs(found) < math.inf:
-                raise ValueError(f"The scaling factor of {source.name} is {found}.")
-            return default if found is None else abs(found)
-
+        factor = scaling_factors(use_scaling_factors)
         natural = np.ones(len(places))
         for use in uses:
             for place, (lower, upper) in zip(locate(use.inputs), surrogate_bounds(use.surrogate)):
                 if 0 < upper - lower < math.inf:
                     natural[place] = 2.0 ** -round(math.log2(upper - lower))
         self._scale = np.array([*map(factor, [*self.variables, *fixed, None], natural)])
-        self._rows = Box(
+        self._rows = Ranges(
             np.concatenate([_finite_or_not(compiled.g_l), zeros]),
             np.concatenate([_finite_or_not(compiled.g_u), zeros]),
-            np.array([factor(row) for row in self.rows], dtype=float),
+            np.array([factor(row, 1.0) for row in self.rows], dtype=float),
         )
         self._weight = factor(problem.objective, 0.0)
 
@@ -124,51 +138,99 @@ class NLP:
         lower: ArrayLike | None = None,
         upper: ArrayLike | None = None,
         options: Mapping[str, Any] | None = None,
-        time_limit: float | None = None,
-        tee: bool = False,
-    ) -> Solution:
+        deadline: float = math.inf,
+        log: IterationLog | None = None,
+    ) -> LocalSolution:
         """A local optimum within the bounds, with Ipopt's ``options``.
 
         The arrays follow ``variables`` and default to the model's. Outputs start from a forward
         pass, whatever ``start`` holds for them. Ctrl-C raises ``KeyboardInterrupt``.
         """
-        deadline = time.perf_counter() + (math.inf if time_limit is None else time_limit)
-        options = ipopt_options(options or {})
+        options, log = ipopt_options(options or {}), log or IterationLog()
         if self._networks:  # an input put back inside its bounds must not move the outputs
             options.setdefault("bound_relax_factor", 1e-10)
         if options.get("nlp_scaling_method") == "user-scaling":
             options["nlp_scaling_method"] = "none"  # the factors are applied here
-        x, low, high = (
-            np.concatenate([default if given is None else np.asarray(given, float), self._held])
-            for given, default in ((start, self.start), (lower, self.lower), (upper, self.upper))
-        )
+        tolerance = options.get("constr_viol_tol", CONSTR_VIOL_TOL)
+        x, low, high = self._vectors(start, lower, upper)
         x = self._forward(np.clip(x, low, high), low, high)
         # An output that nothing reads or bounds needs no row: it is filled in at the end.
         idle = ~self._is_read & np.isneginf(low) & np.isposinf(high)
         kept = np.concatenate(
             [np.ones(self._algebra.size, bool), *(~idle[n.outputs] for n in self._networks)]
         )
-        entries = Box(np.where(idle, 0.0, low), np.where(idle, 0.0, high), self._scale)
-        rows = Box(*(array[kept] for array in self._rows))
+        entries = Ranges(np.where(idle, 0.0, low), np.where(idle, 0.0, high), self._scale)
+        rows = Ranges(*(array[kept] for array in self._rows))
         networks = [
             _Network(_select(graph, np.flatnonzero(used)), inputs, outputs[used])
             for graph, inputs, outputs in self._networks
             if (used := ~idle[outputs]).any()
         ]
         with np.errstate(all="ignore"):
-            run = self._search(networks, x, entries, rows, options, deadline, tee)
+            run = self._search(networks, x, entries, rows, options, deadline, log)
+            if run.converged:
+                run.x = self._project(networks, run.x, entries, rows, tolerance)
             run.x = self._forward(run.x, low, high, idle)
-            return self._report(run, kept, low, high, options.get("constr_viol_tol", 1e-4))
+            return self._report(run, kept, low, high, tolerance)
+
+    def repair(self, start: Array, lower: Array, upper: Array, tolerance: float) -> Array:
+        """The feasible point beside a nearly feasible one, or else the nearest to it found."""
+        x, low, high = self._vectors(start, lower, upper)
+        entries = Ranges(low, high, self._scale)
+        with np.errstate(all="ignore"):
+            x = self._project(self._networks, x, entries, self._rows, tolerance)
+        return x[: len(self.variables)]
+
+    def refute(self, tolerance: float, deadline: float) -> LocalSolution | None:
+        """An ending at the start, if the linear rows and the bounds alone cannot be met."""
+        x, low, high = self._vectors(None, None, None)
+        x, linear = np.clip(x, low, high), np.arange(self._n_nonlinear, self._algebra.size)
+        room = tolerance / np.minimum(self._rows.scale, 1.0)
+        limits = (self._rows.lower - room)[linear], (self._rows.upper + room)[linear]
+        conflict = linear_conflict(self._algebra, linear, limits, x, (low, high), deadline)
+        if conflict is None:
+            return None
+        kept, run = np.ones(len(self.rows), bool), Run.at(x, len(self.rows), "")
+        with np.errstate(all="ignore"):
+            ending = self._report(run, kept, low, high, tolerance)
+        ending.termination = TerminationCondition.provenInfeasible
+        ending.message = describe_conflict([self.rows[k] for k in conflict])
+        return ending
+
+    def suffixes(self, found: LocalSolution) -> Suffixes:
+        """The multipliers, under the names and with the signs that Ipopt gives them."""
+        return {
+            "dual": list(zip(self.rows, found.duals)),
+            "rc": list(zip(self.variables, found.at_lower + found.at_upper)),
+            "ipopt_zL_out": list(zip(self.variables, found.at_lower)),
+            "ipopt_zU_out": list(zip(self.variables, found.at_upper)),
+        }
+
+    def _vectors(self, *given: ArrayLike | None) -> list[Array]:
+        """The start and the bounds, each followed by the values that are held."""
+        return [
+            np.concatenate([default if part is None else np.asarray(part, float), self._held])
+            for part, default in zip(given, (self.start, self.lower, self.upper))
+        ]
+
+    def _project(
+        self, networks: list[_Network], x: Array, entries: Ranges, rows: Ranges, tolerance: float
+    ) -> Array:
+        free = entries.lower < entries.upper
+        stack = Stack(self._algebra, [NetworkRows(*network, free) for network in networks])
+        # Converged equations are seldom worth a step. A limit that was relaxed always is.
+        wanted = np.minimum(np.where(rows.lower == rows.upper, 1e-7, 1e-9), tolerance)
+        return project(stack, x, entries, rows, wanted)
 
     def _search(
         self,
         networks: list[_Network],
         x: Array,
-        entries: Box,
-        rows: Box,
+        entries: Ranges,
+        rows: Ranges,
         options: dict[str, Any],
         deadline: float,
-        tee: bool,
+        log: IterationLog,
     ) -> Run:
         free, weight = entries.lower < entries.upper, self._objective_weight(x)
         if (entries.lower > entries.upper).any():
@@ -184,13 +246,13 @@ class NLP:
         def attempt(start: Array | Run, width: float, **more: Any) -> Run:
             parts = [NetworkRows(self._smooth(n.graph, width), *n[1:], free) for n in networks]
             stack = Stack(self._algebra, parts, penalties(start) if width else None)
-            return minimise(stack, start, entries, rows, weight, options | more, deadline, tee)
+            return minimise(stack, start, entries, rows, weight, options | more, deadline, log)
 
         if any(free[n.inputs].any() and n.graph.has_kinks for n in networks):
-            return settle_on_kinks(attempt, x, options, tee)
+            return settle_on_kinks(attempt, x, options, log)
         return attempt(x, 0.0)
 
-    def _report(self, run: Run, kept: Array, low: Array, high: Array, tol: float) -> Solution:
+    def _report(self, run: Run, kept: Array, low: Array, high: Array, tol: float) -> LocalSolution:
         """Judge the end of a run by the exact rows, including those that the run left out."""
         x, n = run.x, len(self.variables)
         duals, posed = np.zeros(len(kept)), np.zeros(len(kept), dtype=bool)
@@ -202,11 +264,12 @@ class NLP:
         objective = self._sign * self._algebra.objective(x)
         termination = run.termination
         message = run.status.replace("_", " ").capitalize() + "."
-        # The method relaxes each bound by 1e-8 of its size, and rows move with their terms.
+        # A row that no free variable moves is the user's own statement, and is held to less.
         allowed = np.where(posed, tol, min(tol, 1e-6))
-        excess = misses * self._rows.scale / (allowed + 1e-7 * np.abs(values * self._rows.scale))
+        excess = misses / (allowed / np.minimum(self._rows.scale, 1.0) + 1e-7 * np.abs(values))
         worst = int(np.argmax(np.nan_to_num(excess, nan=math.inf))) if len(misses) else None
         if (low > high).any():
+            termination = TerminationCondition.provenInfeasible
             message = f"The bounds of {self.variables[np.argmax(low > high)].name} are reversed."
         elif worst is not None and math.isinf(misses[worst]):
             termination = TerminationCondition.error
@@ -219,13 +282,18 @@ class NLP:
         elif worst is not None and excess[worst] > 1:
             stuck = np.flatnonzero((excess > 1) & ~posed)  # rows that no free variable moves
             if len(stuck):
-                termination, message = TerminationCondition.infeasible, "Fixed values conflict."
+                termination, message = (
+                    TerminationCondition.locallyInfeasible,
+                    "Fixed values conflict.",
+                )
                 worst = stuck[0]
-            elif termination == TerminationCondition.infeasible:
+            elif termination == TerminationCondition.locallyInfeasible:
                 message = "Found no feasible point near the start; there may be one elsewhere."
+            elif run.converged:
+                termination, message = TerminationCondition.unknown, "Stopped short of the rows."
             message += f" {self._name(worst)} is violated by {misses[worst]:.3g}."
         violation = float(misses.max(initial=0.0)) if math.isfinite(objective) else math.inf
-        return Solution(
+        return LocalSolution(
             termination,
             message,
             x[:n],

@@ -15,15 +15,21 @@ from idaes_tnn.graph import Array, Graph, Linearisation
 Pattern = tuple[Array, Array]
 
 
+def _structure(compiled: Any, matrix: str) -> Pattern:
+    """POUNCE 0.13 spells these methods with an underscore."""
+    name = f"{matrix}structure"
+    return getattr(compiled, name if hasattr(compiled, name) else f"{matrix}_structure")()
+
+
 class AlgebraRows:
     """A compiled NL problem, whose variables are the entries ``columns`` of the vector."""
 
     def __init__(self, compiled: Any, columns: Array) -> None:
         self._compiled, self._columns = compiled, columns
         self.size = compiled.m
-        rows, second = (np.asarray(a, dtype=int) for a in compiled.jacobian_structure())
+        rows, second = (np.asarray(a, dtype=int) for a in _structure(compiled, "jacobian"))
         self.jacobian_pattern: Pattern = rows, columns[second]
-        first, second = (np.asarray(a, dtype=int) for a in compiled.hessian_structure())
+        first, second = (np.asarray(a, dtype=int) for a in _structure(compiled, "hessian"))
         self.hessian_pattern: Pattern = columns[first], columns[second]
 
     def objective(self, x: Array) -> float:

@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from pyomo.opt import TerminationCondition
+from pyomo.contrib.solver.common.results import TerminationCondition
 
 from idaes_tnn.graph import Array, Graph, Node
 from idaes_tnn.solvers.interior_point import Run
+from idaes_tnn.solvers.iteration_log import IterationLog
 
 _ITERATIONS_BEFORE_SMOOTHING = 50
 _WIDTHS = 10.0 ** -np.arange(9)
@@ -53,7 +54,7 @@ def smoothed(graph: Graph, width: float) -> Graph:
 
 
 def settle_on_kinks(
-    attempt: Callable[..., Run], x: Array, options: Mapping[str, Any], tee: bool
+    attempt: Callable[..., Run], x: Array, options: Mapping[str, Any], log: IterationLog
 ) -> Run:
     """Solve exactly if that is quick, and otherwise with the kinks rounded less and less.
 
@@ -67,8 +68,7 @@ def settle_on_kinks(
         return first
     stage = _STAGE | {"max_iter": min(limit, 100), "tol": options.get("tol", 1e-6)}
     for width in _WIDTHS:
-        if tee:
-            print(f"Kinks rounded over {width:g}:")
+        log.note(f"Kinks rounded over {width:g}:")
         run = (
             attempt(best, width, **stage, **_WARM) if best.converged else attempt(x, width, **stage)
         )
@@ -81,7 +81,7 @@ def settle_on_kinks(
             break
     if not best.converged and not _is_late(best):
         best = first
-        if first.termination == TerminationCondition.maxIterations:  # perhaps merely slow
+        if first.termination == TerminationCondition.iterationLimit:  # perhaps merely slow
             runs.append(best := attempt(x, 0.0, max_iter=min(limit, 500)))
     best.iterations = sum(run.iterations for run in runs)
     return best

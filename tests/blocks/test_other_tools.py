@@ -3,7 +3,6 @@
 import io
 
 import pyomo.environ as pyo
-import pyomo_pounce  # noqa: F401
 import pytest
 from idaes.core.initialization import BlockTriangularizationInitializer
 from idaes.core.util import DiagnosticsToolbox, from_json, to_json
@@ -31,7 +30,6 @@ def linear_but_for_the_network():
         ("appsi_highs", "degree|nonlinear"),
         ("scip_direct", "ExternalFunction"),
         ("pounce", "tnn_local"),
-        ("pounce_v2", "tnn_local"),
         pytest.param("ipopt", "tnn_local", marks=needs_ipopt),
         pytest.param("ipopt_v2", "tnn_local", marks=needs_ipopt),
     ],

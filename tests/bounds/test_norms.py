@@ -106,6 +106,7 @@ def test_every_range_holds(name):
     [
         ("tnn_global", "reduced_space", (-2.0, 2.0)),
         ("tnn_global", "reduced_space", (0.1, 2.0)),
+        ("tnn_scip", "minlp", (-2.0, 2.0)),
         ("tnn_scip", "minlp", (0.1, 2.0)),
     ],
 )

@@ -5,7 +5,6 @@ import functools
 import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
-import pyomo_pounce  # noqa: F401 (registers pounce_v2)
 import pytest
 from idaes.core.initialization import BlockTriangularizationInitializer
 from idaes.core.util.model_statistics import degrees_of_freedom, large_residuals_set
@@ -82,7 +81,7 @@ def test_the_rows_admit_just_the_points_within_the_margin(domain):
     [
         *((solver, "clusters") for solver in ("tnn_local", "tnn_global", "scip_direct")),
         ("tnn_scip", "ellipsoid"),
-        ("pounce_v2", "convex_hull"),
+        ("pounce", "convex_hull"),
         pytest.param("ipopt", "convex_hull", marks=needs_ipopt),
         pytest.param("ipopt", "ellipsoid", marks=needs_ipopt),
     ],
@@ -95,12 +94,12 @@ def test_every_formulation_and_solver_enforces_it(solver, domain, formulation):
 
 
 @pytest.mark.parametrize("sense", [pyo.minimize, pyo.maximize])
-@pytest.mark.parametrize("solver", ["tnn_local", "tnn_global", "tnn_scip", "pounce_v2"])
+@pytest.mark.parametrize("solver", ["tnn_local", "tnn_global", "tnn_scip", "pounce"])
 def test_a_penalty_counts_against_the_objective_in_either_sense(solver, sense):
     domain = ConvexHull(margin=0.05, penalty=0.25)
     m = problem(domain, sense, formulation="full_space")
     before = m.goal.expr
-    if solver == "pounce_v2":
+    if solver == "pounce":
         pyo.SolverFactory(solver).solve(m)
         assert check_solution(m).ok  # It is hard until the penalty is in the objective.
         add_penalties(m)
@@ -115,7 +114,7 @@ def test_a_penalty_counts_against_the_objective_in_either_sense(solver, sense):
     assert not check_solution(m).ok and "outside the domain" in str(check_solution(m))
     if solver == "tnn_global":
         assert abs(results.problem.upper_bound) == pytest.approx(found, rel=2e-4)
-    assert solver == "pounce_v2" or (m.goal.expr is before and m.s.domain.excess.ub == 0)
+    assert solver == "pounce" or (m.goal.expr is before and m.s.domain.excess.ub == 0)
 
 
 def test_a_penalty_of_the_wrong_sign_is_refused():

@@ -4,7 +4,6 @@ from functools import partial
 
 import numpy as np
 import pyomo.environ as pyo
-import pyomo_pounce  # noqa: F401 (registers pounce_v2)
 import pytest
 from idaes.core.surrogate.surrogate_block import SurrogateBlock
 from numpy.testing import assert_allclose
@@ -82,7 +81,7 @@ def test_a_solve_with_fixed_inputs_gives_the_outputs(name, choice):
     m = built(entry.surrogate, gelu="tanh", **{"formulation" if smooth else "enhancements": choice})
     m.goal.deactivate()
     points = entry.points(1, seed=3)
-    outputs = solve_from_elsewhere(m, points[0], "pounce_v2" if smooth else "scip_direct")
+    outputs = solve_from_elsewhere(m, points[0], "pounce" if smooth else "scip_direct")
     exact = m.b.equations.graph is entry.surrogate.graph
     expected = entry.original(points) if exact else evaluate(m.b.equations.graph, points)
     assert_allclose(outputs, expected[0], rtol=0, atol=1e-6)
@@ -173,7 +172,7 @@ def test_gelu_needs_consent_and_keeps_its_stated_error():
     assert 0.9 * gelu.ERROR < error <= gelu.ERROR
 
 
-@pytest.mark.parametrize("solver", ["highs", "scip_direct", "pounce_v2"])
+@pytest.mark.parametrize("solver", ["highs", "scip_direct", "pounce"])
 def test_a_widened_box_fails_loudly_until_rebuilt(solver):
     s = small(lambda b, x: b.elementwise("relu", b.affine(x, [[-1.0]])), [(-2, -1)])
     m, solver = built(s, formulation="minlp").clone(), pyo.SolverFactory(solver)

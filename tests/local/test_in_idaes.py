@@ -1,11 +1,14 @@
 import pyomo.environ as pyo
 import pytest
 from idaes.core import FlowsheetBlock
-from idaes.core.solvers import get_solver
+from idaes.core.solvers import get_solver, ipopt_has_linear_solver
+from idaes.core.solvers.homotopy import homotopy
 from idaes.core.surrogate.surrogate_block import SurrogateBlock
+from idaes.core.util.model_diagnostics import ipopt_solve_halt_on_error
 from idaes.models.properties.activity_coeff_models.BTX_activity_coeff_VLE import BTXParameterBlock
 from idaes.models.unit_models import Flash
-from models import algebra, needs_ipopt, small, solve
+from models import algebra, design, needs_ipopt, small, solve
+from pyomo.contrib.parmest.utils.ipopt_solver_wrapper import ipopt_solve_with_stats
 
 from idaes_tnn import use_in_idaes
 
@@ -61,3 +64,35 @@ def test_a_flowsheet_with_a_surrogate_has_ipopts_optimum():
             pyo.assert_optimal_termination(pyo.SolverFactory("ipopt").solve(m))
         optima.append([m.goal(), unit.heat_duty[0].value])
     assert optima[0] == pytest.approx(optima[1], rel=1e-4)
+
+
+def test_homotopy_reads_the_log():
+    m, unit = flash()
+    with use_in_idaes():
+        ended, progress, _ = homotopy(m, [unit.inlet.temperature[0]], [369.0])
+    assert (ended, progress) == (pyo.TerminationCondition.optimal, 1)
+    assert unit.vap_outlet.temperature[0].value == pytest.approx(369)
+
+
+@pytest.mark.parametrize("build", [design, pyo.ConcreteModel])
+def test_pyomo_parses_the_log_as_ipopts(build):
+    with use_in_idaes():
+        results, solved, steps, _, shift = ipopt_solve_with_stats(build(), get_solver())
+    assert (solved, steps, shift) == (True, results.solver.iterations, "-")
+
+
+def test_idaess_own_calls_of_ipopt_work(capsys):
+    with use_in_idaes():
+        pyo.assert_optimal_termination(ipopt_solve_halt_on_error(design()))
+        assert ipopt_has_linear_solver("ma57")
+    assert "EXIT: Solve succeeded" in capsys.readouterr().out
+    assert ipopt_has_linear_solver.cache_info().currsize == 0
+
+
+@pytest.mark.parametrize("name", ["ipopt", "ipopt_v2"])
+def test_what_pyomo_passes_to_ipopt_is_taken(name):
+    with use_in_idaes():
+        solver = pyo.SolverFactory(name, solver_io="nl", executable="/opt/ipopt", validate=False)
+    unused = {"keepfiles": False, "suffixes": ["dual"], "export_nonlinear_variables": []}
+    ended = solver.solve(design(), options_string="max_iter=1 mu_strategy='adaptive'", **unused)
+    assert ended.solver.termination_condition == pyo.TerminationCondition.maxIterations

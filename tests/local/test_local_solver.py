@@ -20,8 +20,8 @@ from pyomo.gdp import Disjunction
 from scipy.optimize import linprog
 
 from idaes_tnn import check_solution
-from idaes_tnn.solvers.base import read_problem
 from idaes_tnn.solvers.nlp import NLP
+from idaes_tnn.solvers.problem import read_model
 from idaes_tnn.solvers.rows import NetworkRows
 
 Ended = pyo.TerminationCondition
@@ -262,7 +262,7 @@ def test_results_can_be_loaded_later_and_logged(tmp_path, capfd):
 
 def test_a_program_is_solved_again_within_other_bounds():
     m = design()
-    nlp = NLP(read_problem(m))
+    nlp = NLP(read_model(m))
     lower, upper = nlp.lower.copy(), nlp.upper.copy()
     lower[nlp.index[m.b]] = upper[nlp.index[m.b]] = 0.75
     free, held = nlp.solve(), nlp.solve(lower=lower, upper=upper)

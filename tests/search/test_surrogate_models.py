@@ -32,7 +32,8 @@ def test_it_finds_the_optimum_that_tnn_local_misses(threads):
 
 def test_the_tree_alone_finds_the_optimum(monkeypatch):
     monkeypatch.setattr("idaes_tnn.search.incumbents._SAMPLES", 1)
-    monkeypatch.setattr("idaes_tnn.solvers.global_solver._Polisher.__call__", lambda *_: None)
+    for method in ("solve", "repair"):
+        monkeypatch.setattr(f"idaes_tnn.solvers.polishing.Polisher.{method}", lambda *_: None)
     graph = network(1)
     assert_certified(single(graph)[0], evaluate(graph, GRID)[:, 0])
 

@@ -87,7 +87,6 @@ def widest(m):
     ],
 )
 def test_solvers_agree_with_the_certificate(network, formulation, solver):
-    import pyomo_pounce  # noqa: F401  (registers pounce)
 
     surrogate = attention() if network == "attention" else perceptron(network)
     m = problem(surrogate, formulation=formulation)
