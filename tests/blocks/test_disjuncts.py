@@ -9,6 +9,7 @@ from models import BOUNDS, FIRST, SECOND, surrogate_of
 from pyomo.gdp import Disjunct, Disjunction
 
 from idaes_tnn import check_solution
+from idaes_tnn.domains import ConvexHull, add_penalties
 
 BOTH = pytest.mark.parametrize("transformation", ["gdp.bigm", "gdp.hull"])
 NETWORKS = {
@@ -151,3 +152,14 @@ def test_bounds_that_would_bind_every_disjunct_draw_a_warning(caplog):
     m.on = Disjunct()
     build(m, m.on)
     assert "x[b]" in caplog.text and "x[a]" not in caplog.text and "not chosen" in caplog.text
+
+
+@BOTH
+def test_a_soft_domain_in_a_disjunct_can_be_left_at_its_price(transformation):
+    soft, plain = ConvexHull(penalty=0.01), shell()
+    m = either(5.0, domain=soft)
+    add_penalties(m)
+    build(plain, plain, domain=soft)
+    hard = solve(transform(either(5.0, domain="convex_hull"), transformation), "tnn_global")
+    found = solve(transform(m, transformation), "tnn_global")
+    assert found == pytest.approx(solve(plain, "tnn_global"), abs=1e-3) and found < hard - 0.01
