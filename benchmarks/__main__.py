@@ -10,7 +10,7 @@ import platform
 from pathlib import Path
 
 from benchmarks.harness import Settings, Unavailable, markdown
-from idaes_tnn.files import atomic_write
+from idaes_tnn.common.files import atomic_write
 
 # Each is a module whose ``run(settings)`` yields the rows of its table.
 NAMES = sorted(

@@ -16,9 +16,9 @@ from idaes.core.surrogate.surrogate_block import SurrogateBlock
 from benchmarks.harness import Row, Settings, timed_solve
 from idaes_tnn import TransformerSurrogate, TransformerTrainer
 from idaes_tnn.bounds import compile_rules
+from idaes_tnn.common.labels import step_labels
 from idaes_tnn.flowsheets.plotting import new_figure, save
 from idaes_tnn.flowsheets.reactor_physics import CHANNELS, NOMINAL, Tube
-from idaes_tnn.labels import step_labels
 
 BASE = {"width": 24, "layers": 1, "horizon": 8, "free inputs": 2}
 AXES = {"width": (12, 24, 48, 96), "layers": (1, 2, 4), "horizon": (8, 20, 40, 80)}

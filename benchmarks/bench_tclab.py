@@ -14,7 +14,7 @@ import pandas as pd
 
 from benchmarks.harness import Row, Settings, reference
 from idaes_tnn import TransformerTrainer
-from idaes_tnn.labels import step_labels
+from idaes_tnn.common.labels import step_labels
 from idaes_tnn.tables import from_log, labels_of, read_table
 
 CHANNELS = {f"T{k}": f"Temperature {k} (degC)" for k in (1, 2)}

@@ -13,8 +13,8 @@ import numpy as np
 import pyomo.environ as pyo
 from pyomo.core import expr
 
-from idaes_tnn.embedding import split_model
 from idaes_tnn.graph import Array, Node, forward
+from idaes_tnn.modeling.embedding import split_model
 
 
 def _each(function: Callable[..., Any], *arrays: Any) -> Array:

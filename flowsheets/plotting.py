@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from idaes_tnn.files import atomic_write
+from idaes_tnn.common.files import atomic_write
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

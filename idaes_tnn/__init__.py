@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 from pyomo.contrib.solver.common.factory import SolverFactory
 
 if TYPE_CHECKING:
-    from idaes_tnn.checking import check_solution
-    from idaes_tnn.equations.comparison import compare_formulations
     from idaes_tnn.solvers.idaes_defaults import use_in_idaes
     from idaes_tnn.surrogate import TransformerSurrogate
     from idaes_tnn.training.relu_plus import ReluPlusTrainer
     from idaes_tnn.training.transformer import TransformerTrainer
     from idaes_tnn.unit import TransformerUnit
     from idaes_tnn.validation import validate
+    from idaes_tnn.validation.comparison import compare_formulations
+    from idaes_tnn.validation.solutions import check_solution
 
 __all__ = [
     "ReluPlusTrainer",
@@ -36,8 +36,8 @@ _MODULES = {
     "TransformerSurrogate": "surrogate",
     "TransformerTrainer": "training.transformer",
     "TransformerUnit": "unit",
-    "check_solution": "checking",
-    "compare_formulations": "equations.comparison",
+    "check_solution": "validation.solutions",
+    "compare_formulations": "validation.comparison",
     "use_in_idaes": "solvers.idaes_defaults",
     "validate": "validation",
 }

@@ -11,8 +11,8 @@ import pandas as pd
 from scipy.stats import qmc
 
 from idaes_tnn import TransformerSurrogate, TransformerTrainer
+from idaes_tnn.common.labels import step_labels
 from idaes_tnn.flowsheets.reactor_physics import CHANNELS, COMPONENTS, NOMINAL, STEPS, Tube
-from idaes_tnn.labels import step_labels
 from idaes_tnn.surrogates import FOLDER
 
 INPUTS = step_labels(CHANNELS, [0])

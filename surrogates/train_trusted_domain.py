@@ -5,9 +5,9 @@ from __future__ import annotations
 import pandas as pd
 
 from idaes_tnn import TransformerTrainer
+from idaes_tnn.common.labels import step_labels
 from idaes_tnn.flowsheets.reactor_physics import CHANNELS, STEPS, Tube
 from idaes_tnn.flowsheets.trusted_domain import FILE, plant_inlets
-from idaes_tnn.labels import step_labels
 
 INPUTS = step_labels(CHANNELS, [0])
 OUTPUTS = step_labels(CHANNELS, range(1, STEPS + 1))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from idaes_tnn.labels import checked_labels, split_label
+from idaes_tnn.common.labels import checked_labels, split_label
 from idaes_tnn.tables import labels_of
 from idaes_tnn.tables.reading import Table
 from idaes_tnn.tables.spelling import as_label, matches

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, ClassVar
 
-from idaes_tnn.formulations.options import check_choice
+from idaes_tnn.common.choices import check_choice
 
 
 @dataclass(frozen=True)

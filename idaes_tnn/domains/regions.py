@@ -10,9 +10,9 @@ import numpy as np
 
 from idaes_tnn.domains.kinds import Box, Domain
 from idaes_tnn.domains.shapes import THINNEST, TOLERANCE, Ball, Cube, Frame, Hulls, Shape
-from idaes_tnn.formulations.inputs import surrogate_bounds
 from idaes_tnn.graph import Array
 from idaes_tnn.graph.serialise import decode_arrays, encode_array
+from idaes_tnn.modeling.inputs import surrogate_bounds
 
 FITTED = ("convex_hull", "ellipsoid", "clusters")
 

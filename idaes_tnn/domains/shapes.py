@@ -14,8 +14,8 @@ import numpy as np
 from scipy.optimize import nnls
 from scipy.sparse import csc_array
 
+from idaes_tnn.common.highs import new_highs, run_highs
 from idaes_tnn.graph import Array
-from idaes_tnn.highs import new_highs, run_highs
 
 TOLERANCE = 1e-6  # on a distance
 THINNEST = 1e-3  # the extent given to a direction in which the data does not vary

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from idaes_tnn.common.labels import Bounds
 from idaes_tnn.graph import Array, Graph, Node, evaluate, forward
-from idaes_tnn.labels import Bounds
 
 TOLERANCE = 1e-9
 DOUBLE = 2.0**-52

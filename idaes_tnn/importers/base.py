@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from idaes_tnn.common.labels import Bounds
 from idaes_tnn.graph import Array, Graph
-from idaes_tnn.jumps import Jump
-from idaes_tnn.labels import Bounds
+from idaes_tnn.graph.discontinuities import Jump
 
 # In bytes. The most weights that a graph holds, in float64 with Adam's moments, take 240 MB.
 LARGEST_WEIGHTS = 2**30

@@ -9,8 +9,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from idaes_tnn.common.labels import listing
 from idaes_tnn.importers.base import LARGEST_CONFIG, LARGEST_WEIGHTS, check_bytes
-from idaes_tnn.labels import listing
 
 _WEIGHTS = "model.safetensors"
 _INDEX = "model.safetensors.index.json"

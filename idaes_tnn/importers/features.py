@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from idaes_tnn.common.labels import checked_labels, checked_mapping, step_labels
 from idaes_tnn.graph import Array
 from idaes_tnn.importers.forecast import Forecast, numbers, whole
-from idaes_tnn.labels import checked_labels, checked_mapping, step_labels
 
 
 class Features:

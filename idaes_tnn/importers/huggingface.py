@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from idaes_tnn.common.labels import Bounds, checked_bounds, data_bounds
 from idaes_tnn.graph import Array, Graph, evaluate
 from idaes_tnn.importers.agreement import DOUBLE, Trials, disagreement, trials
 from idaes_tnn.importers.base import Imported, across_bounds
@@ -14,7 +15,6 @@ from idaes_tnn.importers.checkpoint import Checkpoint
 from idaes_tnn.importers.forecast import Forecast
 from idaes_tnn.importers.patchtst import PatchTST
 from idaes_tnn.importers.time_series_transformer import TimeSeriesTransformer
-from idaes_tnn.labels import Bounds, checked_bounds, data_bounds
 
 # By config.model_type. A new architecture is one class with the same members as this one.
 IMPORTERS: dict[str, type[TimeSeriesTransformer] | type[PatchTST]] = {

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from idaes_tnn.common.labels import checked_bounds, listing
 from idaes_tnn.importers import keras_files
 from idaes_tnn.importers.base import Imported
 from idaes_tnn.importers.pytorch import check_agreement, flat_labels, trial_points
 from idaes_tnn.importers.torch_tracing import trace
-from idaes_tnn.labels import checked_bounds, listing
 
 
 def import_keras(source: Any, input_labels: Any, output_labels: Any, input_bounds: Any) -> Imported:

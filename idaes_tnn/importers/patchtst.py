@@ -9,10 +9,10 @@ import numpy as np
 
 from idaes_tnn.graph import Array, Graph, GraphBuilder, Operand
 from idaes_tnn.graph.core import check_size
+from idaes_tnn.graph.discontinuities import Jump
 from idaes_tnn.importers import layers, scalers
 from idaes_tnn.importers.forecast import Forecast
 from idaes_tnn.importers.layers import array, linear
-from idaes_tnn.jumps import Jump
 
 
 class PatchTST:

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from idaes_tnn.common.labels import Bounds, checked_bounds, checked_labels, listing
 from idaes_tnn.graph import Graph
 from idaes_tnn.importers.agreement import Trials, disagreement, output_sizes, trials
 from idaes_tnn.importers.base import Imported, across_bounds
 from idaes_tnn.importers.torch_calls import Unfused
 from idaes_tnn.importers.torch_copies import Runnable, double_copy, own_copy
 from idaes_tnn.importers.torch_tracing import Forward, Refusal, trace
-from idaes_tnn.labels import Bounds, checked_bounds, checked_labels, listing
 
 _TRIALS = 6
 _REFUSED = {

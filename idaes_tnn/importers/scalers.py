@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from idaes_tnn.graph import GraphBuilder, Operand
+from idaes_tnn.graph.discontinuities import Jump
 from idaes_tnn.importers.forecast import Forecast
-from idaes_tnn.jumps import Jump
 
 
 class Scaled(NamedTuple):

@@ -11,6 +11,7 @@ import numpy as np
 
 from idaes_tnn.graph import Array, Graph, GraphBuilder, Operand, Tensor
 from idaes_tnn.graph.core import check_size
+from idaes_tnn.graph.discontinuities import Jump
 from idaes_tnn.importers import scalers
 from idaes_tnn.importers.features import Features
 from idaes_tnn.importers.forecast import Forecast
@@ -23,7 +24,6 @@ from idaes_tnn.importers.layers import (
     split_heads,
     unit_mean,
 )
-from idaes_tnn.jumps import Jump
 
 Memory = tuple[Operand, Operand]  # Keys and values, each (heads, tokens, head width).
 Caches = dict[tuple[int, int], Memory]  # By Euler step and layer.

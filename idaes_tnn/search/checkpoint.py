@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from idaes_tnn.bounds import Enclosure
-from idaes_tnn.files import atomic_write
+from idaes_tnn.common.files import atomic_write
 from idaes_tnn.graph import Array
 from idaes_tnn.graph.serialise import encode_graph
 from idaes_tnn.search.functions import FUNCTIONS
@@ -70,7 +70,10 @@ class Checkpoint:
         fix = "Give another path, or delete the file to start afresh."
         try:
             with self.path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
-                if sum(member.file_size for member in zipfile.ZipFile(stream).infolist()) > MAX_BYTES:
+                if (
+                    sum(member.file_size for member in zipfile.ZipFile(stream).infolist())
+                    > MAX_BYTES
+                ):
                     raise ValueError(f"it unpacks to more than the {MAX_BYTES >> 30} GiB allowed")
                 kind, fingerprint = file["about"]
                 if kind != _FORMAT:

@@ -13,8 +13,8 @@ from typing import Any
 import highspy
 import numpy as np
 
+from idaes_tnn.common.highs import new_highs, run_highs
 from idaes_tnn.graph import Array
-from idaes_tnn.highs import new_highs, run_highs
 from idaes_tnn.search.functions import EPS, LOOSE
 
 _NEGLIGIBLE = 1e-9

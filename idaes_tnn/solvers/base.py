@@ -30,11 +30,11 @@ from pyomo.core.base.component import ComponentData
 from pyomo.core.base.constraint import ConstraintData
 from pyomo.core.base.var import VarData
 
+from idaes_tnn.common.choices import check_choice
 from idaes_tnn.domains.solving import domains_for_solve
-from idaes_tnn.embedding import origin
-from idaes_tnn.feasibility import ROUNDING, Condition, crossed_bounds, violations
-from idaes_tnn.formulations.options import check_choice
-from idaes_tnn.solvers.equation_blocks import EquationBlock, restoring
+from idaes_tnn.modeling.embedding import origin
+from idaes_tnn.modeling.equation_blocks import EquationBlock, restoring
+from idaes_tnn.modeling.feasibility import ROUNDING, Condition, crossed_bounds, violations
 from idaes_tnn.solvers.nesting import check_nesting
 from idaes_tnn.solvers.problem import Outcome, SplitModel, active_objective, read_model
 

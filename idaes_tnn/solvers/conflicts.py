@@ -10,11 +10,11 @@ import numpy as np
 from pyomo.core.base.constraint import ConstraintData
 from scipy.sparse import coo_array, csr_array
 
+from idaes_tnn.common.labels import listing
 from idaes_tnn.domains.block import DomainBlockData
-from idaes_tnn.embedding import origin
-from idaes_tnn.feasibility import ROUNDING
 from idaes_tnn.graph import Array
-from idaes_tnn.labels import listing
+from idaes_tnn.modeling.embedding import origin
+from idaes_tnn.modeling.feasibility import ROUNDING
 from idaes_tnn.search.lp import LinearSolver, Rows
 from idaes_tnn.solvers.rows import AlgebraRows
 

@@ -17,13 +17,12 @@ from pyomo.core.base.block import BlockData
 from threadpoolctl import threadpool_limits
 
 from idaes_tnn.bounds import compile_rules
-from idaes_tnn.feasibility import ROUNDING
+from idaes_tnn.common.labels import listing
 from idaes_tnn.graph import Array, evaluate
-from idaes_tnn.labels import listing
+from idaes_tnn.modeling.feasibility import ROUNDING
 from idaes_tnn.search.checkpoint import Checkpoint
 from idaes_tnn.search.incumbents import Incumbents
 from idaes_tnn.search.points import Completer
-from idaes_tnn.search.reader import Reading, read
 from idaes_tnn.search.tree import Limits, Search, Status, UnboundedInputs
 from idaes_tnn.search.workers import Workers, available_cores
 from idaes_tnn.solvers.base import Options, Solver, check_number, import_suffixes
@@ -31,6 +30,7 @@ from idaes_tnn.solvers.interrupts import stopping_gently
 from idaes_tnn.solvers.legacy import LegacyInterface
 from idaes_tnn.solvers.polishing import Polisher
 from idaes_tnn.solvers.problem import Outcome, Point, SplitModel
+from idaes_tnn.solvers.reader import Reading, read
 
 _log = logging.getLogger(__name__)
 _GRACE = 1.0  # seconds that reading the model, and then its multipliers, get under any time limit

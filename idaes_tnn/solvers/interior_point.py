@@ -21,7 +21,7 @@ import pounce
 from pyomo.common.tee import redirect_fd
 from pyomo.contrib.solver.common.results import TerminationCondition
 
-from idaes_tnn.formulations.options import check_choice
+from idaes_tnn.common.choices import check_choice
 from idaes_tnn.graph import Array
 from idaes_tnn.solvers.iteration_log import IterationLog
 from idaes_tnn.solvers.rows import Stack

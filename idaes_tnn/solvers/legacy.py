@@ -24,7 +24,7 @@ from pyomo.core import Constraint, SymbolMap
 from pyomo.core.base.block import BlockData
 from pyomo.opt import Solution, SolutionStatus, SolverResults, SolverStatus, TerminationCondition
 
-from idaes_tnn.formulations.options import check_choice
+from idaes_tnn.common.choices import check_choice
 from idaes_tnn.solvers.base import Solver
 from idaes_tnn.solvers.problem import Outcome, active_objective
 

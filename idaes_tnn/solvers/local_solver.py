@@ -10,10 +10,10 @@ from pyomo.contrib.solver.common.config import SolverConfig
 from pyomo.contrib.solver.common.results import TerminationCondition
 from pyomo.core import Constraint
 
-from idaes_tnn.feasibility import ROUNDING, Condition
+from idaes_tnn.modeling.equation_blocks import EquationBlock, forward_pass, is_own, restoring
+from idaes_tnn.modeling.feasibility import ROUNDING, Condition
 from idaes_tnn.solvers.base import Options, Solver
 from idaes_tnn.solvers.clusters import ClusterSearch
-from idaes_tnn.solvers.equation_blocks import EquationBlock, forward_pass, is_own, restoring
 from idaes_tnn.solvers.interior_point import CONSTR_VIOL_TOL, ipopt_options
 from idaes_tnn.solvers.iteration_log import IterationLog
 from idaes_tnn.solvers.legacy import LegacyInterface

@@ -10,9 +10,9 @@ from pyomo.common.errors import InfeasibleConstraintException
 
 from idaes_tnn.graph import Array
 from idaes_tnn.search.incumbents import Incumbents
-from idaes_tnn.search.reader import Reading
 from idaes_tnn.solvers.nlp import NLP, LocalSolution
 from idaes_tnn.solvers.problem import SplitModel, Suffixes, Unsupported
+from idaes_tnn.solvers.reader import Reading
 
 _log = logging.getLogger(__name__)
 # The usual barrier pulls every start to the middle of its bounds, and so into the same basin.

@@ -15,9 +15,9 @@ from pyomo.core.base.constraint import ConstraintData
 from pyomo.core.base.objective import ObjectiveData
 from pyomo.core.base.var import VarData
 
-from idaes_tnn.embedding import Embedded, split_model
-from idaes_tnn.formulations.inputs import check_inputs
-from idaes_tnn.solvers.equation_blocks import EquationBlock, alterations, find_blocks
+from idaes_tnn.modeling.embedding import Embedded, split_model
+from idaes_tnn.modeling.equation_blocks import EquationBlock, alterations, find_blocks
+from idaes_tnn.modeling.inputs import check_inputs
 
 _log = logging.getLogger(__name__)
 Point = Sequence[tuple[VarData, float]]

@@ -22,7 +22,7 @@ from pyomo.core.expr.numeric_expr import MaxExpression, MinExpression
 from pyomo.core.expr.numvalue import NumericValue
 from pyscipopt.scip import GenExpr
 
-from idaes_tnn.formulations.values import finite_value
+from idaes_tnn.modeling.values import finite_value
 from idaes_tnn.solvers.problem import SplitModel, Unsupported
 
 Term = float | scip.Expr | GenExpr

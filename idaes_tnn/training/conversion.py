@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from idaes_tnn.common.labels import Bounds
 from idaes_tnn.graph import Array, Graph, GraphBuilder, inline
 from idaes_tnn.importers.agreement import TOLERANCE, disagreement, trials
 from idaes_tnn.importers.time_series_transformer import TimeSeriesTransformer
-from idaes_tnn.labels import Bounds
 from idaes_tnn.training.layout import ABSENT
 from idaes_tnn.training.network import Network
 from idaes_tnn.training.scaling import Examples, Scaling

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from idaes_tnn.common.labels import split_label, step_labels
 from idaes_tnn.graph import Array
-from idaes_tnn.labels import split_label, step_labels
 
 ABSENT = -1  # In place of a column: the network is given the channel's mean.
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from pyomo.common.config import ConfigValue, ListOf, NonNegativeInt, PositiveFloat, PositiveInt
 
+from idaes_tnn.common.labels import listing
 from idaes_tnn.graph import Array, GraphBuilder, Operand
 from idaes_tnn.importers.agreement import DOUBLE, disagreement, trials
-from idaes_tnn.labels import listing
 from idaes_tnn.surrogate import TransformerSurrogate
 from idaes_tnn.training.base import TableTrainer
 

@@ -13,10 +13,10 @@ from pyomo.opt import SolverFactory, check_optimal_termination
 from pyomo.util.calc_var_value import calculate_variable_from_constraint
 from pyomo.util.subsystems import TemporarySubsystemManager, create_subsystem_block
 
-from idaes_tnn.formulations.inputs import interval, surrogate_bounds
+from idaes_tnn.common.labels import listing
 from idaes_tnn.graph import evaluate
-from idaes_tnn.labels import listing
-from idaes_tnn.solvers.equation_blocks import find_blocks, forward_pass, restoring
+from idaes_tnn.modeling.equation_blocks import find_blocks, forward_pass, restoring
+from idaes_tnn.modeling.inputs import interval, surrogate_bounds
 from idaes_tnn.solvers.idaes_defaults import use_in_idaes
 from idaes_tnn.unit.box import extrapolation
 from idaes_tnn.unit.channels import Property, as_tuple

@@ -11,9 +11,9 @@ from idaes.core.scaling.custom_scaler_base import DefaultScalingRecommendation
 from pyomo.common.collections import ComponentMap
 from pyomo.core import Constraint, value
 
-from idaes_tnn.formulations.inputs import start_value, surrogate_bounds
+from idaes_tnn.common.labels import split_label
 from idaes_tnn.graph import evaluate
-from idaes_tnn.labels import split_label
+from idaes_tnn.modeling.inputs import start_value, surrogate_bounds
 
 _MOLAR_HEAT = 1e4  # J/mol: the order of a duty for each mole fed
 

@@ -10,10 +10,10 @@ import pandas as pd
 import pyomo.environ as pyo
 from idaes.core.surrogate.surrogate_block import SurrogateBlock
 
-from idaes_tnn.equations.gelu import gelu_layers
-from idaes_tnn.formulations.inputs import surrogate_bounds
-from idaes_tnn.formulations.options import check_choice
+from idaes_tnn.common.choices import check_choice
 from idaes_tnn.graph import Array, Graph, evaluate
+from idaes_tnn.modeling.equations.gelu import gelu_layers
+from idaes_tnn.modeling.inputs import surrogate_bounds
 
 FORMULATIONS = ("full_space", "minlp")
 MAX_TERMS = 300_000

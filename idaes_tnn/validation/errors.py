@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from idaes_tnn.common.labels import columns, split_label
 from idaes_tnn.graph import Array
-from idaes_tnn.labels import columns, split_label
 
 
 def compared(surrogate: Any, dataframe: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -12,8 +12,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from idaes_tnn.common.labels import split_label
 from idaes_tnn.graph import Array
-from idaes_tnn.labels import split_label
 
 MAX_POINTS = 4000
 

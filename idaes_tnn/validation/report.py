@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from idaes_tnn.files import atomic_write
+from idaes_tnn.common.files import atomic_write
 from idaes_tnn.surrogate import TransformerSurrogate
 from idaes_tnn.validation import agreement, errors
 from idaes_tnn.validation.coverage import coverage

@@ -12,9 +12,10 @@ from scipy.optimize import linprog
 from scipy.spatial import Delaunay
 
 import idaes_tnn
-from idaes_tnn import TransformerSurrogate, storage
+from idaes_tnn import TransformerSurrogate
 from idaes_tnn.domains import Box, Clusters, ConvexHull, Ellipsoid
 from idaes_tnn.domains.shapes import Hulls
+from idaes_tnn.surrogate import storage
 
 FITTED = ("convex_hull", "ellipsoid", "clusters")
 SAMPLE = Path(__file__).parents[1] / "samples/version_1.json"

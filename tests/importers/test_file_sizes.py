@@ -9,7 +9,8 @@ import pytest
 from forecasters import arguments, forecaster, imported
 from zoo_more import functional, layers
 
-from idaes_tnn import TransformerSurrogate, storage
+from idaes_tnn import TransformerSurrogate
+from idaes_tnn.surrogate import storage
 
 
 def test_a_saved_surrogate(tmp_path):

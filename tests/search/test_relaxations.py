@@ -16,8 +16,8 @@ from idaes_tnn.search.lp import LinearSolver, Rows, _Scaled
 from idaes_tnn.search.points import Completer
 from idaes_tnn.search.problem import Network, Terms
 from idaes_tnn.search.propagation import Propagator
-from idaes_tnn.search.reader import read
 from idaes_tnn.search.relaxation import Relaxer, function_rows, product_rows
+from idaes_tnn.solvers.reader import read
 
 EVERY = {**FUNCTIONS, **{f"x^{p}": Power(float(p)) for p in (2, 3, 4, -1, -2, -3, 1.5, -0.7, 0.3)}}
 N = 1500

@@ -8,11 +8,11 @@ import pytest
 from searches import add_block, network
 
 from idaes_tnn.bounds import Bounder
-from idaes_tnn.embedding import split_model
+from idaes_tnn.modeling.embedding import split_model
 from idaes_tnn.search.nodes import Node
 from idaes_tnn.search.points import Completer
-from idaes_tnn.search.reader import read
 from idaes_tnn.search.tightening import Tightener
+from idaes_tnn.solvers.reader import read
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -16,7 +16,7 @@ from pyomo.contrib.solver.common.results import SolutionStatus, TerminationCondi
 from pyomo.contrib.solver.common.util import NoOptimalSolutionError
 
 from idaes_tnn import use_in_idaes
-from idaes_tnn.feasibility import violations
+from idaes_tnn.modeling.feasibility import violations
 from idaes_tnn.solvers import global_solver, local_solver, nlp, scip
 from idaes_tnn.solvers.polishing import Polisher
 from idaes_tnn.solvers.problem import read_model

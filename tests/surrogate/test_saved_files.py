@@ -15,10 +15,9 @@ import pandas as pd
 import pytest
 from graphs import CASES, make
 
-from idaes_tnn import storage
-from idaes_tnn.files import atomic_write
+from idaes_tnn.common.files import atomic_write
 from idaes_tnn.graph import evaluate
-from idaes_tnn.surrogate import TransformerSurrogate
+from idaes_tnn.surrogate import TransformerSurrogate, storage
 
 SAMPLE = Path(__file__).parents[1] / "samples/version_1.json"
 TEXT = SAMPLE.read_text()

@@ -12,7 +12,7 @@ from models import BOUNDS, small, surrogate_of
 from sklearn import metrics
 
 from idaes_tnn import TransformerSurrogate, validate
-from idaes_tnn.equations.block import Equations
+from idaes_tnn.modeling.equations.block import Equations
 from idaes_tnn.testing import assert_accurate, assert_covered, assert_equations_agree
 from idaes_tnn.validation import page, plots
 

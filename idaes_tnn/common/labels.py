@@ -1,0 +1,141 @@
+"""Labels such as ``T[-1]``, and the checks on what users give by label: bounds and data."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Bounds = dict[str, tuple[float, float]]
+
+
+def step_labels(names: Sequence[str], steps: Iterable[int]) -> list[str]:
+    """``name[step]`` for each step in turn, and for each name within a step."""
+    return [f"{name}[{step}]" for step in steps for name in names]
+
+
+def split_label(label: str) -> tuple[str, int | None]:
+    """``("T", -1)`` for ``"T[-1]"``. The step is ``None`` where the label has none."""
+    found = re.fullmatch(r"(.+)\[(-?\d+)\]", label, re.DOTALL)
+    return (found[1], int(found[2])) if found else (label, None)
+
+
+def listing(labels: Iterable[Any], most: int = 12) -> str:
+    """Labels for a message, cut short where there are many."""
+    shown = [repr(label) for label in labels]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+
+
+def checked_labels(labels: Any, what: str, count: int | None = None) -> list[str]:
+    """``labels`` as a list of distinct strings, ``count`` of them if that is given."""
+    if isinstance(labels, (str, set, frozenset)) or not isinstance(labels, Iterable):
+        raise TypeError(f"{what} must be an ordered list of names, not {labels!r}.")
+    labels = list(labels)
+    if wrong := [label for label in labels if not isinstance(label, str) or not label]:
+        raise ValueError(f"{what} must hold non-empty strings, not {listing(wrong)}.")
+    if count is not None and len(labels) != count:
+        raise ValueError(f"{what} has {len(labels)} names, but the network needs {count}.")
+    if repeated := [label for label, times in Counter(labels).items() if times > 1]:
+        raise ValueError(f"{what} must be distinct. Repeated: {listing(repeated)}.")
+    return [str(label) for label in labels]
+
+
+def check_known(given: Iterable[Any], known: Sequence[str], what: str) -> None:
+    """Raise ``ValueError``, with the nearest match, if any of ``given`` is not in ``known``."""
+    valid = set(known)
+    if unknown := [label for label in given if label not in valid]:
+        near = difflib.get_close_matches(str(unknown[0]), known, 1, cutoff=0.4)
+        hint = f" Did you mean {near[0]!r}?" if near else ""
+        raise ValueError(
+            f"Unknown in {what}: {listing(unknown)}.{hint} The choices are {listing(known)}."
+        )
+
+
+def in_order(given: Any, labels: Sequence[str], what: str) -> list[Any]:
+    """The values of a mapping that has exactly these labels, in their order."""
+    check_known(checked_mapping(given, what), labels, what)
+    if missing := [label for label in labels if label not in given]:
+        raise ValueError(f"{what} needs an entry for every label, and lacks {listing(missing)}.")
+    return [given[label] for label in labels]
+
+
+def checked_mapping(given: Any, what: str) -> dict[Any, Any]:
+    """``given`` as a dict, which is empty for ``None``."""
+    if given is not None and not isinstance(given, (Mapping, pd.Series)):
+        raise TypeError(f"{what} must be a dict keyed by name, not a {type(given).__name__}.")
+    return {} if given is None else dict(given)
+
+
+def checked_bounds(given: Any, labels: Sequence[str], default: Bounds | None = None) -> Bounds:
+    """A ``(lower, upper)`` for every label, from ``given`` or else ``default``.
+
+    ``None`` on either side becomes an infinity.
+    """
+    merged = (default or {}) | checked_mapping(given, "input_bounds")
+    return dict(zip(labels, map(_interval, labels, in_order(merged, labels, "input_bounds"))))
+
+
+def _interval(label: str, pair: Any) -> tuple[float, float]:
+    try:
+        low, high = pair
+        lower = -math.inf if low is None else float(low)
+        upper = math.inf if high is None else float(high)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"The bounds of {label!r} must be two numbers, (lower, upper), not {pair!r}."
+        ) from None
+    if lower > upper:
+        raise ValueError(
+            f"The bounds of {label!r} are reversed: the lower, {lower}, exceeds the upper, {upper}."
+        )
+    if not (lower < math.inf and upper > -math.inf):
+        raise ValueError(f"The bounds of {label!r}, {pair!r}, hold NaN or no finite number.")
+    return lower, upper
+
+
+def columns(frame: Any, labels: Sequence[str], what: str) -> NDArray[np.float64]:
+    """The finite float64 values of a DataFrame's columns, shaped ``(rows, labels)``."""
+    if not isinstance(frame, pd.DataFrame):
+        raise TypeError(f"{what} must be a pandas DataFrame, not a {type(frame).__name__}.")
+    if missing := [label for label in labels if label not in frame.columns]:
+        raise ValueError(
+            f"{what} lacks the columns {listing(missing)}. It has {listing(frame.columns)}."
+        )
+    if repeated := sorted(set(frame.columns[frame.columns.duplicated()]) & set(labels)):
+        raise ValueError(f"{what} has more than one column named {listing(repeated)}.")
+    values = np.empty((len(frame), len(labels)))
+    for position, label in enumerate(labels):
+        try:
+            values[:, position] = frame[label].to_numpy(dtype=float, na_value=np.nan)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{what} has text in the column {label!r}: {error}") from None
+    for row, position in np.argwhere(~np.isfinite(values))[:1]:
+        raise ValueError(
+            f"{what} has NaN or infinity in the column {labels[position]!r}, first in the row "
+            f"{frame.index[row]}. Drop or fill such rows."
+        )
+    return values
+
+
+def column_names(frame: Any, labels: Sequence[str]) -> list[str]:
+    """The column that holds each input: its own, or else its channel's."""
+    present = set(getattr(frame, "columns", ()))
+    return [
+        name if label not in present and (name := split_label(label)[0]) in present else label
+        for label in labels
+    ]
+
+
+def data_bounds(frame: Any, labels: Sequence[str]) -> Bounds:
+    """Each input's range in training data."""
+    values = columns(frame, column_names(frame, labels), "training_data")
+    if not len(values):
+        raise ValueError("training_data has no rows.")
+    return dict(zip(labels, zip(values.min(axis=0).tolist(), values.max(axis=0).tolist())))

@@ -1,0 +1,168 @@
+"""Surrogate blocks written as equations: when a solver may use the network in their place."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+import numpy as np
+from pyomo.core import Block, Constraint, Objective, Var, value
+from pyomo.core.expr import identify_variables
+
+from idaes_tnn.modeling.inputs import interval, start_value
+from idaes_tnn.modeling.values import applied_scaling
+from idaes_tnn.surrogate import TransformerSurrogate
+
+_TOLERANCE = 1e-6
+
+
+class EquationBlock:
+    """A ``SurrogateBlock`` that has ``equations``, with the variables and rows inside those."""
+
+    def __init__(self, block: Any) -> None:
+        self.block, self.equations = block, block.equations
+        self.equations.check()
+        self.inputs = list(block.input_vars_as_dict().values())
+        self.outputs = list(block.output_vars_as_dict().values())
+        ends = {id(var) for var in (*self.inputs, *self.outputs)}
+        self.inner = [v for v in self.equations.component_data_objects(Var) if id(v) not in ends]
+        self.rows = list(self.equations.component_data_objects(Constraint))
+        self.variables = [*self.inputs, *self.inner, *self.outputs]
+        self.scaled = bool(applied_scaling(block))  # which changes what the variables mean
+
+    def initialize(self) -> None:
+        """A forward pass from the inputs. Fixed variables stay."""
+        with restoring(var for var in self.variables if var.fixed):
+            self.equations.initialize()
+
+    def free_binaries(self) -> list[Any]:
+        return [var for var in self.inner if var.is_integer() and not var.fixed]
+
+    def fault(self) -> str | None:
+        """What a forward pass from the current inputs violates, if anything. It is left set."""
+        fixed = [var for var in self.outputs if var.fixed]
+        with restoring(fixed):
+            for var in fixed:
+                var.unfix()
+            self.initialize()
+            for part in (*self.inner, *self.rows):
+                if not _holds(part):
+                    return f"{part.name} does not hold at the network's own values"
+        return None
+
+    def alteration(self, mentioned: dict[int, Any]) -> str | None:
+        """Why the equations say more or less than ``outputs == network(inputs)``, if they do."""
+        if not self.equations.is_whole():
+            return "a row was deleted"
+        for var in self.equations.binaries():
+            if not var.is_integer():
+                return f"the binary {var.name} is relaxed"
+        for var in self.inner:
+            if id(var) in mentioned:
+                return f"{mentioned[id(var)].name} mentions {var.name}"
+            if var.fixed:
+                return f"{var.name} is fixed"
+        active = self.equations.component_data_objects(Constraint, active=True)
+        if off := set(map(id, self.rows)) - set(map(id, active)):
+            return f"{next(row for row in self.rows if id(row) in off).name} is deactivated"
+        if self.scaled:
+            return "core.scale_model has rewritten them"
+        # Other transformations rewrite the rows and leave no record. A random point shows that.
+        random = np.random.default_rng(0)
+        with restoring(self.variables):
+            for var in self.inputs:
+                if not var.fixed:
+                    lower, upper = interval(*var.bounds)
+                    if not math.isfinite(upper - lower):
+                        lower, upper = np.clip(_start(var) + np.array([-1, 1]), lower, upper)
+                    var.set_value(float(random.uniform(lower, upper)), skip_validation=True)
+            return self.fault()
+
+
+def find_blocks(model: Any) -> list[EquationBlock]:
+    """The active equations under ``model``, each after those that feed it, unless in a loop.
+
+    Raises ``RuntimeError`` if an input can leave the box that its equations were built for.
+    """
+    parts = model.block_data_objects(active=True, descend_into=Block)
+    found = {id(part): part for part in parts if _is_equations(part)}
+    blocks = [EquationBlock(part.parent_block()) for part in found.values()]
+    maker = {id(var): block for block in blocks for var in block.outputs}
+    feeds = {b: [maker[id(var)] for var in b.inputs if id(var) in maker] for b in blocks}
+    with suppress(CycleError):
+        return list(TopologicalSorter(feeds).static_order())
+    return blocks
+
+
+def is_own(var: Any) -> bool:
+    """Whether ``var`` lies inside some block's equations."""
+    part = var.parent_block()
+    while part is not None and not _is_equations(part):
+        part = part.parent_block()
+    return part is not None
+
+
+def alterations(model: Any, blocks: Sequence[EquationBlock]) -> dict[EquationBlock, str]:
+    """Those of ``blocks`` that their networks cannot stand in for, each with the reason."""
+    if not blocks:
+        return {}
+    own = {id(row) for block in blocks for row in block.rows}
+    mentioned = {
+        id(var): part
+        for part in model.component_data_objects((Constraint, Objective), active=True)
+        if id(part) not in own
+        for var in identify_variables(part.expr)
+    }
+    mentioned |= {id(var): b.block for b in blocks for var in (*b.inputs, *b.outputs)}
+    return {block: why for block in blocks if (why := block.alteration(mentioned))}
+
+
+def forward_pass(blocks: Iterable[EquationBlock]) -> None:
+    """Move each block's free inputs inside their bounds, and set the rest from them."""
+    for block in blocks:
+        for var in block.inputs:
+            if not var.fixed:
+                var.set_value(_start(var), skip_validation=True)
+        if not block.scaled:
+            block.initialize()
+
+
+@contextmanager
+def restoring(variables: Iterable[Any]) -> Iterator[None]:
+    """Afterwards, each variable has the value that it had, and is fixed or free as it was."""
+    before = [(var, var.value, var.fixed) for var in variables]
+    try:
+        yield
+    finally:
+        for var, number, fixed in before:
+            var.set_value(number, skip_validation=True)
+            var.fixed = fixed
+
+
+def _is_equations(part: Any) -> bool:
+    owner = part.parent_block()
+    surrogate = getattr(owner, "surrogate", None)
+    return isinstance(surrogate, TransformerSurrogate) and owner.component("equations") is part
+
+
+def _start(var: Any) -> float:
+    if var.value is None or not math.isfinite(var.value):
+        return start_value(*var.bounds)
+    lower, upper = interval(*var.bounds)
+    return min(max(var.value, lower), upper)
+
+
+def _holds(part: Any) -> bool:
+    """Whether a row's body, or a variable, is within its bounds."""
+    try:
+        number = value(part.body, exception=False) if part.ctype is Constraint else part.value
+    except (ValueError, ArithmeticError):
+        return False
+    if not isinstance(number, int | float):
+        return False
+    lower, upper = interval(part.lb, part.ub)
+    slack = _TOLERANCE * max(1.0, abs(number))
+    return lower - slack <= number <= upper + slack

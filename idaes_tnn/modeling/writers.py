@@ -1,0 +1,55 @@
+"""No file format can state a network in reduced space, so Pyomo's writers must refuse one.
+
+A writer opens its file before it reads the rows. Importing this module therefore wraps
+``Block.write``, to refuse first, and gives the GAMS and BARON writers a rule for the call, which
+they would otherwise print by name. Models with no such network are written as ever.
+"""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from functools import wraps
+from typing import Any
+
+from pyomo.core import Block, Constraint, ExternalFunction, Objective, value
+from pyomo.core.base.block import BlockData
+from pyomo.core.expr import ExternalFunctionExpression, replace_expressions
+from pyomo.gdp import Disjunct
+from pyomo.repn.plugins.baron_writer import ToBaronVisitor
+from pyomo.repn.plugins.gams_writer import ToGamsVisitor
+from pyomo.repn.util import ftoa
+
+from idaes_tnn.modeling.reduced_space import NetworkFunction, calls, network_of, unwritable
+
+_pyomo_write = BlockData.write
+
+
+@wraps(_pyomo_write)
+def _write(self: BlockData, *arguments: Any, **options: Any) -> Any:
+    functions = self.model().component_objects(ExternalFunction, descend_into=(Block, Disjunct))
+    with ExitStack() as undo:
+        if any(isinstance(function, NetworkFunction) for function in functions):
+            plain: set[int] = set()
+            for row in self.component_data_objects((Constraint, Objective), active=True):
+                if numbers := {id(call): _constant(call) for call in calls(row.expr, plain)}:
+                    undo.callback(row.set_value, row.expr)
+                    row.set_value(replace_expressions(row.expr, numbers))
+        return _pyomo_write(self, *arguments, **options)
+
+
+def _constant(call: Any) -> float:
+    """The value of a call whose arguments are all fixed. Any other is refused."""
+    if (network := network_of(call)) is not None and not call.is_fixed():
+        raise unwritable(getattr(network.parent_block(), "name", "a deleted block"))
+    return float(value(call))
+
+
+def _call_as_text(visitor: Any, call: Any, arguments: list[str]) -> str:
+    if network_of(call) is None:
+        return str(call._to_string(arguments, visitor.verbose, visitor.smap))
+    return str(ftoa(_constant(call), True))
+
+
+BlockData.write = _write
+for _writer in (ToGamsVisitor, ToBaronVisitor):
+    _writer._expression_handlers[ExternalFunctionExpression] = _call_as_text

@@ -1,0 +1,5 @@
+"""The IDAES surrogate, and its file."""
+
+from idaes_tnn.surrogate.transformer import TransformerSurrogate
+
+__all__ = ["TransformerSurrogate"]
