@@ -11,7 +11,7 @@ from typing import Any
 
 from pyomo.core.expr import exp, log, log10, sqrt
 
-from idaes_tnn.common.labels import check_known
+from idaes_tnn.common.choices import check_known
 
 MAX_LENGTH = 100_000  # characters
 MAX_DEPTH = 100  # Our parser, and some of Pyomo's walkers, recurse once for each level.

@@ -12,7 +12,7 @@ import pandas as pd
 import idaes_tnn
 from idaes_tnn.cli import data
 from idaes_tnn.cli.outcome import Outcome, shown
-from idaes_tnn.common.labels import listing
+from idaes_tnn.common.choices import listing
 from idaes_tnn.tables.reading import Table
 
 

@@ -14,8 +14,9 @@ from idaes.core.surrogate.surrogate_block import SurrogateBlock
 from idaes_tnn import TransformerSurrogate, check_solution
 from idaes_tnn.cli.expressions import expression, relations
 from idaes_tnn.cli.outcome import Exit, Outcome, shown
-from idaes_tnn.common.labels import check_known, split_label
-from idaes_tnn.modeling.inputs import interval, is_outside, start_value
+from idaes_tnn.common.choices import check_known
+from idaes_tnn.common.labels import interval, split_label
+from idaes_tnn.modeling.inputs import is_outside, start_value
 
 _ENDINGS = {
     pyo.TerminationCondition.optimal: ("optimal", Exit.OK),

@@ -8,7 +8,7 @@ from typing import Any
 import idaes_tnn
 from idaes_tnn.cli import data
 from idaes_tnn.cli.outcome import Exit, Outcome, check_targets
-from idaes_tnn.common.labels import listing
+from idaes_tnn.common.choices import listing
 
 
 def run(options: Namespace) -> Outcome:

@@ -1,16 +1,36 @@
-"""The error for a misspelt option or value."""
+"""Messages for a name that is not one of the choices."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+
+
+def listing(labels: Iterable[object], most: int = 12) -> str:
+    """Labels for a message, cut short where there are many."""
+    shown = [repr(label) for label in labels]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+
+
+def did_you_mean(given: object, choices: Iterable[object]) -> str:
+    """A sentence with the nearest choice, after a space. It is empty if none is near."""
+    spellings = {str(choice).lower(): str(choice) for choice in choices}
+    near = get_close_matches(str(given).lower(), spellings, 1, cutoff=0.4)
+    return f" Did you mean {spellings[near[0]]!r}?" if near else ""
 
 
 def check_choice(what: str, given: object, choices: Iterable[object]) -> None:
     """Raise ``ValueError``, naming the nearest choice, unless ``given`` is one of ``choices``."""
-    known = list(choices)
-    if given not in known:
-        near = get_close_matches(str(given).lower(), [str(choice) for choice in known], 1)
-        hint = f" Did you mean {near[0]!r}?" if near else ""
-        listed = ", ".join(map(repr, known))
+    if given not in (known := list(choices)):
+        hint, listed = did_you_mean(given, known), listing(known, len(known))
         raise ValueError(f"Unknown {what} {given!r}.{hint} The choices are {listed}.")
+
+
+def check_known(given: Iterable[object], known: Collection[str], what: str) -> None:
+    """Raise ``ValueError``, with the nearest match, if any of ``given`` is not in ``known``."""
+    valid = set(known)
+    if unknown := [label for label in given if label not in valid]:
+        hint = did_you_mean(unknown[0], known)
+        raise ValueError(
+            f"Unknown in {what}: {listing(unknown)}.{hint} The choices are {listing(known)}."
+        )

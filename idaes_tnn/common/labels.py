@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 import re
 from collections import Counter
@@ -13,7 +12,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from idaes_tnn.common.choices import check_known, listing
+
 Bounds = dict[str, tuple[float, float]]
+GivenBounds = Mapping[str, tuple[float | None, float | None]]
 
 
 def step_labels(names: Sequence[str], steps: Iterable[int]) -> list[str]:
@@ -25,12 +27,6 @@ def split_label(label: str) -> tuple[str, int | None]:
     """``("T", -1)`` for ``"T[-1]"``. The step is ``None`` where the label has none."""
     found = re.fullmatch(r"(.+)\[(-?\d+)\]", label, re.DOTALL)
     return (found[1], int(found[2])) if found else (label, None)
-
-
-def listing(labels: Iterable[Any], most: int = 12) -> str:
-    """Labels for a message, cut short where there are many."""
-    shown = [repr(label) for label in labels]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
 
 
 def checked_labels(labels: Any, what: str, count: int | None = None) -> list[str]:
@@ -45,17 +41,6 @@ def checked_labels(labels: Any, what: str, count: int | None = None) -> list[str
     if repeated := [label for label, times in Counter(labels).items() if times > 1]:
         raise ValueError(f"{what} must be distinct. Repeated: {listing(repeated)}.")
     return [str(label) for label in labels]
-
-
-def check_known(given: Iterable[Any], known: Sequence[str], what: str) -> None:
-    """Raise ``ValueError``, with the nearest match, if any of ``given`` is not in ``known``."""
-    valid = set(known)
-    if unknown := [label for label in given if label not in valid]:
-        near = difflib.get_close_matches(str(unknown[0]), known, 1, cutoff=0.4)
-        hint = f" Did you mean {near[0]!r}?" if near else ""
-        raise ValueError(
-            f"Unknown in {what}: {listing(unknown)}.{hint} The choices are {listing(known)}."
-        )
 
 
 def in_order(given: Any, labels: Sequence[str], what: str) -> list[Any]:
@@ -79,14 +64,19 @@ def checked_bounds(given: Any, labels: Sequence[str], default: Bounds | None = N
     ``None`` on either side becomes an infinity.
     """
     merged = (default or {}) | checked_mapping(given, "input_bounds")
-    return dict(zip(labels, map(_interval, labels, in_order(merged, labels, "input_bounds"))))
+    return dict(
+        zip(labels, map(_checked_interval, labels, in_order(merged, labels, "input_bounds")))
+    )
 
 
-def _interval(label: str, pair: Any) -> tuple[float, float]:
+def interval(lower: float | None, upper: float | None) -> tuple[float, float]:
+    """Bounds with infinity in place of ``None``."""
+    return -math.inf if lower is None else lower, math.inf if upper is None else upper
+
+
+def _checked_interval(label: str, pair: Any) -> tuple[float, float]:
     try:
-        low, high = pair
-        lower = -math.inf if low is None else float(low)
-        upper = math.inf if high is None else float(high)
+        lower, upper = map(float, interval(*pair))
     except (TypeError, ValueError):
         raise ValueError(
             f"The bounds of {label!r} must be two numbers, (lower, upper), not {pair!r}."

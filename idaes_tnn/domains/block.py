@@ -17,11 +17,11 @@ from pyomo.core.base.block import BlockData, declare_custom_block
 from pyomo.core.expr import LinearExpression
 from scipy.optimize import linprog
 
+from idaes_tnn.common.labels import interval
 from idaes_tnn.domains.kinds import Domain
 from idaes_tnn.domains.regions import Region
 from idaes_tnn.domains.shapes import Ball, Cube, Hulls, Projector, nearest_piece
 from idaes_tnn.graph import Array
-from idaes_tnn.modeling.inputs import interval
 
 # Of an input's range. Opposite rows with no room between them defeat interior-point solvers.
 ROOM = 1e-7

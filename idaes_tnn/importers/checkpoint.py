@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from idaes_tnn.common.labels import listing
+from idaes_tnn.common.choices import listing
 from idaes_tnn.importers.base import LARGEST_CONFIG, LARGEST_WEIGHTS, check_bytes
 
 _WEIGHTS = "model.safetensors"

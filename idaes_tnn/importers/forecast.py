@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from idaes_tnn.common.labels import check_known, checked_labels, in_order, step_labels
+from idaes_tnn.common.choices import check_known
+from idaes_tnn.common.labels import checked_labels, in_order, step_labels
 from idaes_tnn.graph import Array, GraphBuilder, Operand
 
 

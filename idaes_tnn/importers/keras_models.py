@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from idaes_tnn.common.labels import checked_bounds, listing
+from idaes_tnn.common.choices import listing
+from idaes_tnn.common.labels import checked_bounds
 from idaes_tnn.importers import keras_files
 from idaes_tnn.importers.base import Imported
 from idaes_tnn.importers.pytorch import check_agreement, flat_labels, trial_points

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from idaes_tnn.common.labels import Bounds, checked_bounds, checked_labels, listing
+from idaes_tnn.common.choices import listing
+from idaes_tnn.common.labels import Bounds, checked_bounds, checked_labels
 from idaes_tnn.graph import Graph
 from idaes_tnn.importers.agreement import Trials, disagreement, output_sizes, trials
 from idaes_tnn.importers.base import Imported, across_bounds

@@ -17,7 +17,7 @@ from pyomo.contrib.fbbt.fbbt import compute_bounds_on_expr
 from pyomo.core import Block, Constraint, Objective, Var, value
 from pyomo.core.expr import EqualityExpression, ProductExpression, is_fixed, replace_expressions
 
-from idaes_tnn.modeling.inputs import interval
+from idaes_tnn.common.labels import interval
 from idaes_tnn.modeling.reduced_space import calls, network_of
 from idaes_tnn.modeling.values import finite_value
 

@@ -12,8 +12,9 @@ import numpy as np
 from pyomo.core import Block, Constraint, Objective, Var, value
 from pyomo.core.expr import identify_variables
 
-from idaes_tnn.modeling.inputs import interval, start_value
-from idaes_tnn.modeling.values import applied_scaling
+from idaes_tnn._compat.pyomo import applied_scaling
+from idaes_tnn.common.labels import interval
+from idaes_tnn.modeling.inputs import start_value
 from idaes_tnn.surrogate import TransformerSurrogate
 
 _TOLERANCE = 1e-6

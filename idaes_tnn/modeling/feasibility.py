@@ -26,7 +26,7 @@ from pyomo.core.expr import (
 )
 from pyomo.core.expr.numvalue import NumericValue
 
-from idaes_tnn.modeling.inputs import interval
+from idaes_tnn.common.labels import interval
 from idaes_tnn.modeling.values import finite_value
 
 Condition: TypeAlias = ConstraintData | VarData

@@ -7,6 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from idaes_tnn.common.labels import interval
+
 _UNITS = "This is probably a units error, such as Pa against bar."
 _log = logging.getLogger(__name__)
 
@@ -15,11 +17,6 @@ def surrogate_bounds(surrogate: Any) -> list[tuple[float, float]]:
     """``(lower, upper)`` for each input in order, infinite where the surrogate has none."""
     given = surrogate.input_bounds() or {}
     return [interval(*given.get(label, (None, None))) for label in surrogate.input_labels()]
-
-
-def interval(lower: float | None, upper: float | None) -> tuple[float, float]:
-    """Bounds with infinity in place of ``None``."""
-    return -math.inf if lower is None else lower, math.inf if upper is None else upper
 
 
 def start_value(lower: float | None, upper: float | None) -> float:

@@ -17,7 +17,7 @@ from pyomo.core import Reals, Var
 from pyomo.core.base.block import BlockData
 from pyomo.core.base.var import VarData
 
-from idaes_tnn.common.labels import listing
+from idaes_tnn.common.choices import listing
 from idaes_tnn.modeling.disjuncts import enclosing_disjunct, is_under
 
 _log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""The numbers that a model holds: values that may be missing, and the scaling applied."""
+"""The value of an expression that may have none."""
 
 from __future__ import annotations
 
@@ -15,10 +15,3 @@ def finite_value(expression: Any) -> float | None:
     except (ValueError, ArithmeticError):
         return None
     return number if isinstance(number, int | float) and math.isfinite(number) else None
-
-
-def applied_scaling(block: Any) -> Any:
-    """By component, what ``core.scale_model`` has multiplied it by. Empty if nothing is scaled."""
-    while block is not None and not hasattr(block, "component_scaling_factor_map"):
-        block = block.parent_block()
-    return {} if block is None else block.component_scaling_factor_map

@@ -10,7 +10,7 @@ import numpy as np
 from pyomo.core.base.constraint import ConstraintData
 from scipy.sparse import coo_array, csr_array
 
-from idaes_tnn.common.labels import listing
+from idaes_tnn.common.choices import listing
 from idaes_tnn.domains.block import DomainBlockData
 from idaes_tnn.graph import Array
 from idaes_tnn.modeling.embedding import origin

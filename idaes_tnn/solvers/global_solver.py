@@ -17,7 +17,7 @@ from pyomo.core.base.block import BlockData
 from threadpoolctl import threadpool_limits
 
 from idaes_tnn.bounds import compile_rules
-from idaes_tnn.common.labels import listing
+from idaes_tnn.common.choices import listing
 from idaes_tnn.graph import Array, evaluate
 from idaes_tnn.modeling.feasibility import ROUNDING
 from idaes_tnn.search.checkpoint import Checkpoint

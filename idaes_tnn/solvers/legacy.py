@@ -24,6 +24,7 @@ from pyomo.core import Constraint, SymbolMap
 from pyomo.core.base.block import BlockData
 from pyomo.opt import Solution, SolutionStatus, SolverResults, SolverStatus, TerminationCondition
 
+from idaes_tnn._compat.pyomo import attach_symbols
 from idaes_tnn.common.choices import check_choice
 from idaes_tnn.solvers.base import Solver
 from idaes_tnn.solvers.problem import Outcome, active_objective
@@ -152,4 +153,4 @@ def _attach(results: SolverResults, outcome: Outcome) -> None:
             symbol = symbols.getSymbol(key, lambda component: component.name)
             entries.setdefault(symbol, {})["Dual" if name == "dual" else name] = x
     results.solution.insert(solution)
-    results._smap = symbols
+    attach_symbols(results, symbols)

@@ -16,9 +16,10 @@ from pyomo.contrib.solver.common.results import TerminationCondition
 from pyomo.core.base.component import ComponentData
 from pyomo.core.base.suffix import SuffixFinder
 
+from idaes_tnn.common.labels import interval
 from idaes_tnn.graph import Array, Graph, evaluate, select_outputs
 from idaes_tnn.modeling.embedding import Embedded, origin
-from idaes_tnn.modeling.inputs import interval, surrogate_bounds
+from idaes_tnn.modeling.inputs import surrogate_bounds
 from idaes_tnn.solvers.algebra import compile_algebra
 from idaes_tnn.solvers.conflicts import describe_conflict, linear_conflict
 from idaes_tnn.solvers.interior_point import CONSTR_VIOL_TOL, Ranges, Run, ipopt_options, minimise

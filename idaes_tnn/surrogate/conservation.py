@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from scipy.linalg import qr, solve_triangular
 
-from idaes_tnn.common.labels import check_known, checked_mapping, listing, split_label
+from idaes_tnn.common.choices import check_known, listing
+from idaes_tnn.common.labels import checked_mapping, split_label
 from idaes_tnn.graph import Array, Graph, GraphBuilder, evaluate, inline
 from idaes_tnn.modeling.inputs import surrogate_bounds
 

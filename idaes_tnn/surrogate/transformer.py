@@ -14,16 +14,17 @@ from idaes.core.surrogate.base.surrogate_base import SurrogateBase
 from numpy.typing import ArrayLike
 from pyomo.core.base.var import VarData
 
+from idaes_tnn.common.choices import listing
 from idaes_tnn.common.files import atomic_write
 from idaes_tnn.common.labels import (
     Bounds,
+    GivenBounds,
     checked_bounds,
     checked_labels,
     column_names,
     columns,
     data_bounds,
     in_order,
-    listing,
 )
 from idaes_tnn.domains.kinds import Domain, as_domain
 from idaes_tnn.domains.regions import Region, decode_regions, encode_regions, region_of
@@ -32,8 +33,6 @@ from idaes_tnn.graph.discontinuities import Jump
 from idaes_tnn.graph.serialise import decode_graph, encode_graph
 from idaes_tnn.modeling.rollback import Restorable
 from idaes_tnn.surrogate import storage
-
-GivenBounds = Mapping[str, tuple[float | None, float | None]]
 
 
 class TransformerSurrogate(SurrogateBase, Restorable):

@@ -12,7 +12,7 @@ from itertools import chain, islice
 import numpy as np
 import pandas as pd
 
-from idaes_tnn.common.labels import listing
+from idaes_tnn.common.choices import listing
 from idaes_tnn.tables import files
 from idaes_tnn.tables.files import Row
 from idaes_tnn.tables.layout import Layout, data_rows, find_layout

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from idaes_tnn.common.labels import listing
+from idaes_tnn.common.choices import listing
 from idaes_tnn.tables.files import Row
 from idaes_tnn.tables.spelling import MISSING, is_number, is_stamp, is_status, matches
 

@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from idaes_tnn.common.labels import checked_labels, listing
+from idaes_tnn.common.choices import listing
+from idaes_tnn.common.labels import checked_labels
 from idaes_tnn.graph import Array
 from idaes_tnn.tables import spelling
 from idaes_tnn.tables.cells import read_grid

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from idaes_tnn.common.labels import checked_labels, listing, split_label, step_labels
+from idaes_tnn.common.choices import listing
+from idaes_tnn.common.labels import checked_labels, split_label, step_labels
 from idaes_tnn.tables.reading import Source, Table
 from idaes_tnn.tables.times import DAY, unwrapped
 

@@ -12,7 +12,8 @@ from typing import Any
 
 import pandas as pd
 
-from idaes_tnn.common.labels import check_known, columns, split_label
+from idaes_tnn.common.choices import check_known
+from idaes_tnn.common.labels import columns, split_label
 from idaes_tnn.domains.kinds import Domain
 from idaes_tnn.surrogate import TransformerSurrogate
 from idaes_tnn.validation import agreement, errors

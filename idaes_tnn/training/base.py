@@ -8,9 +8,15 @@ from typing import Any
 import pandas as pd
 from idaes.core.surrogate.base.surrogate_base import SurrogateTrainer
 
-from idaes_tnn.common.labels import checked_bounds, checked_labels, columns, data_bounds
+from idaes_tnn.common.labels import (
+    GivenBounds,
+    checked_bounds,
+    checked_labels,
+    columns,
+    data_bounds,
+)
 from idaes_tnn.graph import Array, Graph
-from idaes_tnn.surrogate.transformer import GivenBounds, TransformerSurrogate
+from idaes_tnn.surrogate.transformer import TransformerSurrogate
 
 
 class TableTrainer(SurrogateTrainer):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from pyomo.common.config import ConfigValue, ListOf, NonNegativeInt, PositiveFloat, PositiveInt
 
-from idaes_tnn.common.labels import listing
+from idaes_tnn.common.choices import listing
 from idaes_tnn.graph import Array, GraphBuilder, Operand
 from idaes_tnn.importers.agreement import DOUBLE, disagreement, trials
 from idaes_tnn.surrogate import TransformerSurrogate

@@ -13,7 +13,8 @@ from idaes.core.util.exceptions import (
 from pyomo.core import value
 from pyomo.core.base.units_container import units as pyunits
 
-from idaes_tnn.common.labels import check_known, checked_mapping, listing, split_label
+from idaes_tnn.common.choices import check_known, listing
+from idaes_tnn.common.labels import checked_mapping, split_label
 
 _OFFSET_SCALES = ("degC", "degF")  # given by name, because Pyomo has no such units
 

@@ -13,10 +13,11 @@ from pyomo.opt import SolverFactory, check_optimal_termination
 from pyomo.util.calc_var_value import calculate_variable_from_constraint
 from pyomo.util.subsystems import TemporarySubsystemManager, create_subsystem_block
 
-from idaes_tnn.common.labels import listing
+from idaes_tnn.common.choices import listing
+from idaes_tnn.common.labels import interval
 from idaes_tnn.graph import evaluate
 from idaes_tnn.modeling.equation_blocks import find_blocks, forward_pass, restoring
-from idaes_tnn.modeling.inputs import interval, surrogate_bounds
+from idaes_tnn.modeling.inputs import surrogate_bounds
 from idaes_tnn.solvers.idaes_defaults import use_in_idaes
 from idaes_tnn.unit.box import extrapolation
 from idaes_tnn.unit.channels import Property, as_tuple

@@ -19,7 +19,8 @@ from pyomo.core.base.units_container import units as pyunits
 from pyomo.core.expr import identify_variables
 from pyomo.dae import ContinuousSet
 
-from idaes_tnn.common.labels import listing, split_label
+from idaes_tnn.common.choices import listing
+from idaes_tnn.common.labels import split_label
 from idaes_tnn.surrogate import TransformerSurrogate
 from idaes_tnn.unit.box import InputBox, extrapolation
 from idaes_tnn.unit.channels import Channel, Property, read_channels, read_passed

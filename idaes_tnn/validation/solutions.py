@@ -16,7 +16,8 @@ from pyomo.core.base.block import BlockData
 from pyomo.core.expr import identify_variables
 from pyomo.gdp import Disjunct
 
-from idaes_tnn.common.labels import listing
+from idaes_tnn._compat.pyomo import applied_scaling
+from idaes_tnn.common.choices import listing
 from idaes_tnn.domains.block import ROOM
 from idaes_tnn.domains.kinds import ConvexHull
 from idaes_tnn.domains.regions import Region, region_of
@@ -30,7 +31,6 @@ from idaes_tnn.modeling.disjuncts import (
 from idaes_tnn.modeling.embedding import Embedded, origin, split_model
 from idaes_tnn.modeling.feasibility import Violation, violations
 from idaes_tnn.modeling.inputs import is_outside, surrogate_bounds
-from idaes_tnn.modeling.values import applied_scaling
 from idaes_tnn.surrogate import TransformerSurrogate
 
 _SHOWN = 5

@@ -16,7 +16,9 @@ from pyomo.core import Constraint, Var
 from pyomo.core.base.block import ScalarBlock
 from pyomo.core.base.param import ScalarParam
 
-from idaes_tnn.common.labels import listing
+from idaes_tnn._compat.pyomo import applied_scaling
+from idaes_tnn.common.choices import listing
+from idaes_tnn.common.labels import interval
 from idaes_tnn.graph import Array, Graph
 from idaes_tnn.modeling.disjuncts import enclosing_disjunct, is_disaggregated
 from idaes_tnn.modeling.equations import gelu
@@ -25,8 +27,7 @@ from idaes_tnn.modeling.equations.lowering import lower_graph
 from idaes_tnn.modeling.equations.program import Program, Relus, Rows, Variables
 from idaes_tnn.modeling.equations.settings import BINARY_RELUS, GROUPS, Settings, choose
 from idaes_tnn.modeling.equations.writing import expressions, write
-from idaes_tnn.modeling.inputs import interval, is_outside, start_value
-from idaes_tnn.modeling.values import applied_scaling
+from idaes_tnn.modeling.inputs import is_outside, start_value
 
 
 class _Guard(ScalarParam):

@@ -13,9 +13,9 @@ import numpy as np
 from pyomo.core import Block, Constraint, Var, value
 from pyomo.core.expr import LinearExpression, MonomialTermExpression
 
+from idaes_tnn._compat.pyomo import applied_scaling
 from idaes_tnn.graph import Array
 from idaes_tnn.modeling.disjuncts import enclosing_disjunct
-from idaes_tnn.modeling.values import applied_scaling
 
 METHODS = ("big_m", "partition", "complementarity", "relu_plus")
 

@@ -1,0 +1,9 @@
+from . import domains as domains
+from .solvers.idaes_defaults import use_in_idaes as use_in_idaes
+from .surrogate import TransformerSurrogate as TransformerSurrogate
+from .training.relu_plus import ReluPlusTrainer as ReluPlusTrainer
+from .training.transformer import TransformerTrainer as TransformerTrainer
+from .unit import TransformerUnit as TransformerUnit
+from .validation import validate as validate
+from .validation.comparison import compare_formulations as compare_formulations
+from .validation.solutions import check_solution as check_solution
