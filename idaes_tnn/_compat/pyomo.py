@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
-from pyomo.core import SymbolMap
+from pyomo.core import ExternalFunction, SymbolMap
 from pyomo.core.base.block import BlockData
 from pyomo.core.base.component import ComponentData
+from pyomo.core.expr import ExternalFunctionExpression
 from pyomo.opt import SolverResults
+from pyomo.repn.plugins.baron_writer import ToBaronVisitor
+from pyomo.repn.plugins.gams_writer import ToGamsVisitor
+
+Derivatives = tuple[float, list[float] | None, list[float] | None]
 
 
 def applied_scaling(block: BlockData | None) -> Mapping[ComponentData, float]:
@@ -20,3 +25,39 @@ def applied_scaling(block: BlockData | None) -> Mapping[ComponentData, float]:
 def attach_symbols(results: SolverResults, symbols: SymbolMap) -> None:
     """Let ``model.solutions.load_from(results)`` find the components that a solution names."""
     results._smap = symbols
+
+
+class PythonEvaluated(ExternalFunction):
+    """An external function that Pyomo evaluates by ``derivatives``, and writes by ``link``."""
+
+    def derivatives(self, arguments: list[float], order: int) -> Derivatives:
+        """The value, the gradient and the Hessian's upper triangle by columns, up to ``order``."""
+        raise NotImplementedError
+
+    def link(self) -> tuple[str | None, str]:
+        """The library and the function's name in it, for an NL file."""
+        raise NotImplementedError
+
+    _library = property(lambda self: self.link()[0])
+    _function = property(lambda self: self.link()[1])
+
+    def _evaluate(self, args: list[float], fixed: object, fgh: int) -> Derivatives:
+        return self.derivatives(args, fgh)
+
+    def _pprint(self) -> tuple[object, ...]:
+        return [("function", type(self).__name__)], None, None, None
+
+
+def called_function(node: object) -> ExternalFunction | None:
+    """The external function that an expression node calls, if it is such a call."""
+    return node._fcn if isinstance(node, ExternalFunctionExpression) else None
+
+
+def write_calls_as_text(text: Callable[[ExternalFunctionExpression], str | None]) -> None:
+    """Let the GAMS and BARON writers print ``text(call)`` for a call, unless that is ``None``."""
+
+    def handler(visitor: ToGamsVisitor, call: ExternalFunctionExpression, args: list[str]) -> str:
+        return text(call) or call._to_string(args, visitor.verbose, visitor.smap)
+
+    for writer in (ToGamsVisitor, ToBaronVisitor):
+        writer._expression_handlers[ExternalFunctionExpression] = handler

@@ -6,7 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from idaes_tnn.common.choices import check_known, listing
 
+T = TypeVar("T")
 Bounds = dict[str, tuple[float, float]]
 GivenBounds = Mapping[str, tuple[float | None, float | None]]
 
@@ -29,7 +30,7 @@ def split_label(label: str) -> tuple[str, int | None]:
     return (found[1], int(found[2])) if found else (label, None)
 
 
-def checked_labels(labels: Any, what: str, count: int | None = None) -> list[str]:
+def checked_labels(labels: object, what: str, count: int | None = None) -> list[str]:
     """``labels`` as a list of distinct strings, ``count`` of them if that is given."""
     if isinstance(labels, (str, set, frozenset)) or not isinstance(labels, Iterable):
         raise TypeError(f"{what} must be an ordered list of names, not {labels!r}.")
@@ -43,7 +44,7 @@ def checked_labels(labels: Any, what: str, count: int | None = None) -> list[str
     return [str(label) for label in labels]
 
 
-def in_order(given: Any, labels: Sequence[str], what: str) -> list[Any]:
+def in_order(given: Mapping[str, T], labels: Sequence[str], what: str) -> list[T]:
     """The values of a mapping that has exactly these labels, in their order."""
     check_known(checked_mapping(given, what), labels, what)
     if missing := [label for label in labels if label not in given]:
@@ -51,19 +52,21 @@ def in_order(given: Any, labels: Sequence[str], what: str) -> list[Any]:
     return [given[label] for label in labels]
 
 
-def checked_mapping(given: Any, what: str) -> dict[Any, Any]:
+def checked_mapping(given: Mapping[str, T] | None, what: str) -> dict[str, T]:
     """``given`` as a dict, which is empty for ``None``."""
     if given is not None and not isinstance(given, (Mapping, pd.Series)):
         raise TypeError(f"{what} must be a dict keyed by name, not a {type(given).__name__}.")
     return {} if given is None else dict(given)
 
 
-def checked_bounds(given: Any, labels: Sequence[str], default: Bounds | None = None) -> Bounds:
+def checked_bounds(
+    given: GivenBounds | None, labels: Sequence[str], default: Bounds | None = None
+) -> Bounds:
     """A ``(lower, upper)`` for every label, from ``given`` or else ``default``.
 
     ``None`` on either side becomes an infinity.
     """
-    merged = (default or {}) | checked_mapping(given, "input_bounds")
+    merged = {**(default or {}), **checked_mapping(given, "input_bounds")}
     return dict(
         zip(labels, map(_checked_interval, labels, in_order(merged, labels, "input_bounds")))
     )
@@ -74,7 +77,7 @@ def interval(lower: float | None, upper: float | None) -> tuple[float, float]:
     return -math.inf if lower is None else lower, math.inf if upper is None else upper
 
 
-def _checked_interval(label: str, pair: Any) -> tuple[float, float]:
+def _checked_interval(label: str, pair: tuple[float | None, float | None]) -> tuple[float, float]:
     try:
         lower, upper = map(float, interval(*pair))
     except (TypeError, ValueError):
@@ -90,7 +93,7 @@ def _checked_interval(label: str, pair: Any) -> tuple[float, float]:
     return lower, upper
 
 
-def columns(frame: Any, labels: Sequence[str], what: str) -> NDArray[np.float64]:
+def columns(frame: pd.DataFrame, labels: Sequence[str], what: str) -> NDArray[np.float64]:
     """The finite float64 values of a DataFrame's columns, shaped ``(rows, labels)``."""
     if not isinstance(frame, pd.DataFrame):
         raise TypeError(f"{what} must be a pandas DataFrame, not a {type(frame).__name__}.")
@@ -114,7 +117,7 @@ def columns(frame: Any, labels: Sequence[str], what: str) -> NDArray[np.float64]
     return values
 
 
-def column_names(frame: Any, labels: Sequence[str]) -> list[str]:
+def column_names(frame: pd.DataFrame, labels: Sequence[str]) -> list[str]:
     """The column that holds each input: its own, or else its channel's."""
     present = set(getattr(frame, "columns", ()))
     return [
@@ -123,7 +126,7 @@ def column_names(frame: Any, labels: Sequence[str]) -> list[str]:
     ]
 
 
-def data_bounds(frame: Any, labels: Sequence[str]) -> Bounds:
+def data_bounds(frame: pd.DataFrame, labels: Sequence[str]) -> Bounds:
     """Each input's range in training data."""
     values = columns(frame, column_names(frame, labels), "training_data")
     if not len(values):

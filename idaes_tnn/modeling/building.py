@@ -7,10 +7,15 @@ from typing import Any
 
 import numpy as np
 from pyomo.core import Block
+from pyomo.core.base.block import BlockData
+from pyomo.core.base.var import VarData
 
 from idaes_tnn.common.choices import check_choice
 from idaes_tnn.graph import evaluate
 from idaes_tnn.modeling import reduced_space, writers  # noqa: F401 - installs its refusals
+from idaes_tnn.modeling.blocks import (
+    GraphSurrogate,
+)
 from idaes_tnn.modeling.disjuncts import enclosing_disjunct
 from idaes_tnn.modeling.inputs import check_inputs, start_value, surrogate_bounds
 from idaes_tnn.modeling.rollback import refuse_second_build, undone_on_failure
@@ -21,7 +26,7 @@ _EQUATION_OPTIONS = ("enhancements", "relu", "gelu")
 _log = logging.getLogger(__name__)
 
 
-def populate(block: Any, surrogate: Any, options: dict[str, Any] | None) -> None:
+def populate(block: BlockData, surrogate: GraphSurrogate, options: dict[str, Any] | None) -> None:
     """Build ``surrogate`` on ``block``, popping the options used. A failure leaves no part."""
     options = {} if options is None else options
     refuse_second_build(block)
@@ -69,7 +74,7 @@ def _settings(options: dict[str, Any]) -> Any:
     return settings
 
 
-def _domain(surrogate: Any, given: Any) -> tuple[Any, Any]:
+def _domain(surrogate: GraphSurrogate, given: Any) -> tuple[Any, Any]:
     """The kind of domain, and its region if it needs rows. A plain box is bounds alone."""
     from idaes_tnn.domains.kinds import Box, as_domain
     from idaes_tnn.domains.regions import region_of
@@ -78,7 +83,7 @@ def _domain(surrogate: Any, given: Any) -> tuple[Any, Any]:
     return kind, None if kind in (None, Box(), Box(0)) else region_of(surrogate, kind)  # type: ignore[arg-type]
 
 
-def _add_domain(block: Any, kind: Any, region: Any, inputs: list[Any]) -> None:
+def _add_domain(block: BlockData, kind: Any, region: Any, inputs: list[VarData]) -> None:
     from idaes_tnn.domains.block import DomainBlock
 
     if region is None:
@@ -101,13 +106,13 @@ def _add_domain(block: Any, kind: Any, region: Any, inputs: list[Any]) -> None:
         )
 
 
-def _is_own(block: Any, var: Any) -> bool:
+def _is_own(block: BlockData, var: VarData) -> bool:
     """Whether IDAES made ``var`` for this block, as opposed to the user."""
     made = (block.component("inputs"), block.component("outputs"))
     return any(var.parent_component() is component for component in made)
 
 
-def _start(block: Any, surrogate: Any) -> None:
+def _start(block: BlockData, surrogate: GraphSurrogate) -> None:
     """Start new or empty variables in the middle of the box, and at the network's outputs there."""
     inputs = block.input_vars_as_dict()
     for var, bounds in zip(inputs.values(), surrogate_bounds(surrogate)):
@@ -121,7 +126,7 @@ def _start(block: Any, surrogate: Any) -> None:
             var.set_value(float(value), skip_validation=True)
 
 
-def _lift_box(block: Any, surrogate: Any, box: Any) -> None:
+def _lift_box(block: BlockData, surrogate: GraphSurrogate, box: Any) -> None:
     """Drop the bounds of the block's own inputs, or widen them for a box with a margin or penalty.
 
     A soft box can be left by its own width, because ``tnn_global`` needs finite bounds.

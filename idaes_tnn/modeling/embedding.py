@@ -8,46 +8,43 @@ to no block, and the model is never changed.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import TypeAlias
 
 from pyomo.common.numeric_types import native_types
 from pyomo.contrib.fbbt.fbbt import compute_bounds_on_expr
 from pyomo.core import Block, Constraint, Objective, Var, value
-from pyomo.core.expr import EqualityExpression, ProductExpression, is_fixed, replace_expressions
+from pyomo.core.base.block import BlockData
+from pyomo.core.base.component import ComponentData
+from pyomo.core.base.constraint import ConstraintData
+from pyomo.core.base.var import VarData
+from pyomo.core.expr import (
+    EqualityExpression,
+    ExternalFunctionExpression,
+    ProductExpression,
+    is_fixed,
+    replace_expressions,
+)
+from pyomo.core.expr.base import ExpressionBase
+from pyomo.core.expr.numvalue import NumericValue
 
+from idaes_tnn._compat.pyomo import called_function
 from idaes_tnn.common.labels import interval
+from idaes_tnn.modeling.blocks import (
+    Embedded,
+)
 from idaes_tnn.modeling.reduced_space import calls, network_of
 from idaes_tnn.modeling.values import finite_value
 
 
-@dataclass(eq=False)
-class Embedded:
-    """One use of a network: ``outputs[i] == surrogate.graph(inputs)[positions[i]]``.
-
-    ``inputs`` follow the surrogate's labels, and may repeat a variable. ``positions`` ascend, and
-    omit outputs with no active row. Any variable may be fixed. No variable is an output twice in a
-    model, or an input and an output of one network; it may be an input of another.
-    ``rows[i]`` is the model's row for ``outputs[i]``, or ``None`` if that is a stand-in.
-    """
-
-    block: Any
-    surrogate: Any
-    inputs: list[Any]
-    outputs: list[Any] = field(default_factory=list)
-    positions: list[int] = field(default_factory=list)
-    rows: list[Any] = field(default_factory=list)
-
-    @property
-    def name(self) -> str:
-        return "a deleted block" if self.block is None else self.block.name
-
-
-def split_model(model: Any, aside: Sequence[Any] = ()) -> tuple[list[Embedded], list[Any]]:
+def split_model(
+    model: BlockData, aside: Sequence[BlockData] = ()
+) -> tuple[list[Embedded], list[ConstraintData]]:
     """The networks under a block, and its other active constraints, which call no network.
 
     Each surrogate block in ``aside`` counts as its network, in place of its ``equations``.
+    Outputs with no active row are left out. No variable is an output twice, or an input and an
+    output of one network; it may be an input of another.
     """
     splitter = _Splitter()
     for objective in model.component_data_objects(Objective, active=True):
@@ -67,7 +64,7 @@ def split_model(model: Any, aside: Sequence[Any] = ()) -> tuple[list[Embedded], 
     return splitter.finish()
 
 
-def origin(component: Any) -> Any:
+def origin(component: ComponentData | None) -> ComponentData | None:
     """What a result of ``split_model`` stands for in the model.
 
     That is the component itself if it is the model's, the model's row for a rewritten one, and
@@ -76,59 +73,63 @@ def origin(component: Any) -> Any:
     return getattr(component, "_stands_for", component)
 
 
+_Outputs: TypeAlias = dict[int, tuple[VarData, ConstraintData | None]]  # by position
+
+
 class _Splitter:
     def __init__(self) -> None:
-        self._uses: dict[Any, tuple[Embedded, dict[int, tuple[Any, Any]]]] = {}
-        self._others: list[Any] = []
+        self._uses: dict[Hashable, tuple[Embedded, _Outputs]] = {}
+        self._others: list[ConstraintData] = []
         self._outputs: set[int] = set()
         self._plain: set[int] = set()  # named expressions that hold no call
 
-    def add(self, row: Any) -> None:
+    def add(self, row: ConstraintData) -> None:
         var, call = _as_built(row.expr)
-        if call is not None and id(var) not in self._outputs:
+        if var is not None and id(var) not in self._outputs:
             use, outputs = self._use(call)
             if _position(call) not in outputs and all(var is not x for x in use.inputs):
                 outputs[_position(call)] = var, row
                 self._outputs.add(id(var))
                 return
         plain = self._without_calls(row.expr)
-        self._others.append(row if plain is row.expr else _loose_row(plain, row.name, row))
+        self._others.append(row if plain is row.expr else stand_in_row(plain, row.name, row))
 
-    def add_block(self, block: Any) -> None:
-        use = Embedded(block, block.surrogate, list(block.input_vars_as_dict().values()))
-        outputs: dict[int, tuple[Any, Any]] = {}
+    def add_block(self, block: BlockData) -> None:
+        use = Embedded.declared_by(block)
+        outputs: _Outputs = {}
         self._uses[id(block)] = use, outputs
         inputs = set(map(id, use.inputs))
-        for position, (label, var) in enumerate(block.output_vars_as_dict().items()):
+        for position, (label, var) in enumerate(zip(use.surrogate.output_labels(), use.outputs)):
             row = block.equations.output_rows[label]
             if id(var) in self._outputs or id(var) in inputs:
-                taken, var = var, _loose_var(f"{use.name}'s output {label}", var.value)
-                self._others.append(_loose_row(var == taken, row.name, row))
+                taken, var = var, stand_in(f"{use.name}'s output {label}", var.value)
+                self._others.append(stand_in_row(var == taken, row.name, row))
                 row = None
             outputs[position] = var, row
             self._outputs.add(id(var))
 
-    def finish(self) -> tuple[list[Embedded], list[Any]]:
+    def finish(self) -> tuple[list[Embedded], list[ConstraintData]]:
         for use, outputs in self._uses.values():
             use.positions = sorted(outputs)
             use.outputs, use.rows = map(list, zip(*(outputs[k] for k in use.positions)))
         return [use for use, _ in self._uses.values()], self._others
 
-    def _without_calls(self, expression: Any) -> Any:
+    def _without_calls(self, expression: ExpressionBase) -> ExpressionBase:
         swaps = {id(call): self._output(call) for call in list(calls(expression, self._plain))}
         return replace_expressions(expression, swaps) if swaps else expression
 
-    def _output(self, call: Any) -> Any:
+    def _output(self, call: ExternalFunctionExpression) -> VarData:
         use, outputs = self._use(call)
         position = _position(call)
         if position not in outputs:
             label = use.surrogate.output_labels()[position]
-            var = _loose_var(f"{use.name}'s output {label}", finite_value(call))
+            var = stand_in(f"{use.name}'s output {label}", finite_value(call))
             outputs[position] = var, None
         return outputs[position][0]
 
-    def _use(self, call: Any) -> tuple[Embedded, dict[int, tuple[Any, Any]]]:
-        network: Any = network_of(call)
+    def _use(self, call: ExternalFunctionExpression) -> tuple[Embedded, _Outputs]:
+        network = called_function(call)
+        assert network is not None
         arguments = call.args[:-1]
         key = (id(network), *map(_structure, arguments))
         if key not in self._uses:
@@ -138,10 +139,10 @@ class _Splitter:
             self._uses[key] = use, {}
         return self._uses[key]
 
-    def _input(self, argument: Any, use: Embedded, label: str) -> Any:
+    def _input(self, argument: NumericValue, use: Embedded, label: str) -> VarData:
         if _is_var(argument):
             return argument
-        var = _loose_var(f"{use.name}'s input {label}", finite_value(argument))
+        var = stand_in(f"{use.name}'s input {label}", finite_value(argument))
         if is_fixed(argument):
             var.fix()
         else:
@@ -151,11 +152,11 @@ class _Splitter:
             margin = 1e-12 * max((abs(end) for end in ends if end is not None), default=0.0)
             lower, upper = interval(*ends)
             var.bounds = (lower - margin, upper + margin)
-            self._others.append(_loose_row(var == argument, f"the link to {var.name}", None))
+            self._others.append(stand_in_row(var == argument, f"the link to {var.name}", None))
         return var
 
 
-def _as_built(relation: Any) -> tuple[Any, Any]:
+def _as_built(relation: ExpressionBase) -> tuple[VarData | None, ExternalFunctionExpression | None]:
     """``(variable, call)`` if a row reads ``variable == call``, and otherwise ``(None, None)``."""
     if isinstance(relation, EqualityExpression) and _is_var(relation.args[0]):
         var, call = relation.args
@@ -166,15 +167,15 @@ def _as_built(relation: Any) -> tuple[Any, Any]:
     return None, None
 
 
-def _is_var(node: Any) -> bool:
+def _is_var(node: NumericValue) -> bool:
     return type(node) not in native_types and node.is_variable_type()
 
 
-def _position(call: Any) -> int:
+def _position(call: ExternalFunctionExpression) -> int:
     return int(value(call.args[-1]))
 
 
-def _structure(node: Any) -> Any:
+def _structure(node: NumericValue) -> Hashable:
     """A key that two expressions share only if they are the same function of the same leaves."""
     if type(node) in native_types:
         return (node,)
@@ -183,14 +184,16 @@ def _structure(node: Any) -> Any:
     return (type(node), node.getname(), id(network_of(node)), *map(_structure, node.args))
 
 
-def _loose_var(name: str, start: float | None) -> Any:
+def stand_in(name: str, start: float | None) -> VarData:
     var = Var(name=name, initialize=start)
     var.construct()
     var._stands_for = None
     return var
 
 
-def _loose_row(relation: Any, name: str, source: Any) -> Any:
+def stand_in_row(
+    relation: ExpressionBase, name: str, source: ConstraintData | None
+) -> ConstraintData:
     row = Constraint(name=name, expr=relation)
     row.construct()
     row._stands_for = source

@@ -4,18 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from graphlib import CycleError, TopologicalSorter
-from typing import Any
+from contextlib import contextmanager
 
 import numpy as np
-from pyomo.core import Block, Constraint, Objective, Var, value
+from pyomo.core import Constraint, Objective, Var
+from pyomo.core.base.block import BlockData
+from pyomo.core.base.component import ComponentData
+from pyomo.core.base.constraint import ConstraintData
+from pyomo.core.base.var import VarData
 from pyomo.core.expr import identify_variables
 
 from idaes_tnn._compat.pyomo import applied_scaling
 from idaes_tnn.common.labels import interval
+from idaes_tnn.modeling.blocks import (
+    Embedded,
+    has_network,
+    surrogate_blocks,
+    upstream_first,
+)
+from idaes_tnn.modeling.disjuncts import enclosing_disjunct, is_under
 from idaes_tnn.modeling.inputs import start_value
-from idaes_tnn.surrogate import TransformerSurrogate
+from idaes_tnn.modeling.values import finite_value
 
 _TOLERANCE = 1e-6
 
@@ -23,11 +32,11 @@ _TOLERANCE = 1e-6
 class EquationBlock:
     """A ``SurrogateBlock`` that has ``equations``, with the variables and rows inside those."""
 
-    def __init__(self, block: Any) -> None:
+    def __init__(self, block: BlockData) -> None:
         self.block, self.equations = block, block.equations
         self.equations.check()
-        self.inputs = list(block.input_vars_as_dict().values())
-        self.outputs = list(block.output_vars_as_dict().values())
+        use = Embedded.declared_by(block)
+        self.inputs, self.outputs = use.inputs, use.outputs
         ends = {id(var) for var in (*self.inputs, *self.outputs)}
         self.inner = [v for v in self.equations.component_data_objects(Var) if id(v) not in ends]
         self.rows = list(self.equations.component_data_objects(Constraint))
@@ -39,7 +48,7 @@ class EquationBlock:
         with restoring(var for var in self.variables if var.fixed):
             self.equations.initialize()
 
-    def free_binaries(self) -> list[Any]:
+    def free_binaries(self) -> list[VarData]:
         return [var for var in self.inner if var.is_integer() and not var.fixed]
 
     def fault(self) -> str | None:
@@ -54,7 +63,7 @@ class EquationBlock:
                     return f"{part.name} does not hold at the network's own values"
         return None
 
-    def alteration(self, mentioned: dict[int, Any]) -> str | None:
+    def alteration(self, mentioned: dict[int, ComponentData]) -> str | None:
         """Why the equations say more or less than ``outputs == network(inputs)``, if they do."""
         if not self.equations.is_whole():
             return "a row was deleted"
@@ -83,22 +92,22 @@ class EquationBlock:
             return self.fault()
 
 
-def find_blocks(model: Any) -> list[EquationBlock]:
+def find_blocks(model: BlockData) -> Sequence[EquationBlock]:
     """The active equations under ``model``, each after those that feed it, unless in a loop.
 
     Raises ``RuntimeError`` if an input can leave the box that its equations were built for.
     """
-    parts = model.block_data_objects(active=True, descend_into=Block)
-    found = {id(part): part for part in parts if _is_equations(part)}
-    blocks = [EquationBlock(part.parent_block()) for part in found.values()]
-    maker = {id(var): block for block in blocks for var in block.outputs}
-    feeds = {b: [maker[id(var)] for var in b.inputs if id(var) in maker] for b in blocks}
-    with suppress(CycleError):
-        return list(TopologicalSorter(feeds).static_order())
-    return blocks
+    owners = [model.parent_block()] if _is_equations(model) else surrogate_blocks(model)
+    # A transformed disjunct's rows are copies among the model's own, which stand as they are.
+    written = [block for block in owners if block.component("equations") is not None]
+    return upstream_first(
+        EquationBlock(block)
+        for block in written
+        if block.equations.active and not _in_disjunct(block, model)
+    )
 
 
-def is_own(var: Any) -> bool:
+def is_own(var: VarData) -> bool:
     """Whether ``var`` lies inside some block's equations."""
     part = var.parent_block()
     while part is not None and not _is_equations(part):
@@ -106,7 +115,7 @@ def is_own(var: Any) -> bool:
     return part is not None
 
 
-def alterations(model: Any, blocks: Sequence[EquationBlock]) -> dict[EquationBlock, str]:
+def alterations(model: BlockData, blocks: Sequence[EquationBlock]) -> dict[EquationBlock, str]:
     """Those of ``blocks`` that their networks cannot stand in for, each with the reason."""
     if not blocks:
         return {}
@@ -132,7 +141,7 @@ def forward_pass(blocks: Iterable[EquationBlock]) -> None:
 
 
 @contextmanager
-def restoring(variables: Iterable[Any]) -> Iterator[None]:
+def restoring(variables: Iterable[VarData]) -> Iterator[None]:
     """Afterwards, each variable has the value that it had, and is fixed or free as it was."""
     before = [(var, var.value, var.fixed) for var in variables]
     try:
@@ -143,26 +152,25 @@ def restoring(variables: Iterable[Any]) -> Iterator[None]:
             var.fixed = fixed
 
 
-def _is_equations(part: Any) -> bool:
+def _in_disjunct(block: BlockData, model: BlockData) -> bool:
+    return (disjunct := enclosing_disjunct(block)) is not None and is_under(disjunct, model)
+
+
+def _is_equations(part: BlockData) -> bool:
     owner = part.parent_block()
-    surrogate = getattr(owner, "surrogate", None)
-    return isinstance(surrogate, TransformerSurrogate) and owner.component("equations") is part
+    return has_network(owner) and owner.component("equations") is part
 
 
-def _start(var: Any) -> float:
+def _start(var: VarData) -> float:
     if var.value is None or not math.isfinite(var.value):
         return start_value(*var.bounds)
     lower, upper = interval(*var.bounds)
     return min(max(var.value, lower), upper)
 
 
-def _holds(part: Any) -> bool:
+def _holds(part: ConstraintData | VarData) -> bool:
     """Whether a row's body, or a variable, is within its bounds."""
-    try:
-        number = value(part.body, exception=False) if part.ctype is Constraint else part.value
-    except (ValueError, ArithmeticError):
-        return False
-    if not isinstance(number, int | float):
+    if (number := finite_value(part.body if part.ctype is Constraint else part)) is None:
         return False
     lower, upper = interval(part.lb, part.ub)
     slack = _TOLERANCE * max(1.0, abs(number))

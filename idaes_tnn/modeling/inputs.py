@@ -5,15 +5,19 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Sequence
-from typing import Any
+
+from pyomo.core.base.var import VarData
 
 from idaes_tnn.common.labels import interval
+from idaes_tnn.modeling.blocks import (
+    GraphSurrogate,
+)
 
 _UNITS = "This is probably a units error, such as Pa against bar."
 _log = logging.getLogger(__name__)
 
 
-def surrogate_bounds(surrogate: Any) -> list[tuple[float, float]]:
+def surrogate_bounds(surrogate: GraphSurrogate) -> list[tuple[float, float]]:
     """``(lower, upper)`` for each input in order, infinite where the surrogate has none."""
     given = surrogate.input_bounds() or {}
     return [interval(*given.get(label, (None, None))) for label in surrogate.input_labels()]
@@ -31,7 +35,7 @@ def is_outside(value: float, lower: float, upper: float) -> bool:
     return not lower - slack <= value <= upper + slack
 
 
-def check_inputs(name: str, surrogate: Any, inputs: Sequence[Any]) -> list[str]:
+def check_inputs(name: str, surrogate: GraphSurrogate, inputs: Sequence[VarData]) -> list[str]:
     """Refuse inputs whose bounds cross. Log, and return, warnings on values out of range."""
     strays = []
     for label, var, (lower, upper) in zip(

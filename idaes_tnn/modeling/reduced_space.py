@@ -1,19 +1,22 @@
-"""Reduced space: one ordinary row for each output, ``output == network(*inputs, position)``.
-
-This module holds all that the project assumes of Pyomo's private external-function interface.
-"""
+"""Reduced space: one ordinary row for each output, ``output == network(*inputs, position)``."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from pyomo.common.numeric_types import native_types
-from pyomo.core import Constraint, ExternalFunction
+from pyomo.core import Constraint
+from pyomo.core.base.block import BlockData
 from pyomo.core.expr import ExternalFunctionExpression
+from pyomo.core.expr.base import ExpressionBase
+from pyomo.core.expr.numvalue import NumericValue
 
+from idaes_tnn._compat.pyomo import Derivatives, PythonEvaluated, called_function
 from idaes_tnn.graph import Array, Linearisation, evaluate
+from idaes_tnn.modeling.blocks import (
+    GraphSurrogate,
+)
 
 
 def unwritable(name: str) -> ValueError:
@@ -38,13 +41,12 @@ class _Unwritable(str):
         raise unwritable("a surrogate block")
 
 
-class NetworkFunction(ExternalFunction):
+class NetworkFunction(PythonEvaluated):
     """One output of a surrogate. The arguments are the inputs, then the output's position."""
 
-    _library = None
-    _function = _Unwritable("transformer_surrogate")
-
-    def __init__(self, surrogate: Any, input_units: Sequence[Any]) -> None:
+    def __init__(
+        self, surrogate: GraphSurrogate, input_units: Sequence[NumericValue | None]
+    ) -> None:
         has_units = any(units is not None for units in input_units)
         super().__init__(arg_units=[*input_units, None] if has_units else None)
         self.surrogate = surrogate
@@ -53,34 +55,32 @@ class NetworkFunction(ExternalFunction):
         self._value: Array = np.empty(0)
         self._jacobian: Array | None = None
 
-    def _evaluate(self, args: list[float], fixed: Any, fgh: int) -> tuple[float, Any, Any]:
-        point, position, graph = list(args[:-1]), int(args[-1]), self.surrogate.graph
+    def derivatives(self, arguments: list[float], order: int) -> Derivatives:
+        point, position, graph = list(arguments[:-1]), int(arguments[-1]), self.surrogate.graph
         if None in point:
             raise ValueError(f"An input of {self.name} has no value.")
         if point != self._point:
             self._point, self._value, self._jacobian = point, evaluate(graph, [point])[0], None
         gradient = hessian = None
-        if fgh >= 1:
+        if order >= 1:
             if self._jacobian is None:
                 self._jacobian = Linearisation(graph, point).jacobian
             gradient = [*self._jacobian[position].tolist(), 0.0]
-        if fgh >= 2:
+        if order >= 2:
             square = Linearisation(graph, point).hessian(np.arange(graph.n_outputs) == position)
-            hessian = np.pad(square, (0, 1))[np.tril_indices(len(args))].tolist()
+            hessian = np.pad(square, (0, 1))[np.tril_indices(len(arguments))].tolist()
         return float(self._value[position]), gradient, hessian
 
-    def _pprint(self) -> tuple[Any, ...]:
-        return [("network", self.surrogate.graph)], None, None, None
+    def link(self) -> tuple[str | None, str]:
+        return None, _Unwritable("transformer_surrogate")
 
 
-def network_of(node: Any) -> NetworkFunction | None:
+def network_of(node: object) -> NetworkFunction | None:
     """The network that an expression node calls, if it is such a call."""
-    if isinstance(node, ExternalFunctionExpression) and isinstance(node._fcn, NetworkFunction):
-        return node._fcn
-    return None
+    return function if isinstance(function := called_function(node), NetworkFunction) else None
 
 
-def calls(expression: Any, plain: set[int]) -> Iterator[Any]:
+def calls(expression: ExpressionBase, plain: set[int]) -> Iterator[ExternalFunctionExpression]:
     """The outermost calls of networks in an expression.
 
     ``plain`` gathers the named expressions that hold none, so that they are read once.
@@ -102,7 +102,7 @@ def calls(expression: Any, plain: set[int]) -> Iterator[Any]:
         plain |= named
 
 
-def build(block: Any, surrogate: Any) -> None:
+def build(block: BlockData, surrogate: GraphSurrogate) -> None:
     """Add ``network`` and ``network_rows``. The rows take on the units of their variables."""
     inputs, outputs = list(block.input_vars_as_dict().values()), block.output_vars_as_dict()
     block.network = NetworkFunction(surrogate, [var.get_units() for var in inputs])

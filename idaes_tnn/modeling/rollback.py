@@ -10,7 +10,6 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
-from typing import Any
 
 from idaes.core.surrogate.surrogate_block import SurrogateBlockData
 from pyomo.core import Reals, Var
@@ -18,27 +17,27 @@ from pyomo.core.base.block import BlockData
 from pyomo.core.base.var import VarData
 
 from idaes_tnn.common.choices import listing
+from idaes_tnn.modeling.blocks import (
+    GraphSurrogate,
+    has_network,
+)
 from idaes_tnn.modeling.disjuncts import enclosing_disjunct, is_under
 
 _log = logging.getLogger(__name__)
 _idaes_build_model = SurrogateBlockData.build_model
 
 
-class Restorable:
-    """Marks a surrogate whose failed builds are undone."""
-
-
 @wraps(_idaes_build_model)
 def _build_model(
     self: BlockData,
     surrogate_object: object,
-    input_vars: object = None,
-    output_vars: object = None,
-    *more: Any,
-    **options: Any,
+    input_vars: Var | Sequence[Var] | None = None,
+    output_vars: Var | Sequence[Var] | None = None,
+    *more: object,
+    **options: object,
 ) -> None:
     arguments = self, surrogate_object, input_vars, output_vars, *more
-    if not isinstance(surrogate_object, Restorable):
+    if not isinstance(surrogate_object, GraphSurrogate):
         _idaes_build_model(*arguments, **options)
         return
     refuse_second_build(self)
@@ -60,7 +59,7 @@ SurrogateBlockData.build_model = _build_model
 
 
 def refuse_second_build(block: BlockData) -> None:
-    if isinstance(getattr(block, "surrogate", None), Restorable):
+    if has_network(block):
         raise ValueError(f"{block.name} already holds a surrogate. Use a new SurrogateBlock.")
 
 
@@ -92,7 +91,7 @@ def _given_bounds(var: VarData) -> tuple[object, object]:
     return bounds
 
 
-def _members(given: Any) -> Iterator[VarData]:
+def _members(given: Var | Sequence[Var] | None) -> Iterator[VarData]:
     """The variables in ``input_vars`` or ``output_vars``. IDAES refuses anything else there."""
     if getattr(given, "ctype", None) is Var:
         yield from given.values() if given.is_indexed() else [given]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from pyomo.core import value
+from pyomo.core.expr.numvalue import NumericValue
 
 
-def finite_value(expression: Any) -> float | None:
+def finite_value(expression: NumericValue | float) -> float | None:
     """An expression's value, or ``None`` if it is missing, undefined, complex or not finite."""
     try:
         number = value(expression, exception=False)

@@ -9,23 +9,21 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from functools import wraps
-from typing import Any
 
 from pyomo.core import Block, Constraint, ExternalFunction, Objective, value
 from pyomo.core.base.block import BlockData
 from pyomo.core.expr import ExternalFunctionExpression, replace_expressions
 from pyomo.gdp import Disjunct
-from pyomo.repn.plugins.baron_writer import ToBaronVisitor
-from pyomo.repn.plugins.gams_writer import ToGamsVisitor
 from pyomo.repn.util import ftoa
 
+from idaes_tnn._compat.pyomo import write_calls_as_text
 from idaes_tnn.modeling.reduced_space import NetworkFunction, calls, network_of, unwritable
 
 _pyomo_write = BlockData.write
 
 
 @wraps(_pyomo_write)
-def _write(self: BlockData, *arguments: Any, **options: Any) -> Any:
+def _write(self: BlockData, *arguments: object, **options: object) -> object:
     functions = self.model().component_objects(ExternalFunction, descend_into=(Block, Disjunct))
     with ExitStack() as undo:
         if any(isinstance(function, NetworkFunction) for function in functions):
@@ -37,19 +35,12 @@ def _write(self: BlockData, *arguments: Any, **options: Any) -> Any:
         return _pyomo_write(self, *arguments, **options)
 
 
-def _constant(call: Any) -> float:
+def _constant(call: ExternalFunctionExpression) -> float:
     """The value of a call whose arguments are all fixed. Any other is refused."""
     if (network := network_of(call)) is not None and not call.is_fixed():
         raise unwritable(getattr(network.parent_block(), "name", "a deleted block"))
     return float(value(call))
 
 
-def _call_as_text(visitor: Any, call: Any, arguments: list[str]) -> str:
-    if network_of(call) is None:
-        return str(call._to_string(arguments, visitor.verbose, visitor.smap))
-    return str(ftoa(_constant(call), True))
-
-
 BlockData.write = _write
-for _writer in (ToGamsVisitor, ToBaronVisitor):
-    _writer._expression_handlers[ExternalFunctionExpression] = _call_as_text
+write_calls_as_text(lambda call: None if network_of(call) is None else ftoa(_constant(call), True))

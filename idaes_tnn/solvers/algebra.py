@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pounce
 from pyomo.common.env import CtypesEnviron
@@ -65,7 +65,7 @@ def compile_algebra(problem: SplitModel) -> Algebra:
 
 
 @contextmanager
-def _without_bounds(variables: Sequence[Any]) -> Iterator[None]:
+def _without_bounds(variables: Sequence[VarData]) -> Iterator[None]:
     """An input fixed outside its box has drawn a warning; the writer would call it infeasible."""
     strays = [
         (var, var.lower, var.upper)

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from datetime import UTC, datetime
 from importlib.metadata import version
 from numbers import Real
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from pyomo.common.collections import ComponentMap
 from pyomo.common.tee import capture_output
@@ -36,9 +36,7 @@ from idaes_tnn.modeling.embedding import origin
 from idaes_tnn.modeling.equation_blocks import EquationBlock, restoring
 from idaes_tnn.modeling.feasibility import ROUNDING, Condition, crossed_bounds, violations
 from idaes_tnn.solvers.nesting import check_nesting
-from idaes_tnn.solvers.problem import Outcome, SplitModel, active_objective, read_model
-
-Options = dict[str, Any]
+from idaes_tnn.solvers.problem import Options, Outcome, SplitModel, active_objective, read_model
 
 
 def check_number(name: str, given: object, least: float = 0.0) -> float:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import time
-from typing import Any
 
+from idaes_tnn.domains.block import DomainBlockData
 from idaes_tnn.domains.solving import find_domains
 from idaes_tnn.solvers.iteration_log import IterationLog
 from idaes_tnn.solvers.nlp import NLP, LocalSolution
-from idaes_tnn.solvers.problem import SplitModel
+from idaes_tnn.solvers.problem import Options, SplitModel
 
 
 class ClusterSearch:
@@ -25,7 +25,7 @@ class ClusterSearch:
         for domain, pieces in self._pieces.items():
             self._hold(domain, pieces[0])
 
-    def solve(self, options: dict[str, Any], deadline: float, log: IterationLog) -> LocalSolution:
+    def solve(self, options: Options, deadline: float, log: IterationLog) -> LocalSolution:
         """The best solution. A union tries its clusters with the others at their best."""
         best = self._solve(options, deadline, log)
         tried, iterations = 1, best.iterations
@@ -44,14 +44,14 @@ class ClusterSearch:
             best.message += f" The best of {tried} solves, each within one cluster of a domain."
         return best
 
-    def _solve(self, options: dict[str, Any], deadline: float, log: IterationLog) -> LocalSolution:
+    def _solve(self, options: Options, deadline: float, log: IterationLog) -> LocalSolution:
         refuted = self._nlp.refute(options.get("constr_viol_tol", 1e-6), deadline)
         return refuted or self._nlp.solve(options=options, deadline=deadline, log=log)
 
     def _rank(self, found: LocalSolution) -> tuple[bool, float]:
         return (False, self._sign * found.objective) if found.converged else (True, found.violation)
 
-    def _hold(self, domain: Any, piece: int) -> None:
+    def _hold(self, domain: DomainBlockData, piece: int) -> None:
         """The other clusters' weights are held too: rows alone would leave them no interior."""
         nlp = self._nlp
         for k, var in domain.chosen.items():

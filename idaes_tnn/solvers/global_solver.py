@@ -25,11 +25,11 @@ from idaes_tnn.search.incumbents import Incumbents
 from idaes_tnn.search.points import Completer
 from idaes_tnn.search.tree import Limits, Search, Status, UnboundedInputs
 from idaes_tnn.search.workers import Workers, available_cores
-from idaes_tnn.solvers.base import Options, Solver, check_number, import_suffixes
+from idaes_tnn.solvers.base import Solver, check_number, import_suffixes
 from idaes_tnn.solvers.interrupts import stopping_gently
 from idaes_tnn.solvers.legacy import LegacyInterface
 from idaes_tnn.solvers.polishing import Polisher
-from idaes_tnn.solvers.problem import Outcome, Point, SplitModel
+from idaes_tnn.solvers.problem import Options, Outcome, Point, SplitModel
 from idaes_tnn.solvers.reader import Reading, read
 
 _log = logging.getLogger(__name__)

@@ -9,12 +9,12 @@ import signal
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from types import SimpleNamespace
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 import pounce
@@ -24,6 +24,7 @@ from pyomo.contrib.solver.common.results import TerminationCondition
 from idaes_tnn.common.choices import check_choice
 from idaes_tnn.graph import Array
 from idaes_tnn.solvers.iteration_log import IterationLog
+from idaes_tnn.solvers.problem import Options
 from idaes_tnn.solvers.rows import Stack
 
 # These choose or tune Ipopt's linear solvers or its AMPL driver. POUNCE has its own of both.
@@ -95,7 +96,7 @@ class Run:
         return cls(status, x, np.zeros(n_rows), zeros, zeros.copy(), np.zeros(0, dtype=int))
 
 
-def ipopt_options(given: Mapping[str, Any]) -> dict[str, Any]:
+def ipopt_options(given: Options) -> Options:
     """Ipopt options in the types that POUNCE wants. Raises ``ValueError`` on a wrong one."""
     return {
         key: _typed(key, ("no", "yes")[value] if isinstance(value, bool) else str(value))
@@ -105,10 +106,10 @@ def ipopt_options(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @cache
-def _typed(key: str, text: str) -> Any:
+def _typed(key: str, text: str) -> float | str:
     """POUNCE checks an option only when it solves, and lists none: so try it on a toy."""
     toy = SimpleNamespace(objective=lambda x: 0.0, gradient=np.zeros_like)
-    readings: list[Callable[[str], Any]] = [float, _whole, str]
+    readings: list[Callable[[str], float | str]] = [float, _whole, str]
     for read in readings:
         try:
             problem = pounce.Problem(1, 0, toy)
@@ -138,7 +139,7 @@ def minimise(
     entries: Ranges,
     rows: Ranges,
     weight: float,
-    options: Mapping[str, Any],
+    options: Options,
     deadline: float,
     log: IterationLog,
 ) -> Run:
@@ -148,7 +149,7 @@ def minimise(
     start gives its multipliers too. Ctrl-C stops the run and raises ``KeyboardInterrupt``.
     """
     x = (start.x if isinstance(start, Run) else start).copy()
-    scaled = _Scaled(stack, x, entries, rows, weight, deadline, log)
+    scaled = _Callbacks(stack, x, entries, rows, weight, deadline, log)
     free, live, by, per = scaled.free, scaled.live, scaled.by, scaled.per
     run = Run.at(x, len(rows.lower), "Solve_Succeeded")
     if not len(free):
@@ -202,7 +203,7 @@ def _pass_on(held: IO[bytes]) -> None:
             os.write(2, line)
 
 
-class _Scaled:
+class _Callbacks:
     """POUNCE's callbacks: the free entries and the rows that read them, scaled."""
 
     def __init__(
@@ -237,7 +238,7 @@ class _Scaled:
             1 / (scale[first] * scale[second]),
         )
 
-    def _call(self, size: int, point: Array, compute: Callable[[Array], Any]) -> Any:
+    def _call(self, size: int, point: Array, compute: Callable[[Array], Array]) -> Array:
         """POUNCE would swallow an exception, so keep it and stop at the next iteration."""
         try:
             self._x[self.free] = point / self.by
@@ -247,7 +248,9 @@ class _Scaled:
             return np.full(size, np.nan)
 
     def objective(self, point: Array) -> float:
-        return self._call(1, point, lambda x: [self._weight * self._stack.objective(x)])[0]
+        return self._call(1, point, lambda x: np.array([self._weight * self._stack.objective(x)]))[
+            0
+        ]
 
     def gradient(self, point: Array) -> Array:
         slope = self._call(len(self._x), point, self._stack.gradient)
@@ -275,7 +278,7 @@ class _Scaled:
         )
         return self._hessian.pack(values)
 
-    def intermediate(self, **state: Any) -> bool:
+    def intermediate(self, **state: float) -> bool:
         self._log.iteration(state | {"obj_value": state["obj_value"] / self._weight})
         return self.error is None and time.perf_counter() < self._deadline
 

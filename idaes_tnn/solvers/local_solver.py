@@ -12,13 +12,13 @@ from pyomo.core import Constraint
 
 from idaes_tnn.modeling.equation_blocks import EquationBlock, forward_pass, is_own, restoring
 from idaes_tnn.modeling.feasibility import ROUNDING, Condition
-from idaes_tnn.solvers.base import Options, Solver
+from idaes_tnn.solvers.base import Solver
 from idaes_tnn.solvers.clusters import ClusterSearch
 from idaes_tnn.solvers.interior_point import CONSTR_VIOL_TOL, ipopt_options
 from idaes_tnn.solvers.iteration_log import IterationLog
 from idaes_tnn.solvers.legacy import LegacyInterface
 from idaes_tnn.solvers.nlp import NLP, scaling_factors
-from idaes_tnn.solvers.problem import Outcome, SplitModel, Unsupported
+from idaes_tnn.solvers.problem import Options, Outcome, SplitModel, Unsupported
 
 
 class LocalSolver(Solver):

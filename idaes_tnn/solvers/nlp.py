@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from graphlib import CycleError, TopologicalSorter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,16 +13,20 @@ from pyomo.common.collections import ComponentMap, ComponentSet
 from pyomo.contrib.solver.common.results import TerminationCondition
 from pyomo.core.base.component import ComponentData
 from pyomo.core.base.suffix import SuffixFinder
+from pyomo.core.base.var import VarData
 
 from idaes_tnn.common.labels import interval
 from idaes_tnn.graph import Array, Graph, evaluate, select_outputs
-from idaes_tnn.modeling.embedding import Embedded, origin
+from idaes_tnn.modeling.blocks import (
+    upstream_first,
+)
+from idaes_tnn.modeling.embedding import origin
 from idaes_tnn.modeling.inputs import surrogate_bounds
 from idaes_tnn.solvers.algebra import compile_algebra
 from idaes_tnn.solvers.conflicts import describe_conflict, linear_conflict
 from idaes_tnn.solvers.interior_point import CONSTR_VIOL_TOL, Ranges, Run, ipopt_options, minimise
 from idaes_tnn.solvers.iteration_log import IterationLog
-from idaes_tnn.solvers.problem import SplitModel, Suffixes, Unsupported
+from idaes_tnn.solvers.problem import Options, SplitModel, Suffixes, Unsupported
 from idaes_tnn.solvers.projection import project
 from idaes_tnn.solvers.rows import AlgebraRows, NetworkRows, Stack
 from idaes_tnn.solvers.smoothing import settle_on_kinks, smoothed
@@ -84,7 +86,7 @@ class NLP:
 
     def __init__(self, problem: SplitModel, use_scaling_factors: bool = True) -> None:
         compiled, columns, self.rows, self._n_nonlinear = compile_algebra(problem)
-        uses = _upstream_first(problem.networks)
+        uses = upstream_first(problem.networks)
         read = ComponentSet(var for var in columns if var is not None)
         inputs = [var for use in uses for var in use.inputs]
         every = ComponentSet([*read, *inputs, *(var for use in uses for var in use.outputs)])
@@ -99,7 +101,7 @@ class NLP:
         self._held = np.array([*(var.value for var in fixed), 0.0])
         places = {id(var): k for k, var in enumerate([*self.variables, *fixed, None])}
 
-        def locate(variables: Any) -> Array:
+        def locate(variables: Iterable[VarData | None]) -> Array:
             return np.array([places[id(var)] for var in variables], dtype=int)
 
         self._algebra = AlgebraRows(compiled, locate(columns))
@@ -138,7 +140,7 @@ class NLP:
         start: ArrayLike | None = None,
         lower: ArrayLike | None = None,
         upper: ArrayLike | None = None,
-        options: Mapping[str, Any] | None = None,
+        options: Options | None = None,
         deadline: float = math.inf,
         log: IterationLog | None = None,
     ) -> LocalSolution:
@@ -229,7 +231,7 @@ class NLP:
         x: Array,
         entries: Ranges,
         rows: Ranges,
-        options: dict[str, Any],
+        options: Options,
         deadline: float,
         log: IterationLog,
     ) -> Run:
@@ -244,7 +246,7 @@ class NLP:
             outputs = np.concatenate([network.outputs for network in networks])
             return 2 * np.abs(self._algebra.gradient(start)[outputs])
 
-        def attempt(start: Array | Run, width: float, **more: Any) -> Run:
+        def attempt(start: Array | Run, width: float, **more: float | str) -> Run:
             parts = [NetworkRows(self._smooth(n.graph, width), *n[1:], free) for n in networks]
             stack = Stack(self._algebra, parts, penalties(start) if width else None)
             return minimise(stack, start, entries, rows, weight, options | more, deadline, log)
@@ -335,7 +337,7 @@ class NLP:
         return self._smoothed[graph, width] if width else graph
 
 
-def _select(graph: Graph, positions: Any) -> Graph:
+def _select(graph: Graph, positions: Sequence[int] | Array) -> Graph:
     return graph if len(positions) == graph.n_outputs else select_outputs(graph, positions)
 
 
@@ -344,7 +346,7 @@ def _apply(network: _Network, x: Array) -> Array:
         return evaluate(network.graph, x[None, network.inputs])[0]
 
 
-def _start(var: Any) -> float:
+def _start(var: VarData) -> float:
     return var.value if var.value is not None and math.isfinite(var.value) else 0.0
 
 
@@ -352,12 +354,3 @@ def _finite_or_not(bounds: Array) -> Array:
     """POUNCE writes an absent bound as 1e19 or beyond."""
     bounds = np.asarray(bounds, dtype=float)
     return np.where(np.abs(bounds) < 1e19, bounds, np.copysign(math.inf, bounds))
-
-
-def _upstream_first(uses: list[Embedded]) -> list[Embedded]:
-    """Each network after those that feed it, unless they form a loop."""
-    maker = {id(var): use for use in uses for var in use.outputs}
-    feeds = {use: [maker[id(var)] for var in use.inputs if id(var) in maker] for use in uses}
-    with suppress(CycleError):
-        return list(TopologicalSorter(feeds).static_order())
-    return uses

@@ -6,6 +6,7 @@ import logging
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from pyomo.contrib.solver.common.results import TerminationCondition
 from pyomo.core import Block, Constraint, Objective, Suffix, maximize
@@ -15,11 +16,13 @@ from pyomo.core.base.constraint import ConstraintData
 from pyomo.core.base.objective import ObjectiveData
 from pyomo.core.base.var import VarData
 
-from idaes_tnn.modeling.embedding import Embedded, split_model
+from idaes_tnn.modeling.blocks import Embedded
+from idaes_tnn.modeling.embedding import split_model
 from idaes_tnn.modeling.equation_blocks import EquationBlock, alterations, find_blocks
 from idaes_tnn.modeling.inputs import check_inputs
 
 _log = logging.getLogger(__name__)
+Options = dict[str, Any]  # each checked by the solver that takes it
 Point = Sequence[tuple[VarData, float]]
 Suffixes = dict[str, Sequence[tuple[ComponentData, float]]]
 

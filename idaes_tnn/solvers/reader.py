@@ -9,17 +9,23 @@ from dataclasses import dataclass
 from decimal import Context, Decimal
 from fractions import Fraction
 from functools import reduce
-from typing import Any
 
 import numpy as np
 from pyomo.common.numeric_types import native_types
 from pyomo.contrib.fbbt.fbbt import compute_bounds_on_expr
 from pyomo.core import expr as nodes
 from pyomo.core import maximize, value
+from pyomo.core.base.component import ComponentData
+from pyomo.core.base.constraint import ConstraintData
+from pyomo.core.base.objective import ObjectiveData
+from pyomo.core.base.var import VarData
 from pyomo.core.expr.numeric_expr import MaxExpression, MinExpression
+from pyomo.core.expr.numvalue import NumericValue
 
 from idaes_tnn.graph import select_outputs
-from idaes_tnn.modeling.embedding import Embedded
+from idaes_tnn.modeling.blocks import (
+    Embedded,
+)
 from idaes_tnn.search.factoring import Factoring, Form, as_constant, constant, scaled, total
 from idaes_tnn.search.functions import FUNCTIONS
 from idaes_tnn.search.problem import Network, Problem
@@ -30,15 +36,15 @@ class Reading:
     """A model's problem, and the way back from its columns."""
 
     problem: Problem
-    variables: dict[int, Any]  # by column
+    variables: dict[int, VarData]  # by column
     embedded: list[Embedded]  # one for each of the problem's networks
     broken: list[str]  # constraints that the fixed variables alone violate
 
 
 def read(
     networks: Sequence[Embedded],
-    constraints: Sequence[Any],
-    objective: Any,
+    constraints: Sequence[ConstraintData],
+    objective: ObjectiveData | None,
     tolerance: float,
     deadline: float = math.inf,
 ) -> Reading:
@@ -73,7 +79,7 @@ def _log(number: Fraction) -> Fraction:
     return Fraction(context.ln(context.divide(Decimal(number.numerator), number.denominator)))
 
 
-def _number(node: Any) -> Form:
+def _number(node: NumericValue) -> Form:
     number = value(node, exception=False)
     if number is None or isinstance(number, complex) or not math.isfinite(number):
         raise _Uncertifiable(f"{node} has the value {number}, not a finite number")
@@ -85,15 +91,15 @@ class _Reader(nodes.StreamBasedExpressionVisitor):
         super().__init__()
         self._deadline = deadline
         self.factoring = Factoring()
-        self.variables: dict[int, Any] = {}
+        self.variables: dict[int, VarData] = {}
         self._columns: dict[int, int] = {}
         self._named: dict[int, Form] = {}
 
-    def matters(self, var: Any) -> bool:
+    def matters(self, var: VarData) -> bool:
         free = not var.fixed and var.is_continuous() and var.bounds == (None, None)
         return id(var) in self._columns or not free
 
-    def column(self, var: Any) -> int:
+    def column(self, var: VarData) -> int:
         if id(var) not in self._columns:
             if not (var.fixed or var.is_continuous() or var.is_integer()):
                 raise ValueError(
@@ -109,7 +115,7 @@ class _Reader(nodes.StreamBasedExpressionVisitor):
             self._columns[id(var)], self.variables[column] = column, var
         return self._columns[id(var)]
 
-    def add(self, row: Any, tolerance: float) -> bool:
+    def add(self, row: ConstraintData, tolerance: float) -> bool:
         """Add a constraint. False if it has no free variable, and does not hold."""
         lower, body, upper = row.to_bounded_expression()
         form = self.form(body, row)
@@ -125,7 +131,7 @@ class _Reader(nodes.StreamBasedExpressionVisitor):
         slack = tolerance + 16 * math.ulp(number)
         return (low is None or low - number <= slack) and (high is None or number - high <= slack)
 
-    def form(self, expression: Any, component: Any) -> Form:
+    def form(self, expression: NumericValue, component: ComponentData) -> Form:
         try:
             return self.walk_expression(expression)
         except _Uncertifiable as error:
@@ -135,10 +141,12 @@ class _Reader(nodes.StreamBasedExpressionVisitor):
                 f"{component.name} is undefined at its fixed values and parameters: {error!r}."
             ) from error
 
-    def initializeWalker(self, expression: Any) -> tuple[bool, Any]:
+    def initializeWalker(self, expression: NumericValue) -> tuple[bool, Form | None]:
         return self.beforeChild(None, expression, 0)
 
-    def beforeChild(self, node: Any, child: Any, index: int) -> tuple[bool, Any]:
+    def beforeChild(
+        self, node: NumericValue, child: NumericValue, index: int
+    ) -> tuple[bool, Form | None]:
         if type(child) in native_types:
             return False, _number(child)
         if not child.is_expression_type():
@@ -159,7 +167,7 @@ class _Reader(nodes.StreamBasedExpressionVisitor):
             return False, _number(child)
         return True, None
 
-    def _branch(self, expression: Any) -> Form:
+    def _branch(self, expression: NumericValue) -> Form:
         # A walker cannot be entered twice, so a second one shares this one's state.
         return nodes.StreamBasedExpressionVisitor(
             initializeWalker=self.initializeWalker,
@@ -167,7 +175,7 @@ class _Reader(nodes.StreamBasedExpressionVisitor):
             exitNode=self.exitNode,
         ).walk_expression(expression)
 
-    def exitNode(self, node: Any, forms: list[Form]) -> Form:
+    def exitNode(self, node: NumericValue, forms: list[Form]) -> Form:
         f = self.factoring
         if time.perf_counter() > self._deadline:
             raise TimeoutError
@@ -197,7 +205,7 @@ class _Reader(nodes.StreamBasedExpressionVisitor):
         distance = self._function("abs", total(a, scaled(b, -1)))
         return scaled(total(a, b, scaled(distance, sign)), 0.5)
 
-    def _power(self, node: Any, base: Form, exponent: Form) -> Form:
+    def _power(self, node: NumericValue, base: Form, exponent: Form) -> Form:
         if (number := as_constant(exponent)) is not None:
             return self.factoring.power(base, float(number))
         number = as_constant(base)

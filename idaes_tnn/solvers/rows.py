@@ -6,16 +6,16 @@ Everything reads one vector: the program's unknowns, followed by values that sta
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+import pounce
 
 from idaes_tnn.graph import Array, Graph, Linearisation
 
 Pattern = tuple[Array, Array]
 
 
-def _structure(compiled: Any, matrix: str) -> Pattern:
+def _structure(compiled: pounce.NlProblem, matrix: str) -> Pattern:
     """POUNCE 0.13 spells these methods with an underscore."""
     name = f"{matrix}structure"
     return getattr(compiled, name if hasattr(compiled, name) else f"{matrix}_structure")()
@@ -24,7 +24,7 @@ def _structure(compiled: Any, matrix: str) -> Pattern:
 class AlgebraRows:
     """A compiled NL problem, whose variables are the entries ``columns`` of the vector."""
 
-    def __init__(self, compiled: Any, columns: Array) -> None:
+    def __init__(self, compiled: pounce.NlProblem, columns: Array) -> None:
         self._compiled, self._columns = compiled, columns
         self.size = compiled.m
         rows, second = (np.asarray(a, dtype=int) for a in _structure(compiled, "jacobian"))

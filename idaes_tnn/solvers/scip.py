@@ -21,10 +21,10 @@ from pyomo.opt import SolverResults
 from idaes_tnn.modeling.embedding import origin
 from idaes_tnn.modeling.equation_blocks import EquationBlock, alterations, forward_pass, restoring
 from idaes_tnn.modeling.values import finite_value
-from idaes_tnn.solvers.base import Options, Solver
+from idaes_tnn.solvers.base import Solver
 from idaes_tnn.solvers.legacy import LegacyInterface
 from idaes_tnn.solvers.local_solver import LocalSolver
-from idaes_tnn.solvers.problem import Outcome, Point, SplitModel, Unsupported, read_model
+from idaes_tnn.solvers.problem import Options, Outcome, Point, SplitModel, Unsupported, read_model
 from idaes_tnn.solvers.scip_model import ScipModel
 
 _log = logging.getLogger(__name__)

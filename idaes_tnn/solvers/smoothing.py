@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from pyomo.contrib.solver.common.results import TerminationCondition
 from idaes_tnn.graph import Array, Graph, Node
 from idaes_tnn.solvers.interior_point import Run
 from idaes_tnn.solvers.iteration_log import IterationLog
+from idaes_tnn.solvers.problem import Options
 
 _ITERATIONS_BEFORE_SMOOTHING = 50
 _WIDTHS = 10.0 ** -np.arange(9)
@@ -54,7 +55,7 @@ def smoothed(graph: Graph, width: float) -> Graph:
 
 
 def settle_on_kinks(
-    attempt: Callable[..., Run], x: Array, options: Mapping[str, Any], log: IterationLog
+    attempt: Callable[..., Run], x: Array, options: Options, log: IterationLog
 ) -> Run:
     """Solve exactly if that is quick, and otherwise with the kinks rounded less and less.
 

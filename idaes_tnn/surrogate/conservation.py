@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any
 
 import numpy as np
 from scipy.linalg import qr, solve_triangular
@@ -13,6 +12,9 @@ from scipy.linalg import qr, solve_triangular
 from idaes_tnn.common.choices import check_known, listing
 from idaes_tnn.common.labels import checked_mapping, split_label
 from idaes_tnn.graph import Array, Graph, GraphBuilder, evaluate, inline
+from idaes_tnn.modeling.blocks import (
+    GraphSurrogate,
+)
 from idaes_tnn.modeling.inputs import surrogate_bounds
 
 _SAMPLES = 128
@@ -20,7 +22,11 @@ _ROUNDING = 1e-13
 _LEAST_SCALE = 1e-8  # of the largest, so that a constant channel can still be corrected
 
 
-def conserving_graph(surrogate: Any, balances: Any, scales: Mapping[str, float] | None) -> Graph:
+def conserving_graph(
+    surrogate: GraphSurrogate,
+    balances: Mapping[str, Mapping[str, float]],
+    scales: Mapping[str, float] | None,
+) -> Graph:
     """The surrogate's graph, with each step moved the least that restores the balances."""
     inputs = {split_label(label): k for k, label in enumerate(surrogate.input_labels())}
     steps: dict[int | None, dict[str, int]] = {}
@@ -58,7 +64,9 @@ def conserving_graph(surrogate: Any, balances: Any, scales: Mapping[str, float] 
         return builder.build(builder.gather(builder.concatenate(parts, -1), order))
 
 
-def _matrix(balances: Any, known: list[str]) -> tuple[list[str], Array]:
+def _matrix(
+    balances: Mapping[str, Mapping[str, float]], known: list[str]
+) -> tuple[list[str], Array]:
     """The channels that the balances name, and a row of coefficients for each balance."""
     rows = []
     for name, given in checked_mapping(balances, "balances").items():
@@ -75,11 +83,16 @@ def _matrix(balances: Any, known: list[str]) -> tuple[list[str], Array]:
     return channels, np.array([[row.get(name, 0) for name in channels] for row in rows], float)
 
 
-def _is_finite(number: Any) -> bool:
+def _is_finite(number: object) -> bool:
     return isinstance(number, Real) and math.isfinite(number)
 
 
-def _scales(surrogate: Any, channels: list[str], places: list[list[int]], given: Any) -> Array:
+def _scales(
+    surrogate: GraphSurrogate,
+    channels: list[str],
+    places: list[list[int]],
+    given: Mapping[str, float] | None,
+) -> Array:
     """Each channel's scale: as given, or else its standard deviation over the input bounds."""
     scales = checked_mapping(given, "scales")
     check_known(scales, channels, "scales")

@@ -47,7 +47,7 @@ def read(stream: IO[str], build: Callable[[dict[str, Any]], T]) -> T:
         raise ValueError(f"{where} is corrupt: {cause}. Save or copy it again.") from error
 
 
-def checksum(sections: Any) -> str:
+def checksum(sections: object) -> str:
     """A digest of the data and not of its layout, so re-indenting a file leaves it valid."""
     canonical = json.dumps(sections, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(canonical.encode()).hexdigest()

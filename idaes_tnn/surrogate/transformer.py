@@ -6,12 +6,12 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import IO, Any, Self
+from typing import IO, TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
-from idaes.core.surrogate.base.surrogate_base import SurrogateBase
 from numpy.typing import ArrayLike
+from pyomo.core.base.block import BlockData
 from pyomo.core.base.var import VarData
 
 from idaes_tnn.common.choices import listing
@@ -31,11 +31,18 @@ from idaes_tnn.domains.regions import Region, decode_regions, encode_regions, re
 from idaes_tnn.graph import Array, Graph, evaluate
 from idaes_tnn.graph.discontinuities import Jump
 from idaes_tnn.graph.serialise import decode_graph, encode_graph
-from idaes_tnn.modeling.rollback import Restorable
+from idaes_tnn.modeling.blocks import GraphSurrogate
+from idaes_tnn.modeling.building import populate
 from idaes_tnn.surrogate import storage
+from idaes_tnn.surrogate.conservation import conserving_graph
+
+if TYPE_CHECKING:
+    import keras
+    import torch
+    from transformers import PreTrainedModel
 
 
-class TransformerSurrogate(SurrogateBase, Restorable):
+class TransformerSurrogate(GraphSurrogate):
     """A trained network as an IDAES surrogate, made by a ``from_`` method or by loading a file.
 
     ``input_bounds``, if given, has a ``(lower, upper)`` for every input; ``None`` is no bound.
@@ -69,7 +76,7 @@ class TransformerSurrogate(SurrogateBase, Restorable):
     @classmethod
     def from_huggingface(
         cls,
-        model: Any,
+        model: PreTrainedModel | str | os.PathLike[str],
         channels: Sequence[str],
         *,
         history: str = "constant",
@@ -129,8 +136,8 @@ class TransformerSurrogate(SurrogateBase, Restorable):
     @classmethod
     def from_torch(
         cls,
-        module: Any,
-        example_input: Any,
+        module: torch.nn.Module,
+        example_input: torch.Tensor | ArrayLike,
         input_labels: Sequence[str] | None = None,
         output_labels: Sequence[str] | None = None,
         input_bounds: GivenBounds | None = None,
@@ -152,7 +159,7 @@ class TransformerSurrogate(SurrogateBase, Restorable):
     @classmethod
     def from_keras(
         cls,
-        model_or_path: Any,
+        model_or_path: keras.Model | str | os.PathLike[str],
         input_labels: Sequence[str] | None = None,
         output_labels: Sequence[str] | None = None,
         input_bounds: GivenBounds | None = None,
@@ -244,8 +251,6 @@ class TransformerSurrogate(SurrogateBase, Restorable):
             balances: ``{name: {channel: coefficient}}``, such as the atoms of each element.
             scales: Corrections are least in these units. The default is each channel's spread.
         """
-        from idaes_tnn.surrogate.conservation import conserving_graph
-
         graph = conserving_graph(self, balances, scales)
         labels = self.input_labels(), self.output_labels()
         conserving = type(self)(graph, *labels, self.input_bounds(), jumps=self._jumps)
@@ -262,14 +267,16 @@ class TransformerSurrogate(SurrogateBase, Restorable):
         outputs = evaluate(self.graph, columns(dataframe, self.input_labels(), "The dataframe"))
         return pd.DataFrame(outputs, index=dataframe.index, columns=self.output_labels())
 
-    def populate_block(self, block: Any, additional_options: dict[str, Any] | None = None) -> None:
+    def populate_block(
+        self, block: BlockData, additional_options: dict[str, Any] | None = None
+    ) -> None:
         """Add the network's equations to a block. ``SurrogateBlock.build_model`` calls this."""
-        from idaes_tnn.modeling.building import populate
-
         populate(block, self, {} if additional_options is None else additional_options)
 
     def bind(
-        self, inputs: Mapping[str, Any] | None = None, outputs: Mapping[str, Any] | None = None
+        self,
+        inputs: Mapping[str, VarData] | None = None,
+        outputs: Mapping[str, VarData] | None = None,
     ) -> dict[str, list[VarData]]:
         """``input_vars`` and ``output_vars`` for ``build_model``, from ``{label: variable}``.
 
@@ -374,7 +381,9 @@ class TransformerSurrogate(SurrogateBase, Restorable):
         return f"{type(self).__name__}({self.n_inputs()} inputs, {self.n_outputs()} outputs)"
 
 
-def _bounds(given: GivenBounds | None, data: pd.DataFrame | None, labels: Any) -> Any:
+def _bounds(
+    given: GivenBounds | None, data: pd.DataFrame | None, labels: Sequence[str] | None
+) -> GivenBounds | None:
     """The bounds for a tracer to check the import in. Default labels are known only after it."""
     if data is None:
         return given

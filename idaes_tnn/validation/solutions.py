@@ -22,13 +22,14 @@ from idaes_tnn.domains.block import ROOM
 from idaes_tnn.domains.kinds import ConvexHull
 from idaes_tnn.domains.regions import Region, region_of
 from idaes_tnn.graph import evaluate
+from idaes_tnn.modeling.blocks import Embedded
 from idaes_tnn.modeling.disjuncts import (
     ancestors,
     as_written,
     blocks_in_force,
     enclosing_disjunct,
 )
-from idaes_tnn.modeling.embedding import Embedded, origin, split_model
+from idaes_tnn.modeling.embedding import origin, split_model
 from idaes_tnn.modeling.feasibility import Violation, violations
 from idaes_tnn.modeling.inputs import is_outside, surrogate_bounds
 from idaes_tnn.surrogate import TransformerSurrogate

@@ -1,7 +1,10 @@
 """Each fails if Pyomo changes a private name that ``_compat`` relies on."""
 
+import io
+
 import pyomo.environ as pyo
 from pyomo.opt import Solution, SolverResults
+from pyomo.repn.plugins.nl_writer import NLWriter
 
 from idaes_tnn._compat import pyomo as compat
 
@@ -29,3 +32,28 @@ def test_results_carry_their_symbols():
     compat.attach_symbols(results, symbols)
     m.solutions.load_from(results)
     assert m.x.value == 3
+
+
+class Cube(compat.PythonEvaluated):
+    def derivatives(self, arguments, order):
+        (x,) = arguments
+        return x**3, [3 * x**2], [6 * x]
+
+    def link(self):
+        return "cubes.so", "cube"
+
+
+def cubed():
+    m = pyo.ConcreteModel()
+    m.x, m.f = pyo.Var(initialize=2.0), Cube()
+    m.goal = pyo.Objective(expr=m.f(m.x))
+    return m
+
+
+def test_an_external_function_is_evaluated_printed_and_written_through_its_hooks():
+    m, text = cubed(), io.StringIO()
+    assert m.goal() == 8 and m.f.evaluate_fgh([2.0]) == (8, [12], [12])
+    assert compat.called_function(m.goal.expr) is m.f and compat.called_function(m.x) is None
+    assert NLWriter().write(m, text).external_function_libraries == ["cubes.so"]
+    m.f.pprint(text)
+    assert " cube\n" in text.getvalue() and "Cube" in text.getvalue()
