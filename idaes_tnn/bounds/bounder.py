@@ -28,18 +28,18 @@ class Bounder:
         self,
         lower: ArrayLike,
         upper: ArrayLike,
-        blame: Array | None = None,
+        sensitivity: Array | None = None,
         order: int | None = None,
     ) -> list[Enclosure]:
         """One enclosure for each box of ``(boxes, inputs)``.
 
-        ``blame`` is what is expected of each, as from a larger box's enclosure. It guides the
-        choice of terms, unless an ``order`` is given.
+        ``sensitivity`` is what is expected of each, as from a larger box's enclosure. It guides
+        the choice of terms, unless an ``order`` is given.
         """
         low, high, free = _checked(self.graph, lower, upper)
         with np.errstate(all="ignore"):
             if order is None:
-                terms = choose_basis(self.graph, free, blame)
+                terms = choose_basis(self.graph, free, sensitivity)
             else:
                 terms = basis((1,) * len(free), order)
             return self._enclose(terms, free, low, high)
@@ -57,13 +57,13 @@ class Bounder:
                 # A root of it grows as the box does, so no one node that blows up decides.
                 total = mass.sum(axis=1, keepdims=True)
                 masses += np.where(total > 0, mass * total ** (1 / terms.order - 1), 0.0)
-        blame = masses @ exponents[top:]
-        blame[:, free] *= DECAY ** (np.array(terms.weights) - 1)
+        sensitivity = masses @ exponents[top:]
+        sensitivity[:, free] *= DECAY ** (np.array(terms.weights) - 1)
         centre, radius = cover(lower, upper)
-        blame = np.where(radius > 0, blame, 0.0)
+        sensitivity = np.where(radius > 0, sensitivity, 0.0)
         poly, rounding = zip(*map(terms.as_powers, model.poly[:, 0]))
         outputs = poly, (model.cap[:, 0] + rounding) * UP, *(x[:, 0].copy() for x in model.range)
-        return list(map(Enclosure, centre, radius, [exponents] * len(lower), *outputs, blame))
+        return list(map(Enclosure, centre, radius, [exponents] * len(lower), *outputs, sensitivity))
 
 
 def node_ranges(graph: Graph, lower: ArrayLike, upper: ArrayLike) -> list[tuple[Array, Array]]:

@@ -24,52 +24,64 @@ def cover(lower: Array, upper: Array) -> tuple[Array, Array]:
 class Enclosure:
     """For each ``x = centre + radius * t`` of the box, in exact arithmetic, the outputs ``y`` obey
 
-    ``|y - sum(coefficients[m] * prod(t ** exponents[m]))| <= error`` and ``lower <= y <= upper``.
+    ``|y - sum(coefficients[m] * prod(t ** exponents[m]))| <= remainder``, which may be infinite,
+    and ``lower <= y <= upper``.
 
-    Row 0 of ``exponents`` is the constant, and every divisor of a monomial is a row too. ``error``
-    may be infinite. ``blame`` is a guide to how much each input's width adds to it.
+    Row 0 of ``exponents`` is the constant, and every divisor of a monomial is a row too.
+    ``sensitivity`` estimates how much each input's width adds to the remainder.
     """
 
     centre: Array
     radius: Array
     exponents: Array
     coefficients: Array
-    error: Array
+    remainder: Array
     lower: Array
     upper: Array
-    blame: Array
+    sensitivity: Array
+
+    def width_ratio(self, radius: Array) -> Array:
+        """Each input's share of its width that a box inside this one keeps; 1 if it is fixed."""
+        return np.divide(radius, self.radius, out=np.ones(len(radius)), where=self.radius > 0)
 
     def restrict(self, lower: ArrayLike, upper: ArrayLike) -> Enclosure:
-        """The same polynomial and error, expanded about a box inside this one."""
+        """The same polynomial and remainder, expanded about a box inside this one."""
         centre, radius = cover(np.asarray(lower, dtype=float), np.asarray(upper, dtype=float))
-        free = self.radius > 0
-        old = np.where(free, self.radius, 1.0)
-        shift = np.where(free, (centre - self.centre) / old, 0.0)
-        shrink = np.where(free, radius / old, 0.0)
+        shift = (centre - self.centre) / np.where(self.radius > 0, self.radius, np.inf)
+        shrink = self.width_ratio(radius)
         coefficients, order = self.coefficients, int(self.exponents.sum(axis=1).max())
         steps = _substitutions(self.exponents.tobytes(), len(self.exponents))
-        # A very thin input is in no monomial: the error covers its whole range.
-        moved = [i for i in steps if free[i] and (shift[i] != 0 or shrink[i] != 1)]
+        # A very thin input is in no monomial: the remainder covers its whole range.
+        moved = [i for i in steps if shift[i] != 0 or shrink[i] != 1]
+        shifts, shrinks = (np.vander(x, order + 1, increasing=True) for x in (shift, shrink))
         for i in moved:
             source, target, choices, kept, lost = steps[i]
-            factors = choices * shrink[i] ** kept * shift[i] ** lost
+            factors = choices * shrinks[i, kept] * shifts[i, lost]
             terms = factors[:, None] * coefficients[source]
             coefficients = np.zeros_like(coefficients)
             np.add.at(coefficients, target, terms)
-        # The new terms of each old monomial sum, in magnitude, to at most this to its degree.
+        # By the binomial theorem, an old monomial's new terms sum in magnitude to at most `growth`.
+        # In one substitution a term is rounded 3 times for each of its powers, 3 times in products
+        # and up to `order` times in its sum.
         growth = max(1.0, float((np.abs(shift) + shrink).max(initial=0.0))) ** order
         share = len(moved) * gamma(4 * order + 8) * growth
-        error = (self.error + share * np.abs(self.coefficients).sum(axis=0)) * UP + TINY
-        least = _least(self.exponents, coefficients, error)
-        most = -_least(self.exponents, -coefficients, error)
+        remainder = (self.remainder + share * np.abs(self.coefficients).sum(axis=0)) * UP + TINY
+        least = _least(self.exponents, coefficients, remainder)
+        most = -_least(self.exponents, -coefficients, remainder)
         known = np.fmax(self.lower, least), np.fmin(self.upper, most)
         return Enclosure(
-            centre, radius, self.exponents, coefficients, error, *known, self.blame * shrink
+            centre,
+            radius,
+            self.exponents,
+            coefficients,
+            remainder,
+            *known,
+            self.sensitivity * shrink,
         )
 
 
-def _least(exponents: Array, coefficients: Array, error: Array) -> Array:
-    """A lower bound on each polynomial over [-1, 1], less its error.
+def _least(exponents: Array, coefficients: Array, remainder: Array) -> Array:
+    """A lower bound on each polynomial over [-1, 1], less its remainder.
 
     The monotonicity test: where a variable's linear term outweighs all else in its derivative, the
     least value is on a face, so that variable is put there. Other terms count at their worst.
@@ -82,7 +94,7 @@ def _least(exponents: Array, coefficients: Array, error: Array) -> Array:
     terms = coefficients * (1 - 2 * flipped)
     worst = np.where((used % 2) @ ~monotone > 0, -sizes, np.minimum(terms, 0.0))
     total = np.where(used @ ~monotone > 0, worst, terms).sum(axis=0)
-    return widen(total - (error + gamma(len(sizes)) * sizes.sum(axis=0)) * UP, total, EPS)[0]
+    return widen(total - (remainder + gamma(len(sizes)) * sizes.sum(axis=0)) * UP, total, EPS)[0]
 
 
 @lru_cache(maxsize=64)

@@ -15,11 +15,13 @@ _FEW_TERMS, _MANY_TERMS = 160, 500
 _SMOOTH, _KINKED = 18, 12
 
 
-def choose_basis(graph: Graph, free: Array, blame: Array | None = None) -> Basis:
-    """The highest order that pays. Inputs with little blame get few powers, which leaves room."""
+def choose_basis(graph: Graph, free: Array, sensitivity: Array | None = None) -> Basis:
+    """The highest order that pays. An input of low sensitivity gets few powers, to leave room."""
     shares, budget = np.ones(len(free)), _FEW_TERMS
-    if blame is not None and len(free):
-        shares = (blame[:, free] / blame[:, free].max(axis=1, keepdims=True)).max(axis=0)
+    if sensitivity is not None and len(free):
+        shares = (sensitivity[:, free] / sensitivity[:, free].max(axis=1, keepdims=True)).max(
+            axis=0
+        )
         shares, budget = np.nan_to_num(shares, nan=1.0), _MANY_TERMS
     powers = (1 + np.log(shares.clip(1e-12, 1.0)) / np.log(DECAY)).astype(int)
 

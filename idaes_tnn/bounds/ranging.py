@@ -32,12 +32,13 @@ def output_range(graph: Graph, lower: ArrayLike, upper: ArrayLike) -> tuple[Arra
     bounder = Bounder(graph)
     share = _BOXES ** (-1 / max(1, int(np.sum(low < high))))
     margin = (high / 2 - low / 2) * (1 - share)
-    whole, probe = _enclose(
+    whole, smallest = _enclose(
         bounder, [(low, high), (low + margin, np.maximum(low + margin, high - margin))]
     )
     leaves = [_Leaf(low, high, whole.lower, whole.upper, whole)]
     # Splitting is no use if even the smallest box that it could reach is bounded no better.
-    spent = 0 if (probe.error < 0.9 * whole.error).any() or np.isinf(whole.error).any() else _BOXES
+    helps = (smallest.remainder < 0.9 * whole.remainder) | np.isinf(whole.remainder)
+    spent = 0 if helps.any() else _BOXES
     shares = np.random.default_rng(0).uniform(-0.2, 1.2, (_SAMPLES, len(low))).clip(0, 1)
     with np.errstate(all="ignore"):
         seen = evaluate(graph, low * (1 - shares) + high * shares)
@@ -67,6 +68,6 @@ def _enclose(bounder: Bounder, boxes: list[tuple[Array, Array]]) -> list[Enclosu
 
 def _halves(leaf: _Leaf) -> list[tuple[Array, Array]]:
     lower, upper, _, _, enclosure = leaf
-    split = np.arange(len(lower)) == np.argmax(np.where(lower < upper, enclosure.blame, -1.0))
+    split = np.arange(len(lower)) == np.argmax(np.where(lower < upper, enclosure.sensitivity, -1.0))
     centre = np.clip(enclosure.centre, lower, upper)
     return [(lower, np.where(split, centre, upper)), (np.where(split, centre, lower), upper)]

@@ -1,1 +1,1 @@
-"""The certified global search. Only ``reader`` knows of Pyomo."""
+"""Rigorous spatial branch and bound, on arrays. Nothing here knows of Pyomo."""

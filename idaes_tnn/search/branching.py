@@ -12,14 +12,14 @@ from idaes_tnn.bounds.enclosure import cover
 from idaes_tnn.graph import Array
 from idaes_tnn.search.lp import Solution
 from idaes_tnn.search.problem import Problem
-from idaes_tnn.search.sizing import SHRUNK, Sizes
+from idaes_tnn.search.sizing import SHRUNK, BoxSizes
 
 _NARROWEST = 1e-12  # of a column's magnitude
 _FARTHEST = 1e15
-# A network is bounded again once its error costs this share of what cheap splits could win.
-_ERROR_SHARE = 0.5
-_LOOSE_SHARE = 0.01  # the same for a loose network, which inflates the other terms' losses too
-_LOOSE = 0.2  # an error above this share of an output's range inflates the boxes downstream
+# A network is bounded again once its remainder costs this share of what cheap splits could win.
+_REMAINDER_SHARE = 0.5
+_COARSE_SHARE = 0.01  # the same for a coarse network, which inflates other terms' costs too
+_COARSE = 0.2  # a remainder above this share of an output's range inflates boxes downstream
 
 
 class Split(NamedTuple):
@@ -30,19 +30,19 @@ class Split(NamedTuple):
     above: float
 
 
-class Advice(NamedTuple):
-    """Bound a network again, or else split, or else give up. ``loss`` is the gap explained."""
+class Decision(NamedTuple):
+    """Bound a network again, or else split, or else abandon the box."""
 
     network: int | None
     split: Split | None
-    loss: float
+    gap_explained: float  # what the relaxation's errors are estimated to cost the bound
 
 
 class Brancher:
     """Estimates what each approximation costs the bound, and attacks the largest."""
 
     def __init__(
-        self, problem: Problem, lower: Array, upper: Array, sizes: Sequence[Sizes]
+        self, problem: Problem, lower: Array, upper: Array, sizes: Sequence[BoxSizes]
     ) -> None:
         self._problem, self._sizes = problem, sizes
         width = upper - lower
@@ -57,15 +57,15 @@ class Brancher:
         for network in problem.networks:
             self._nonlinear[network.inputs] = self._input[network.inputs] = True
 
-    def advise(
+    def decide(
         self,
         lower: Array,
         upper: Array,
         solution: Solution,
         enclosures: Sequence[Enclosure],
-        originals: Sequence[Enclosure],
-    ) -> Advice:
-        """``enclosures`` are the ``originals``, restricted to the box that ``solution`` is for."""
+        parents: Sequence[Enclosure],
+    ) -> Decision:
+        """``enclosures`` are the ``parents``, restricted to the box that ``solution`` is for."""
         with np.errstate(all="ignore"):
             problem, width = self._problem, upper - lower
             magnitude = np.minimum(abs(lower), abs(upper))
@@ -82,47 +82,51 @@ class Brancher:
                 prices = prices + solution.column_prices
 
             scores = self._term_scores(point, prices, relative)
-            errors = []
+            remainders = []
             for network, enclosure in zip(problem.networks, enclosures):
                 price = prices[network.outputs]
-                reach = enclosure.upper - enclosure.lower
-                error = np.fmin(enclosure.error, reach)
-                errors.append(np.nan_to_num(price @ error, nan=np.inf, posinf=np.inf))
+                extent = enclosure.upper - enclosure.lower
+                remainder = np.fmin(enclosure.remainder, extent)
+                remainders.append(np.nan_to_num(price @ remainder, nan=np.inf, posinf=np.inf))
                 curved = enclosure.exponents.sum(axis=1) > 1
-                sizes = abs(enclosure.coefficients[curved]) @ (price * (enclosure.error < reach))
+                sizes = abs(enclosure.coefficients[curved]) @ (
+                    price * (enclosure.remainder < extent)
+                )
                 powers = enclosure.exponents[curved]
                 # The relaxation follows the quadratic terms, in part.
                 degree = powers.sum(axis=1)
                 shares = sizes * np.where(degree == 2, 0.25, 1.0) / degree
                 np.add.at(scores, network.inputs, shares @ powers)
             scores = np.where(splittable, np.nan_to_num(scores), 0.0)
-            loss = float(scores.sum() + sum(errors))
+            gap_explained = float(scores.sum() + sum(remainders))
 
             fraction = abs(point - np.round(point)) * (problem.integer & splittable)
             if fraction.max() > 1e-6:
-                return Advice(None, self._split(fraction, lower, upper, point), np.inf)
-            for k in self._culprits(errors, scores.sum(), enclosures):
-                inputs, original = problem.networks[k].inputs, originals[k]
+                return Decision(
+                    None, self._split(int(fraction.argmax()), lower, upper, point), np.inf
+                )
+            for k in self._worst_networks(remainders, scores.sum(), enclosures):
+                inputs, parent = problem.networks[k].inputs, parents[k]
                 radius = cover(lower[inputs], upper[inputs])[1]
-                kept = np.where(original.radius > 0, radius / original.radius, 1.0)
-                blame = np.nan_to_num(self._sizes[k].blame(original), nan=0.0, posinf=1.0)
-                if not blame.any():
-                    blame = original.radius / self._root[inputs]
-                share = kept[blame > 0.01 * blame.max()].prod()
+                kept = parent.width_ratio(radius)
+                sensitivity = np.nan_to_num(self._sizes[k].sensitivity(parent), nan=0.0, posinf=1.0)
+                if not sensitivity.any():
+                    sensitivity = parent.radius / self._root[inputs]
+                share = kept[sensitivity > 0.01 * sensitivity.max()].prod()
                 last = kept.prod() < SHRUNK and not splittable[inputs].any()
-                if last or self._sizes[k].is_due(original, radius, share):
-                    return Advice(int(k), None, loss)
-                # An input with no blame at all is still split in the end.
-                blame = (blame / blame.max() * kept + 1e-3 * relative[inputs]) * splittable[inputs]
-                if (blame > 0).any():
-                    column = int(inputs[np.nanargmax(blame)])
-                    return Advice(None, self._split(column, lower, upper, middle), loss)
+                if last or self._sizes[k].is_due(parent, radius, share):
+                    return Decision(int(k), None, gap_explained)
+                # An input of no sensitivity is still split in the end.
+                merit = sensitivity / sensitivity.max() * kept + 1e-3 * relative[inputs]
+                if ((merit := merit * splittable[inputs]) > 0).any():
+                    column = int(inputs[np.nanargmax(merit)])
+                    return Decision(None, self._split(column, lower, upper, middle), gap_explained)
             if not scores.any():
                 scores = relative * self._nonlinear
             if not scores.any():
-                return Advice(None, None, loss)
+                return Decision(None, None, gap_explained)
             column = self._upstream(int(scores.argmax()), relative)
-            return Advice(None, self._split(column, lower, upper, point), loss)
+            return Decision(None, self._split(column, lower, upper, point), gap_explained)
 
     def _upstream(self, column: int, relative: Array) -> int:
         """The widest input of a network whose outputs ``column`` follows from, if that is wider.
@@ -134,21 +138,21 @@ class Brancher:
             return column
         choices = [column]
         for network in problem.networks:
-            if problem.parts[column] in problem.parts[network.outputs]:
+            if problem.components[column] in problem.components[network.outputs]:
                 choices += network.inputs.tolist()
         return choices[relative[choices].argmax()]
 
-    def _culprits(
-        self, errors: list[float], others: float, enclosures: Sequence[Enclosure]
+    def _worst_networks(
+        self, remainders: list[float], others: float, enclosures: Sequence[Enclosure]
     ) -> Iterator[int]:
-        """The networks whose errors matter, worst first, each after any loose one that feeds it."""
-        loose = np.array([(e.error > _LOOSE * (e.upper - e.lower)).any() for e in enclosures])
+        """The networks whose remainders matter, worst first, each after its coarse feeders."""
+        coarse = np.array([(e.remainder > _COARSE * (e.upper - e.lower)).any() for e in enclosures])
         feeds = self._problem.feeds & ~self._problem.feeds.T
-        for k in np.argsort(errors)[::-1]:
-            if errors[k] >= (_LOOSE_SHARE if loose[k] else _ERROR_SHARE) * others:
+        for k in np.argsort(remainders)[::-1]:
+            if remainders[k] >= (_COARSE_SHARE if coarse[k] else _REMAINDER_SHARE) * others:
                 chain = [k]
                 while len(
-                    sources := np.setdiff1d(np.flatnonzero(feeds[:, chain[0]] & loose), chain)
+                    sources := np.setdiff1d(np.flatnonzero(feeds[:, chain[0]] & coarse), chain)
                 ):
                     chain.insert(0, sources[0])
                 yield from chain
@@ -164,8 +168,7 @@ class Brancher:
             np.add.at(scores, terms.arguments, prices[terms.results] * np.fmin(miss, 1e30))
         return scores
 
-    def _split(self, choice: Array | int, lower: Array, upper: Array, point: Array) -> Split:
-        column = choice if isinstance(choice, int) else int(choice.argmax())
+    def _split(self, column: int, lower: Array, upper: Array, point: Array) -> Split:
         low, high, at = lower[column], upper[column], point[column]
         if self._kinked[column] and low < 0 < high and not self._problem.integer[column]:
             at = 0.0
@@ -173,8 +176,8 @@ class Brancher:
             end, side = (low, 1) if np.isinf(high) else (high, -1)
             at = end + side * max(1.0, 4 * abs(end))
         elif np.isfinite(low) and not self._problem.integer[column]:
-            pull = 0.0 if self._input[column] else 0.6
-            at = pull * np.clip(at, low, high) + (1 - pull) * (low + high) / 2
+            weight = 0.0 if self._input[column] else 0.6
+            at = weight * np.clip(at, low, high) + (1 - weight) * (low + high) / 2
         if self._problem.integer[column]:
             below = np.floor(np.clip(at, low, high - 1))
             return Split(column, below, below + 1)

@@ -7,7 +7,7 @@ import json
 import os
 import zipfile
 import zlib
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -17,28 +17,38 @@ from idaes_tnn.common.files import atomic_write
 from idaes_tnn.graph import Array
 from idaes_tnn.graph.serialise import encode_graph
 from idaes_tnn.search.functions import FUNCTIONS
-from idaes_tnn.search.nodes import Node
+from idaes_tnn.search.nodes import Subproblem
 from idaes_tnn.search.problem import Problem
 
 _FORMAT = "idaes_tnn.checkpoint 1"
 MAX_BYTES = 8 << 30  # several times the most that the open boxes may hold
-_PARTS = [field.name for field in fields(Enclosure)]
+# An enclosure's fields: the key in the file, and which of (terms, inputs, outputs) it spans.
+_LAYOUT = {
+    "centre": ("centre", [1]),
+    "radius": ("radius", [1]),
+    "exponents": ("exponents", [0, 1]),
+    "coefficients": ("coefficients", [0, 2]),
+    "remainder": ("error", [2]),
+    "lower": ("lower", [2]),
+    "upper": ("upper", [2]),
+    "sensitivity": ("blame", [1]),
+}
 
 
 @dataclass
 class State:
-    """A feasible point that is better than ``incumbent`` and ``floor`` lies in a node."""
+    """A feasible point that is better than ``incumbent`` and ``abandoned_bound`` lies in a node."""
 
-    root: Node
-    nodes: list[Node]
-    floor: float
+    root: Subproblem
+    nodes: list[Subproblem]
+    abandoned_bound: float
     incumbent: Array | None
     boxes: int
     relaxations: int
-    trusted: bool
+    rigorous: bool
 
 
-class Checkpoint:
+class CheckpointFile:
     def __init__(self, path: str | os.PathLike[str], problem: Problem, tolerance: float) -> None:
         self.path, self._problem = Path(path), problem
         self._fingerprint = _fingerprint(problem, tolerance)
@@ -48,18 +58,20 @@ class Checkpoint:
     def write(self, state: State) -> None:
         nodes = [state.root, *state.nodes]
         known = {id(x): x for node in nodes for x in node.enclosures if x is not None}
-        numbers = {key: number for number, key in enumerate(known)}
+        numbers = {address: number for number, address in enumerate(known)}
+        # Version 1 stores the negation of `rigorous`.
+        counts = [state.abandoned_bound, state.boxes, state.relaxations, not state.rigorous]
         arrays = {
             "about": np.array([_FORMAT, self._fingerprint]),
-            "counts": np.array([state.floor, state.boxes, state.relaxations, state.trusted]),
+            "counts": np.array(counts),
             "incumbent": np.empty(0) if state.incumbent is None else state.incumbent,
             "boxes": np.array([(node.lower, node.upper) for node in nodes]),
             "bounds": np.array([node.bound for node in nodes]),
             "uses": np.array([[numbers[id(x)] for x in node.enclosures] for node in nodes], int),
-            "shapes": np.array([(*x.exponents.shape, len(x.error)) for x in known.values()], int),
+            "shapes": np.array([(*x.exponents.shape, len(x.lower)) for x in known.values()], int),
         }
-        for part in _PARTS:
-            arrays[part] = np.concatenate([[], *(getattr(x, part).ravel() for x in known.values())])
+        for name, (key, _) in _LAYOUT.items():
+            arrays[key] = np.concatenate([[], *(getattr(x, name).ravel() for x in known.values())])
         with atomic_write(self.path, binary=True) as stream:
             np.savez_compressed(stream, allow_pickle=False, **arrays)
 
@@ -70,10 +82,7 @@ class Checkpoint:
         fix = "Give another path, or delete the file to start afresh."
         try:
             with self.path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
-                if (
-                    sum(member.file_size for member in zipfile.ZipFile(stream).infolist())
-                    > MAX_BYTES
-                ):
+                if sum(x.file_size for x in zipfile.ZipFile(stream).infolist()) > MAX_BYTES:
                     raise ValueError(f"it unpacks to more than the {MAX_BYTES >> 30} GiB allowed")
                 kind, fingerprint = file["about"]
                 if kind != _FORMAT:
@@ -91,26 +100,26 @@ class Checkpoint:
 
 
 def _state(arrays: dict[str, Array]) -> State:
-    enclosures, starts = [], dict.fromkeys(_PARTS, 0)
-    for terms, inputs, outputs in arrays["shapes"]:
-        shapes = dict.fromkeys(("centre", "radius", "blame"), (inputs,))
-        shapes |= dict.fromkeys(("error", "lower", "upper"), (outputs,))
+    enclosures, starts = [], dict.fromkeys(_LAYOUT, 0)
+    for sizes in arrays["shapes"]:
         parts = {}
-        for part, shape in (
-            shapes | {"exponents": (terms, inputs), "coefficients": (terms, outputs)}
-        ).items():
-            start, starts[part] = starts[part], starts[part] + int(np.prod(shape))
-            parts[part] = arrays[part][start : starts[part]].reshape(shape)
+        for name, (key, axes) in _LAYOUT.items():
+            start, starts[name] = starts[name], starts[name] + int(sizes[axes].prod())
+            parts[name] = arrays[key][start : starts[name]].reshape(sizes[axes])
         enclosures.append(Enclosure(**parts | {"exponents": parts["exponents"].astype(np.int64)}))
     root, *nodes = (
-        Node(lower, upper, float(bound), [enclosures[k] for k in uses], np.empty((0, len(lower))))
+        Subproblem(
+            lower, upper, float(bound), [enclosures[k] for k in uses], np.empty((0, len(lower)))
+        )
         for (lower, upper), bound, uses in zip(
             arrays["boxes"], arrays["bounds"], arrays["uses"], strict=True
         )
     )
-    floor, boxes, relaxations, trusted = arrays["counts"]
+    bound, boxes, relaxations, on_tolerance = arrays["counts"]
     incumbent = arrays["incumbent"] if arrays["incumbent"].size else None
-    return State(root, nodes, float(floor), incumbent, int(boxes), int(relaxations), bool(trusted))
+    return State(
+        root, nodes, float(bound), incumbent, int(boxes), int(relaxations), not on_tolerance
+    )
 
 
 def _fingerprint(problem: Problem, tolerance: float) -> str:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from idaes_tnn.graph import GraphBuilder, inline
 from idaes_tnn.search.functions import Function, Power
-from idaes_tnn.search.problem import Network, Problem, Terms
+from idaes_tnn.search.problem import NetworkConstraint, Problem, Terms
 
 # A linear form: the nonzero coefficient of each column, and of ONE for the constant.
 Form = dict[int, Fraction]
@@ -54,7 +53,7 @@ class Factoring:
         self._rows: list[tuple[dict[int, float], float, float]] = []
         self._products: list[tuple[int, int, int]] = []
         self._terms: dict[Function, list[tuple[int, int]]] = defaultdict(list)
-        self._known: dict[Any, int] = {}
+        self._known: dict[Hashable, int] = {}
 
     def variable(self, lower: float, upper: float, integer: bool) -> int:
         self._columns.append((lower, upper, integer, False))
@@ -131,10 +130,10 @@ class Factoring:
             self._terms[function].append((self._known[key], key[1]))
         return {self._known[key]: Fraction(1)}
 
-    def build(self, objective: int, networks: Iterable[Network]) -> Problem:
+    def build(self, objective: int, networks: Iterable[NetworkConstraint]) -> Problem:
         networks = tuple(self._with_combinations(network) for network in networks)
         lower, upper, integer, auxiliary = map(np.array, zip(*self._columns))
-        entries: Sequence[Any] = [row[0] for row in self._rows]
+        entries = [row[0] for row in self._rows]
         matrix = csr_array(
             (
                 np.array([c for row in entries for c in row.values()], dtype=float),
@@ -171,7 +170,7 @@ class Factoring:
             factor = Fraction(1)
         return factor, self.column(scaled(form, 1 / factor))
 
-    def _with_combinations(self, network: Network) -> Network:
+    def _with_combinations(self, network: NetworkConstraint) -> NetworkConstraint:
         """Make each sum of outputs that a row holds an output too, because errors cancel in it."""
         outputs = network.outputs.tolist()
         members = set(outputs)

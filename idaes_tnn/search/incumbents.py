@@ -21,7 +21,7 @@ _NEIGHBOURS = 24
 
 
 class LocalSearch(Protocol):
-    """Proposes points, none of which is trusted. ``None`` is no proposal."""
+    """Proposes points, each of which is then verified. ``None`` is no proposal."""
 
     def solve(self, guess: Array, deadline: float, near: bool) -> Array | None:
         """A local optimum; if ``near``, the one in the guess's own basin."""

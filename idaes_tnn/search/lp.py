@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import highspy
 import numpy as np
@@ -18,7 +17,7 @@ from idaes_tnn.graph import Array
 from idaes_tnn.search.functions import EPS, LOOSE
 
 _NEGLIGIBLE = 1e-9
-_OPTIONS: dict[str, Any] = {
+_OPTIONS: dict[str, str | float] = {
     "solver": "simplex",
     "simplex_scale_strategy": 0,
     "small_matrix_value": 1e-12,
@@ -29,7 +28,7 @@ _OPTIONS: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
-class Rows:
+class LinearRows:
     """``lower <= A @ x <= upper``, with A's entries sorted by row.
 
     A row may be wrong by one rounding of each of its terms, per term: that is allowed for.
@@ -42,10 +41,10 @@ class Rows:
     upper: Array
 
     @staticmethod
-    def dense(columns: Array, values: Array, lower: Array, upper: Array) -> Rows:
+    def dense(columns: Array, values: Array, lower: Array, upper: Array) -> LinearRows:
         """Rows of equal length. One that is not finite says nothing, and nor does a NaN limit."""
         usable = np.asarray(np.isfinite(values).all(axis=1))
-        return Rows(
+        return LinearRows(
             np.arange(len(values)).repeat(values.shape[1]),
             columns.ravel(),
             np.where(usable[:, None], values, 0.0).ravel(),
@@ -54,9 +53,9 @@ class Rows:
         )
 
     @staticmethod
-    def stack(parts: list[Rows]) -> Rows:
+    def stack(parts: list[LinearRows]) -> LinearRows:
         starts = np.cumsum([0] + [len(part.lower) for part in parts])
-        return Rows(
+        return LinearRows(
             np.concatenate([part.row + start for part, start in zip(parts, starts)]),
             np.concatenate([part.column for part in parts]),
             np.concatenate([part.value for part in parts]),
@@ -72,8 +71,8 @@ class Solution:
     bound: float
     lower: Array  # a box that holds every feasible point
     upper: Array
-    trusted: bool = False  # whether an unbounded column's reduced cost was taken to be zero
-    point: Array | None = None  # this and the prices are advice only
+    rigorous: bool = True  # unless an unbounded column's reduced cost was taken to be zero
+    point: Array | None = None  # this and the prices only guide heuristics
     row_prices: Array | None = None
     column_prices: Array | None = None
     conflict: Array | None = None  # the rows that a proof of infeasibility uses
@@ -83,26 +82,26 @@ class LinearSolver:
     """Minimises one column over rows and a box."""
 
     def __init__(self, time_limit: float = math.inf) -> None:
-        self._highs: Any = new_highs(**_OPTIONS, time_limit=time_limit)
+        self._highs = new_highs(**_OPTIONS, time_limit=time_limit)
 
     def minimise(
-        self, column: int, rows: Rows, lower: Array, upper: Array, sign: float = 1.0
+        self, column: int, rows: LinearRows, lower: Array, upper: Array, sign: float = 1.0
     ) -> Solution:
         """A lower bound on ``sign * x[column]``."""
         with np.errstate(all="ignore"):
-            lp = _Scaled(rows, lower, upper)
+            lp = _ScaledLP(rows, lower, upper)
             cost = np.zeros(len(lower))
             cost[column] = sign
-            if lp.unreachable.any():
-                return Solution(math.inf, lower, upper, conflict=lp.unreachable)
+            if lp.violated.any():
+                return Solution(math.inf, lower, upper, conflict=lp.violated)
             status = self._run(lp, cost)
             if status == highspy.HighsModelStatus.kInfeasible:
                 ray = np.array(self._highs.getDualRay()[2])
                 if ray.shape == lp.row_lower.shape and ray.any():
-                    excess, _, _, trusted = lp.dual_bound(0 * cost, ray / abs(ray).max())
+                    excess, _, _, rigorous = lp.dual_bound(0 * cost, ray / abs(ray).max())
                     if excess > 0:
                         conflict = abs(ray) > _NEGLIGIBLE * abs(ray).max()
-                        return Solution(math.inf, lower, upper, trusted, conflict=conflict)
+                        return Solution(math.inf, lower, upper, rigorous, conflict=conflict)
                 # Where the ray is no proof, a wider LP still gives multipliers and a point.
                 status = self._run(lp, cost, 1e-6)
             if status != highspy.HighsModelStatus.kOptimal:
@@ -110,7 +109,7 @@ class LinearSolver:
             found = self._highs.getSolution()
             return lp.solution(column, cost, np.array(found.col_value), np.array(found.row_dual))
 
-    def _run(self, lp: _Scaled, cost: Array, slack: float = 0.0) -> highspy.HighsModelStatus:
+    def _run(self, lp: _ScaledLP, cost: Array, slack: float = 0.0) -> highspy.HighsModelStatus:
         count = len(lp.row_lower)
         passed = self._highs.passModel(
             *(len(cost), count, len(lp.value), 2, 1, 0.0),  # by rows, minimise, no offset
@@ -123,10 +122,10 @@ class LinearSolver:
         return run_highs(self._highs)
 
 
-class _Scaled:
+class _ScaledLP:
     """A relaxation of the LP in u, where ``x = centre + scale * u``, with rows of unit size."""
 
-    def __init__(self, rows: Rows, lower: Array, upper: Array) -> None:
+    def __init__(self, rows: LinearRows, lower: Array, upper: Array) -> None:
         self.lower, self.upper = lower, upper
         below, above = lower > -1e100, upper < 1e100
         self.bounded = bounded = below & above
@@ -144,6 +143,8 @@ class _Scaled:
         self.norm = np.full(count, 1e-290)
         np.maximum.at(self.norm, row, size)
         tiny = (size <= _NEGLIGIBLE * self.norm[row]) & (bounded[column] | (size == 0))
+        # A row of n terms may come with n roundings in each term. Shifting sums n products more,
+        # and scaling, subtracting and normalising round a few times: under 2 n + 8 EPS in all.
         rounding = (2 * np.bincount(row, minlength=count) + 8) * EPS
         slack = rounding * (np.bincount(row, abs(shift), count) + span)
         slack += np.bincount(row, size * tiny, count)
@@ -155,7 +156,7 @@ class _Scaled:
         self.value = value[kept] / self.norm[self.row]
         reach = np.where(bounded[self.column], abs(self.value), np.inf)
         reach = np.bincount(self.row, reach, count) * (1 + rounding)
-        self.unreachable = (low > reach) | (high < -reach) | (low > high)
+        self.violated = (low > reach) | (high < -reach) | (low > high)
         self.row_lower = np.where(low > -reach, low, -np.inf)
         self.row_upper = np.where(high < reach, high, np.inf)
 
@@ -167,6 +168,8 @@ class _Scaled:
         entries = self.value * duals[self.row]
         reduced = cost - np.bincount(self.column, entries, len(cost))
         size = abs(cost) + np.bincount(self.column, abs(entries), len(cost))
+        # No sum here has more terms than there are rows and columns. A reduced cost is rounded
+        # once in its own sum and once in the bound's, hence the factor of 2.
         rounding = (len(duals) + len(cost) + 8) * EPS
         bound = duals @ limit - abs(reduced) @ self.bounded
         bound -= 2 * rounding * (abs(duals) @ abs(limit) + size @ self.bounded)
@@ -174,14 +177,15 @@ class _Scaled:
         doubt = (rounding + LOOSE) * size
         unsure = np.isinf(self.high) & (reduced < doubt) | np.isinf(self.low) & (reduced > -doubt)
         if not np.isfinite(bound) or (unsure & (abs(reduced) > _NEGLIGIBLE * size)).any():
-            return -math.inf, duals, reduced, False
-        return float(bound), duals, reduced, bool(unsure.any())
+            return -math.inf, duals, reduced, True
+        return float(bound), duals, reduced, not unsure.any()
 
     def solution(self, column: int, cost: Array, point: Array, duals: Array) -> Solution:
-        least, duals, reduced, trusted = self.dual_bound(cost, duals)
+        least, duals, reduced, rigorous = self.dual_bound(cost, duals)
         unit = self.scale[column]
         start, step = cost[column] * self.centre[column], unit * least if unit else 0.0
-        # A column cannot leave its cheap end by more than the objective's room over its price.
+        # Reduced-cost tightening: a column cannot leave its cheap end by more than the objective's
+        # room over its reduced cost. The EPS terms cover the few roundings of their own lines.
         room = max(cost[column] * self.low[column], cost[column] * self.high[column]) - least
         travel = np.where(self.bounded, room / abs(reduced) * (1 + 8 * EPS) + 8 * EPS, np.inf)
         reach = self.scale * (travel - 1) + 4 * EPS * (abs(self.centre) + self.scale)
@@ -189,7 +193,7 @@ class _Scaled:
             float(start + step - 2 * EPS * (abs(start) + abs(step))),
             np.where(reduced < 0, np.fmax(self.lower, self.centre - reach), self.lower),
             np.where(reduced > 0, np.fmin(self.upper, self.centre + reach), self.upper),
-            trusted,
+            rigorous,
             np.clip(self.centre + self.scale * point, self.lower, self.upper),
             abs(duals) * unit / self.norm,
             np.where(self.scale > 0, abs(reduced) * unit / self.scale, 0.0),

@@ -15,18 +15,22 @@ MEMORY = 2**30  # bytes of open nodes
 
 
 @dataclass
-class Node:
+class Subproblem:
     """A box, a bound on it, and for each network an enclosure over that box or a larger one."""
 
     lower: Array
     upper: Array
     bound: float
     enclosures: list[Enclosure | None]
-    hints: Array  # recent solutions of the relaxation
+    iterates: Array  # recent solutions of the relaxation, at which tangents are taken
 
-    def copy(self) -> Node:
-        return Node(
-            self.lower.copy(), self.upper.copy(), self.bound, [*self.enclosures], self.hints
+    def copy(self) -> Subproblem:
+        return Subproblem(
+            self.lower.copy(),
+            self.upper.copy(),
+            self.bound,
+            [*self.enclosures],
+            self.iterates,
         )
 
     @property
@@ -44,16 +48,16 @@ class OpenNodes:
     """
 
     def __init__(self) -> None:
-        self._heap: list[tuple[float, int, int, Node]] = []
-        self._dive: list[Node] = []
+        self._heap: list[tuple[float, int, int, Subproblem]] = []
+        self._dive: list[Subproblem] = []
         self._order = itertools.count(step=-1)  # among equals the newest, so that ties dive
         self._bytes = 0
-        self.floor = math.inf  # the least bound of the nodes that were set aside for good
+        self.abandoned_bound = math.inf  # the least, of the nodes that were set aside for good
 
     def __len__(self) -> int:
         return len(self._heap) + len(self._dive)
 
-    def __iter__(self) -> Iterator[Node]:
+    def __iter__(self) -> Iterator[Subproblem]:
         return itertools.chain((entry[-1] for entry in self._heap), self._dive)
 
     @property
@@ -62,26 +66,26 @@ class OpenNodes:
         first = (entry[0] for entry in self._heap[:1])
         return min(itertools.chain(first, (node.bound for node in self._dive)), default=math.inf)
 
-    def push(self, node: Node) -> None:
+    def push(self, node: Subproblem) -> None:
         if self._bytes + (size := node.size) > MEMORY:
             self._dive.append(node)
         else:
             heapq.heappush(self._heap, (node.bound, next(self._order), size, node))
             self._bytes += size
 
-    def pop(self) -> Node:
+    def pop(self) -> Subproblem:
         if self._dive:
             return self._dive.pop()
         _, _, size, node = heapq.heappop(self._heap)
         self._bytes -= size
         return node
 
-    def rest(self, node: Node) -> None:
+    def fathom(self, node: Subproblem) -> None:
         """Keep a node that closes the gap, if there is room: a resumed solve may ask for less."""
         if self._bytes + node.size > MEMORY / 2:
-            self.give_up(node)
+            self.abandon(node)
         else:
             self.push(node)
 
-    def give_up(self, node: Node) -> None:
-        self.floor = min(self.floor, node.bound)
+    def abandon(self, node: Subproblem) -> None:
+        self.abandoned_bound = min(self.abandoned_bound, node.bound)

@@ -14,7 +14,7 @@ from idaes_tnn.search.functions import Function
 
 
 @dataclass(frozen=True)
-class Network:
+class NetworkConstraint:
     """``x[outputs] == graph(x[inputs])``."""
 
     name: str
@@ -48,12 +48,12 @@ class Problem:
     row_upper: Array
     products: Array  # (3, terms): x[products[0]] == x[products[1]] * x[products[2]]
     terms: tuple[Terms, ...]
-    networks: tuple[Network, ...]
+    networks: tuple[NetworkConstraint, ...]
     objective: int
 
     @cached_property
-    def parts(self) -> Array:
-        """A guide to heuristics: columns that equations tie together have the same number."""
+    def components(self) -> Array:
+        """A guide to heuristics: columns that equations connect have the same number."""
         networks, count = self.networks, len(self.lower)
         equal = self.matrix[np.flatnonzero(self.row_lower == self.row_upper)]
         groups = [
@@ -68,16 +68,16 @@ class Problem:
         while (alone := np.bincount(np.r_[column, ends, ends])[column] == 1).any():
             kept = ~np.isin(row, row[alone])
             row, column = row[kept], column[kept]
-        ties = csr_array((np.ones(len(row)), (column, count + row)), (count + len(groups),) * 2)
-        return connected_components(ties, directed=False)[1][:count]
+        links = csr_array((np.ones(len(row)), (column, count + row)), (count + len(groups),) * 2)
+        return connected_components(links, directed=False)[1][:count]
 
     @cached_property
     def feeds(self) -> Array:
-        """``[j, k]`` if equations tie network j's outputs to k's inputs."""
+        """``[j, k]`` if equations connect network j's outputs to k's inputs."""
         networks = self.networks
         if len(networks) < 2:
             return np.zeros((len(networks),) * 2, dtype=bool)
-        part = self.parts
+        part = self.components
         return np.array(
             [
                 [j is not k and np.isin(part[j.outputs], part[k.inputs]).any() for k in networks]

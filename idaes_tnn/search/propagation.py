@@ -23,7 +23,7 @@ class Propagator:
         self._rounding = (np.bincount(self._row, minlength=len(finite)) + 4) * EPS
         self._positive = self._value > 0
 
-    def shrink(self, lower: Array, upper: Array, rounds: int = 4) -> bool:
+    def tighten(self, lower: Array, upper: Array, rounds: int = 4) -> bool:
         """Shrink the box in place. False is a proof that it holds no feasible point."""
         with np.errstate(all="ignore"):
             for _ in range(rounds):
@@ -40,12 +40,12 @@ class Propagator:
         """In ``a @ x <= limit``, a term is at most the limit less the least of the others."""
         row, column, positive, count = self._row, self._column, self._positive, len(self._limit)
         least = self._value * np.where(positive, lower[column], upper[column])
-        endless = ~np.isfinite(least)
-        least[endless] = 0.0
+        unbounded = ~np.isfinite(least)
+        least[unbounded] = 0.0
         size = np.bincount(row, abs(least), count) + abs(self._limit)
         room = self._limit - np.bincount(row, least, count) + self._rounding * size
         end = (room[row] + least) / self._value
-        end[np.bincount(row, endless, count)[row] > endless] = np.nan
+        end[np.bincount(row, unbounded, count)[row] > unbounded] = np.nan
         low, high = outward(end, end, 2 * EPS, 0.0)
         np.fmin.at(upper, column[positive], high[positive])
         np.fmax.at(lower, column[~positive], low[~positive])
@@ -56,7 +56,7 @@ class Propagator:
         def at(columns: Array) -> Interval:
             return lower[columns], upper[columns]
 
-        def meet(columns: Array, interval: Interval) -> None:
+        def intersect(columns: Array, interval: Interval) -> None:
             np.fmax.at(lower, columns, interval[0])
             np.fmin.at(upper, columns, interval[1])
 
@@ -64,12 +64,12 @@ class Propagator:
             function, x, y = terms.function, terms.arguments, terms.results
             lower[x] = np.maximum(lower[x], function.domain[0])
             upper[x] = np.minimum(upper[x], function.domain[1])
-            meet(y, function.image(*at(x)))
-            meet(x, function.preimage(at(x), at(y)))
+            intersect(y, function.image(*at(x)))
+            intersect(x, function.preimage(at(x), at(y)))
         z, x, y = self._problem.products
         if len(z):
-            meet(z, multiply(at(x), at(y)))
+            intersect(z, multiply(at(x), at(y)))
             factors, others = np.concatenate([x, y]), np.concatenate([y, x])
-            meet(factors, divide(at(np.concatenate([z, z])), at(others)))
+            intersect(factors, divide(at(np.concatenate([z, z])), at(others)))
         # Ends only move inward, so an interval that became empty on the way is still empty.
         return not (lower > upper).any()

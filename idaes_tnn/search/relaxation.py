@@ -10,20 +10,20 @@ import numpy as np
 from idaes_tnn.bounds import Enclosure
 from idaes_tnn.graph import Array
 from idaes_tnn.search.functions import EPS, LOOSE, SQUARE
-from idaes_tnn.search.lp import LinearSolver, Rows, Solution
-from idaes_tnn.search.problem import Network, Problem, Terms
+from idaes_tnn.search.lp import LinearRows, LinearSolver, Solution
+from idaes_tnn.search.problem import NetworkConstraint, Problem, Terms
 
 _TANGENTS = np.linspace(0, 1, 5)[:, None]
 _MOST_QUADRATICS = 48
 
 
-def product_rows(products: Array, lower: Array, upper: Array) -> Rows:
+def product_rows(products: Array, lower: Array, upper: Array) -> LinearRows:
     """McCormick: ``(x - a) * (y - b)`` has a known sign for each corner (a, b) of the box."""
     _, x, y = products
     a = np.concatenate([lower[x], upper[x], lower[x], upper[x]])
     b = np.concatenate([lower[y], upper[y], upper[y], lower[y]])
     under = np.arange(len(a)) < 2 * len(x)
-    return Rows.dense(
+    return LinearRows.dense(
         np.tile(products.T, (4, 1)),
         np.array([np.ones(len(a)), -b, -a]).T,
         np.where(under, -a * b, -np.inf),
@@ -31,8 +31,8 @@ def product_rows(products: Array, lower: Array, upper: Array) -> Rows:
     )
 
 
-def function_rows(terms: Terms, lower: Array, upper: Array, hints: Array) -> Rows:
-    """The secant, and tangents on a grid and at ``hints``, shaped (points, terms).
+def function_rows(terms: Terms, lower: Array, upper: Array, iterates: Array) -> LinearRows:
+    """The secant, and tangents on a grid and at ``iterates``, shaped (points, terms).
 
     With m <= f'' <= M, f less a tangent at distance d lies in [m, M] * d**2 / 2, and f less the
     secant over a width w lies in [-M, -m] * w**2 / 8, both intervals extended to hold 0.
@@ -41,7 +41,7 @@ def function_rows(terms: Terms, lower: Array, upper: Array, hints: Array) -> Row
     least, most = function.bend(low, high)
     width = high - low
     grid = np.where(np.isfinite(width), low + _TANGENTS * width, 4 * _TANGENTS - 2)
-    points = np.clip(np.concatenate([grid, hints, [low]]), low, high)
+    points = np.clip(np.concatenate([grid, iterates, [low]]), low, high)
     values, slopes = function.value(points), function.slope(points)
     last = function.value(high)
     slopes[-1] = np.where(width > 0, (last - values[-1]) / width, 0.0)
@@ -54,7 +54,7 @@ def function_rows(terms: Terms, lower: Array, upper: Array, hints: Array) -> Row
     rounding += LOOSE * abs(slopes) * np.where(np.isfinite(distance), distance, 0.0)
     rounding[-1] += np.where(np.isfinite(width), 16 * EPS * abs(last), np.inf)
     offset = values - slopes * points
-    return Rows.dense(
+    return LinearRows.dense(
         np.tile(np.array([terms.results, terms.arguments]).T, (len(points), 1)),
         np.array([np.ones(slopes.size), -slopes.ravel()]).T,
         (offset + sag * (1 + LOOSE) - rounding).ravel(),
@@ -68,47 +68,47 @@ class Relaxer:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         entries = problem.matrix.tocoo()
-        self._rows = Rows(
+        self._rows = LinearRows(
             entries.row, entries.col, entries.data, problem.row_lower, problem.row_upper
         )
         self._solver = LinearSolver()
         # A bound that was inferred from the rows would take the duals that belong to those rows,
-        # and hide the cause of a gap from the branching. So such bounds are eased.
-        self._ease = np.where(problem.integer, 0.0, 1e-7)
+        # and hide the cause of a gap from the branching. So such bounds are widened.
+        self._widening = np.where(problem.integer, 0.0, 1e-7)
         results = [problem.products[0], *(terms.results for terms in problem.terms)]
-        self._ease[np.concatenate(results + [n.outputs for n in problem.networks])] = 0.0
+        self._widening[np.concatenate(results + [n.outputs for n in problem.networks])] = 0.0
 
     def solve(
         self,
         lower: Array,
         upper: Array,
         enclosures: Sequence[Enclosure | None],
-        hints: Array,
+        iterates: Array,
         goal: tuple[int, float] | None = None,
     ) -> Solution:
         """Minimise the objective, or for a ``goal`` (column, sign) that column times the sign.
 
-        Each enclosure must cover the box. ``hints`` are points at which to take tangents. The
+        Each enclosure must cover the box. Tangents are taken at the ``iterates``. The
         column prices say what an error in each nonlinear term or output costs the bound.
         """
         problem, count, box = self._problem, len(lower), (lower, upper)
         with np.errstate(all="ignore"):
             parts = [
-                function_rows(terms, lower, upper, hints[:, terms.arguments])
+                function_rows(terms, lower, upper, iterates[:, terms.arguments])
                 for terms in problem.terms
             ]
             if problem.products.size:
                 parts.append(product_rows(problem.products, lower, upper))
             for network, enclosure in zip(problem.networks, enclosures):
                 if enclosure is not None:
-                    more, lower, upper = _network_rows(network, enclosure, lower, upper, hints)
+                    more, lower, upper = _network_rows(network, enclosure, lower, upper, iterates)
                     parts += more
-            ease = self._ease * np.nan_to_num(box[1] - box[0], posinf=0.0)
+            widening = self._widening * np.nan_to_num(box[1] - box[0], posinf=0.0)
         lower, upper = lower.copy(), upper.copy()
-        upper[:count] = np.minimum(box[1] + ease, np.maximum(problem.upper, box[1]))
-        ease[problem.objective] *= 1e7
-        lower[:count] = np.maximum(box[0] - ease, np.minimum(problem.lower, box[0]))
-        rows = Rows.stack([*parts, self._rows])
+        upper[:count] = np.minimum(box[1] + widening, np.maximum(problem.upper, box[1]))
+        widening[problem.objective] *= 1e7
+        lower[:count] = np.maximum(box[0] - widening, np.minimum(problem.lower, box[0]))
+        rows = LinearRows.stack([*parts, self._rows])
         column, sign = goal or (problem.objective, 1.0)
         found = self._solver.minimise(column, rows, lower, upper, sign)
         low, high = np.maximum(found.lower[:count], box[0]), np.minimum(found.upper[:count], box[1])
@@ -125,21 +125,25 @@ class Relaxer:
 
 
 def _network_rows(
-    network: Network, enclosure: Enclosure, lower: Array, upper: Array, hints: Array
-) -> tuple[list[Rows], Array, Array]:
-    """``output = polynomial ± error``, and the box with columns for its main quadratic terms."""
-    useful = np.isfinite(enclosure.error)
+    network: NetworkConstraint,
+    enclosure: Enclosure,
+    lower: Array,
+    upper: Array,
+    iterates: Array,
+) -> tuple[list[LinearRows], Array, Array]:
+    """``output = polynomial ± remainder``, and the box with columns for the main quadratics."""
+    useful = np.isfinite(enclosure.remainder)
     if not useful.any():
         return [], lower, upper
     exponents, coefficients = enclosure.exponents, enclosure.coefficients[:, useful]
-    centre, radius, error = enclosure.centre, enclosure.radius, enclosure.error[useful]
+    centre, radius, remainder = enclosure.centre, enclosure.radius, enclosure.remainder[useful]
     degree, size = exponents.sum(axis=1), abs(coefficients)
     curved = np.flatnonzero(degree > 1)
     linear = np.flatnonzero(degree == 1)
     read = exponents[linear].argmax(axis=1)
     linear, read = linear[radius[read] > 0], read[radius[read] > 0]
 
-    share = (size / (size[curved].sum(axis=0) + error + 1e-300)).max(axis=1) * (degree == 2)
+    share = (size / (size[curved].sum(axis=0) + remainder + 1e-300)).max(axis=1) * (degree == 2)
     quadratic = np.argsort(-share)[: min(_MOST_QUADRATICS, (share > 3e-3).sum())]
     pairs = np.array(
         [
@@ -158,33 +162,33 @@ def _network_rows(
     rest = np.ones(len(degree), dtype=bool)
     rest[0] = rest[linear] = rest[quadratic] = False
     half = 0.5 * ~(exponents[rest] & 1).any(axis=1)
-    error = error + (1 - half) @ size[rest]
-    error += (len(degree) + 4) * EPS * (error + size.sum(axis=0))
+    remainder = remainder + (1 - half) @ size[rest]
+    remainder += (len(degree) + 4) * EPS * (remainder + size.sum(axis=0))
     slopes = coefficients[linear].T / radius[read]
     middle = coefficients[0] + half @ coefficients[rest] - slopes @ centre[read]
-    error += (len(read) + 4) * EPS * (abs(slopes) @ abs(centre[read]))
+    remainder += (len(read) + 4) * EPS * (abs(slopes) @ abs(centre[read]))
 
     # One variable may feed several inputs.
     variables, slot = np.unique(network.inputs[read], return_inverse=True)
-    merged = np.zeros((len(variables), len(error)))
+    merged = np.zeros((len(variables), len(remainder)))
     np.add.at(merged, slot, slopes.T)
     outputs = network.outputs[useful]
     shared = np.tile(np.concatenate([variables, monomials]), (len(outputs), 1))
     parts = [
-        Rows.dense(
+        LinearRows.dense(
             np.column_stack([outputs, shared]),
             np.column_stack([np.ones(len(outputs)), -merged.T, -coefficients[quadratic].T]),
-            middle - error,
-            middle + error,
+            middle - remainder,
+            middle + remainder,
         )
     ]
     if len(t):
         x, centre, radius = network.inputs[involved], centre[involved], radius[involved]
         links = np.array([radius, -np.ones(len(t))]).T
-        parts.append(Rows.dense(np.array([t, x]).T, links, -centre, -centre))
+        parts.append(LinearRows.dense(np.array([t, x]).T, links, -centre, -centre))
         if square.any():
             which = pairs[0, square]
-            near = ((hints[:, x] - centre) / radius)[:, which]
+            near = ((iterates[:, x] - centre) / radius)[:, which]
             squares = Terms(SQUARE, monomials[square], t[which])
             parts.append(function_rows(squares, lower, upper, near))
         if not square.all():

@@ -6,42 +6,46 @@ import math
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from idaes_tnn.bounds import Bounder, Enclosure
+from idaes_tnn.bounds.enclosure import cover
 from idaes_tnn.graph import Array
-from idaes_tnn.search.nodes import Node
-from idaes_tnn.search.problem import Network
-from idaes_tnn.search.sizing import Sizes
-from idaes_tnn.search.workers import Task, Workers
+from idaes_tnn.search.nodes import Subproblem
+from idaes_tnn.search.problem import NetworkConstraint
+from idaes_tnn.search.sizing import BoxSizes
+from idaes_tnn.search.workers import BoxKey, Task, Workers
 
 # A batch shares the interpreter's cost, but its boxes are chosen before each other's results.
 _FIRST_BATCH, _LARGEST_BATCH = 4, 32
 _BATCH_SECONDS = 0.8
 _CACHED = 256
-_Key = tuple[int, bytes]  # a network, and the box of its inputs
 
 
 class Requests:
     """Each node that comes in goes to ``done``, with a fresh enclosure. Equal boxes share one."""
 
     def __init__(
-        self, networks: Sequence[Network], workers: Workers, done: Callable[[Node], None]
+        self,
+        networks: Sequence[NetworkConstraint],
+        workers: Workers,
+        done: Callable[[Subproblem], None],
     ) -> None:
         self.boxes = 0
         self._networks, self._workers, self._done = networks, workers, done
         self._bounders = [Bounder(network.graph) for network in networks]
-        self.sizes = [Sizes() for _ in networks]
+        self.sizes = [BoxSizes() for _ in networks]
         self._batch = _FIRST_BATCH
-        self._waiting: dict[_Key, list[Node]] = {}
-        self._unsent: list[_Key] = []
-        self._cache: OrderedDict[_Key, Enclosure] = OrderedDict()
+        self._waiting: dict[BoxKey, list[Subproblem]] = {}
+        self._unsent: list[BoxKey] = []
+        self._cache: OrderedDict[BoxKey, Enclosure] = OrderedDict()
 
     def __len__(self) -> int:
         return sum(map(len, self._waiting.values()))
 
-    def __iter__(self) -> Iterator[Node]:
+    def __iter__(self) -> Iterator[Subproblem]:
         return (node for nodes in self._waiting.values() for node in nodes)
 
     @property
@@ -54,7 +58,7 @@ class Requests:
         count = self._workers.count
         return len(self._unsent) >= self._batch * count or (count == 1 and self._workers.busy > 0)
 
-    def add(self, node: Node, k: int) -> None:
+    def add(self, node: Subproblem, k: int) -> None:
         """Set a node aside until network ``k`` has been bounded on the node's own box."""
         inputs = self._networks[k].inputs
         key = (k, np.array([node.lower[inputs], node.upper[inputs]]).tobytes())
@@ -76,13 +80,13 @@ class Requests:
             keys = [key for key in self._unsent if key[0] == k][:size]
             self._unsent = [key for key in self._unsent if key not in keys]
             boxes = np.array([np.frombuffer(key[1]).reshape(2, -1) for key in keys])
-            blame = self._blame([self._waiting[key][0] for key in keys], k)
-            tag = keys, time.perf_counter()
-            self._workers.submit(Task(tag, self._bounders[k], boxes[:, 0], boxes[:, 1], blame))
+            sensitivity = self._sensitivity([self._waiting[key][0] for key in keys], k)
+            call = partial(self._bounders[k].enclose, boxes[:, 0], boxes[:, 1], sensitivity)
+            self._workers.submit(Task(keys, time.perf_counter(), call))
 
     def receive(self, seconds: float) -> None:
         """Hand on the nodes whose boxes are bounded, waiting at most this long for the first."""
-        for (keys, sent), enclosures in self._workers.collect(seconds):
+        for (keys, sent, _), enclosures in self._workers.collect(seconds):
             timely = round(len(keys) * _BATCH_SECONDS / (time.perf_counter() - sent + 1e-6))
             self._batch = max(2, min(timely, _FIRST_BATCH + self.boxes // 16, _LARGEST_BATCH))
             for key, enclosure in zip(keys, enclosures, strict=True):
@@ -95,14 +99,12 @@ class Requests:
                     node.enclosures[key[0]] = enclosure
                     self._done(node)
 
-    def _blame(self, nodes: list[Node], k: int) -> Array | None:
+    def _sensitivity(self, nodes: list[Subproblem], k: int) -> Array | None:
         """What is expected of each node's box. Nothing is of the first."""
         inputs, rows = self._networks[k].inputs, []
         for node in nodes:
             if (known := node.enclosures[k]) is None:
                 return None
-            width = node.upper[inputs] - node.lower[inputs]
-            rows.append(
-                self.sizes[k].blame(known) * width / np.where(known.radius > 0, known.radius, 1.0)
-            )
+            radius = cover(node.lower[inputs], node.upper[inputs])[1]
+            rows.append(self.sizes[k].sensitivity(known) * known.width_ratio(radius))
         return np.array(rows)

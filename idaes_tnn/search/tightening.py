@@ -11,70 +11,70 @@ import numpy as np
 from idaes_tnn.bounds import Enclosure
 from idaes_tnn.graph import Array
 from idaes_tnn.search.lp import Solution
-from idaes_tnn.search.nodes import Node
+from idaes_tnn.search.nodes import Subproblem
 from idaes_tnn.search.problem import Problem
 from idaes_tnn.search.propagation import Propagator
 from idaes_tnn.search.relaxation import Relaxer
 
-_MOST_PROBED = 12  # With more inputs than this, their LPs cost more than the boxes they save.
+_MOST_OBBT_INPUTS = 12  # With more, their LPs cost more than the boxes they save.
 _THIN = 1e-9
 
 
 class Tightener:
-    """Each method changes the node in place, and reports if no point below the cutoff is left."""
+    """Each method changes the node in place, and is falsy if no point below the cutoff is left."""
 
     def __init__(self, problem: Problem) -> None:
-        self.trusted = False  # whether any step took an LP's tolerance on trust
+        self.rigorous = True  # until a step rests on an LP's tolerance
         self._problem = problem
         self._propagator, self._relaxer = Propagator(problem), Relaxer(problem)
-        self._tied = np.zeros(len(problem.lower), dtype=bool)
+        self._coupled = np.zeros(len(problem.lower), dtype=bool)
         for network in problem.networks:
-            self._tied[network.inputs] = True
+            self._coupled[network.inputs] = True
         coupling = problem.matrix[np.flatnonzero(np.diff(problem.matrix.indptr) > 1)]
-        self._tied &= np.isin(
-            np.arange(len(self._tied)), np.r_[coupling.indices, problem.products.ravel()]
+        self._coupled &= np.isin(
+            np.arange(len(self._coupled)), np.r_[coupling.indices, problem.products.ravel()]
         )
-        self._tied &= self._tied.sum() <= _MOST_PROBED
+        self._coupled &= self._coupled.sum() <= _MOST_OBBT_INPUTS
 
-    def shrink(self, node: Node, cutoff: float, rounds: int = 4) -> bool:
-        """Propagate the cutoff and the enclosures' ranges. False if the node is empty."""
+    def fbbt(self, node: Subproblem, cutoff: float, rounds: int = 4) -> bool:
+        """Feasibility-based bound tightening, from the cutoff and the enclosures' ranges."""
         objective = self._problem.objective
         node.upper[objective] = min(node.upper[objective], cutoff)
         if node.lower[objective] == -math.inf:
             node.lower[objective] = node.bound
-        self._meet_ranges(node, node.enclosures)
-        return self._propagator.shrink(node.lower, node.upper, rounds)
+        self._intersect_ranges(node, node.enclosures)
+        return self._propagator.tighten(node.lower, node.upper, rounds)
 
-    def relax(self, node: Node, cutoff: float) -> tuple[Solution, list[Enclosure]] | None:
+    def relax(self, node: Subproblem, cutoff: float) -> tuple[Solution, list[Enclosure]] | None:
         """Solve the node's LP. Gives its solution and the restricted enclosures, or ``None``."""
         enclosures = [x for x in self._restricted(node) if x is not None]
-        self._meet_ranges(node, enclosures)
-        if not self.shrink(node, cutoff):
+        self._intersect_ranges(node, enclosures)
+        if not self.fbbt(node, cutoff):
             return None
-        solution = self._relaxer.solve(node.lower, node.upper, enclosures, node.hints)
-        self.trusted |= solution.trusted
+        solution = self._relaxer.solve(node.lower, node.upper, enclosures, node.iterates)
+        self.rigorous &= solution.rigorous
         node.bound = max(node.bound, solution.bound, float(node.lower[self._problem.objective]))
         # Reduced costs leave fractional ends, and a split of an integer needs whole ones.
         integer = self._problem.integer
         node.lower = np.where(integer, np.ceil(solution.lower), solution.lower)
         node.upper = np.where(integer, np.floor(solution.upper), solution.upper)
         if solution.point is not None:
-            node.hints = np.vstack([solution.point, node.hints[:2]])
+            node.iterates = np.vstack([solution.point, node.iterates[:2]])
         empty = node.bound >= cutoff or (node.lower > node.upper).any()
         return None if empty else (solution, enclosures)
 
-    def probe(self, node: Node, ends: Array, deadline: float) -> bool:
-        """Move the marked ends, ``(2, columns)``, as far as LPs can. False if it is empty."""
+    def obbt(self, node: Subproblem, ends: Array, deadline: float) -> bool:
+        """Optimisation-based bound tightening of the marked ``ends``, ``(2, columns)``."""
         left, enclosures = ends.copy(), self._restricted(node)
         for side, column in zip(*np.nonzero(ends)):
             if not left[side, column] or time.perf_counter() >= deadline:
                 continue
             sign, moved = (-1.0, node.upper) if side else (1.0, node.lower)
             goal = (int(column), sign)
-            found = self._relaxer.solve(node.lower, node.upper, enclosures, node.hints, goal)
-            if found.trusted and np.isfinite(moved[column]):
+            found = self._relaxer.solve(node.lower, node.upper, enclosures, node.iterates, goal)
+            if not found.rigorous and np.isfinite(moved[column]):
                 continue  # Not worth the certificate's rigour.
-            self.trusted |= found.trusted
+            self.rigorous &= found.rigorous
             moved[column] = sign * max(sign * moved[column], found.bound)
             if found.bound == math.inf or node.lower[column] > node.upper[column]:
                 return False
@@ -85,29 +85,31 @@ class Tightener:
                     left &= np.array([found.point - node.lower, node.upper - found.point]) > near
         return True
 
-    def squeeze(self, node: Node, cutoff: float, deadline: float) -> bool:
-        """Probe the inputs that rows tie to other variables, for as long as that halves one.
+    def obbt_inputs(self, node: Subproblem, cutoff: float, deadline: float) -> bool:
+        """OBBT on the inputs that rows couple to other variables, for as long as that halves one.
 
-        Intervals alone are slow to solve a flowsheet's simultaneous balances. False if it is empty.
+        Intervals alone are slow to solve a flowsheet's simultaneous balances.
         """
-        while self._tied.any() and time.perf_counter() < deadline:
+        while self._coupled.any() and time.perf_counter() < deadline:
             with np.errstate(invalid="ignore"):
                 width = node.upper - node.lower
-                wide = self._tied & ~(width <= _THIN * np.maximum(abs(node.lower), abs(node.upper)))
+                wide = self._coupled & ~(
+                    width <= _THIN * np.maximum(abs(node.lower), abs(node.upper))
+                )
             ends = np.array([wide, wide])
-            if not (self.probe(node, ends, deadline) and self.shrink(node, cutoff, 20)):
+            if not (self.obbt(node, ends, deadline) and self.fbbt(node, cutoff, 20)):
                 return False
             if not ((node.upper - node.lower)[wide] < 0.5 * width[wide]).any():
                 break
         return True
 
-    def _restricted(self, node: Node) -> list[Enclosure | None]:
+    def _restricted(self, node: Subproblem) -> list[Enclosure | None]:
         return [
             known and known.restrict(node.lower[network.inputs], node.upper[network.inputs])
             for network, known in zip(self._problem.networks, node.enclosures)
         ]
 
-    def _meet_ranges(self, node: Node, enclosures: Sequence[Enclosure | None]) -> None:
+    def _intersect_ranges(self, node: Subproblem, enclosures: Sequence[Enclosure | None]) -> None:
         for network, enclosure in zip(self._problem.networks, enclosures):
             if enclosure is not None:
                 outputs = network.outputs

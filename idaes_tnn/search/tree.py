@@ -1,7 +1,7 @@
 """Best-first branch and bound.
 
 The invariant: every feasible point that is better than the incumbent lies in a node, which is open,
-or waits for a network's bounds, or was given up and counts through the open nodes' ``floor``.
+or waits for a network's bounds, or was abandoned and counts through ``abandoned_bound``.
 """
 
 from __future__ import annotations
@@ -16,9 +16,9 @@ import numpy as np
 
 from idaes_tnn.graph import Array
 from idaes_tnn.search.branching import Brancher
-from idaes_tnn.search.checkpoint import Checkpoint, State
+from idaes_tnn.search.checkpoint import CheckpointFile, State
 from idaes_tnn.search.incumbents import Incumbents
-from idaes_tnn.search.nodes import Node, OpenNodes
+from idaes_tnn.search.nodes import OpenNodes, Subproblem
 from idaes_tnn.search.problem import Problem
 from idaes_tnn.search.requests import Requests
 from idaes_tnn.search.tightening import Tightener
@@ -87,16 +87,16 @@ class Search:
         return len(self._open) + len(self._requests)
 
     @property
-    def trusted(self) -> bool:
-        """Whether any step took an LP's tolerance on trust."""
-        return self._tightener.trusted
+    def rigorous(self) -> bool:
+        """Whether no step has rested on an LP's tolerance."""
+        return self._tightener.rigorous
 
     @property
     def _best(self) -> float:
         return self.incumbents.best[0]
 
     def run(
-        self, start: Array, check_box: CheckBox, checkpoint: Checkpoint | None = None
+        self, start: Array, check_box: CheckBox, checkpoint: CheckpointFile | None = None
     ) -> Status:
         """Search from a guess. ``check_box`` sees each network's whole box, and may refuse it."""
         try:
@@ -121,43 +121,45 @@ class Search:
         except KeyboardInterrupt:  # A node may be in no list now, so nothing is saved.
             return Status.INTERRUPTED
 
-    def _save(self, checkpoint: Checkpoint | None, root: Node) -> None:
+    def _save(self, checkpoint: CheckpointFile | None, root: Subproblem) -> None:
         if checkpoint and all(root.enclosures):
             nodes, point = [*self._open, *self._requests], self.incumbents.best[1]
-            counts = self.boxes, self.nodes, self.trusted
-            checkpoint.write(State(root, nodes, self._open.floor, point, *counts))
+            counts = self.boxes, self.nodes, self.rigorous
+            checkpoint.write(State(root, nodes, self._open.abandoned_bound, point, *counts))
 
-    def _resume(self, state: State) -> Node:
+    def _resume(self, state: State) -> Subproblem:
         if state.incumbent is not None:
             self.incumbents.restore(state.incumbent)
         self._requests.boxes, self.nodes = state.boxes, state.relaxations
-        self._tightener.trusted, self._open.floor = state.trusted, state.floor
+        self._tightener.rigorous, self._open.abandoned_bound = state.rigorous, state.abandoned_bound
         for node in state.nodes:
             self._push(node)
         return state.root
 
-    def _root(self, start: Array, check_box: CheckBox) -> Node | None:
+    def _root(self, start: Array, check_box: CheckBox) -> Subproblem | None:
         """Open the first box, with every input bounded. ``None`` if it has no better point."""
         networks, tightener = self._problem.networks, self._tightener
         lower, upper = self._problem.lower.copy(), self._problem.upper.copy()
-        root = Node(lower, upper, -math.inf, [None] * len(networks), np.empty((0, len(lower))))
+        root = Subproblem(
+            lower, upper, -math.inf, [None] * len(networks), np.empty((0, len(lower)))
+        )
         reads, fed = np.zeros((2, len(lower)), dtype=bool)
         for network in networks:
             reads[network.inputs] = fed[network.outputs] = True
         while not all(root.enclosures):
             # An LP bounds the inputs that only several rows together hold.
-            if not tightener.shrink(root, self._best, 50):
+            if not tightener.fbbt(root, self._best, 50):
                 return None
-            if not tightener.probe(root, np.isinf([lower, upper]) & reads, math.inf):
+            if not tightener.obbt(root, np.isinf([lower, upper]) & reads, math.inf):
                 return None
-            if not tightener.squeeze(root, self._best, self._limits.deadline):
+            if not tightener.obbt_inputs(root, self._best, self._limits.deadline):
                 return None
-            endless = [np.isinf(upper[n.inputs] - lower[n.inputs]) for n in networks]
+            unbounded = [np.isinf(upper[n.inputs] - lower[n.inputs]) for n in networks]
             left = [k for k, enclosure in enumerate(root.enclosures) if enclosure is None]
-            ready = [k for k in left if not endless[k].any()]
+            ready = [k for k in left if not unbounded[k].any()]
             if not ready:
-                k = min(left, key=lambda k: fed[networks[k].inputs[endless[k]]].any())
-                raise UnboundedInputs(k, np.flatnonzero(endless[k]))
+                k = min(left, key=lambda k: fed[networks[k].inputs[unbounded[k]]].any())
+                raise UnboundedInputs(k, np.flatnonzero(unbounded[k]))
             for k in ready:
                 check_box(k, lower[networks[k].inputs], upper[networks[k].inputs])
                 self._requests.add(root, k)
@@ -172,7 +174,7 @@ class Search:
             self._open = OpenNodes()
             if self._out_of_time():
                 break
-        if not tightener.shrink(root, self._best, 50):
+        if not tightener.fbbt(root, self._best, 50):
             return None
         if not networks:
             self.incumbents.sample(lower, upper, start)
@@ -194,7 +196,7 @@ class Search:
 
     def _status(self) -> Status | None:
         least = min([self._open.least, *(node.bound for node in self._requests)])
-        self._proved = max(self._proved, min(least, self._open.floor))
+        self._proved = max(self._proved, min(least, self._open.abandoned_bound))
         if least >= self._target() or self._stuck >= _MOST_STUCK:
             self.incumbents.flush()
             if self._proved < self._target():
@@ -221,11 +223,11 @@ class Search:
         else:
             self._requests.receive(0.05)
 
-    def _push(self, node: Node) -> None:
+    def _push(self, node: Subproblem) -> None:
         if node.bound < self._best:
             self._open.push(node)
 
-    def _process(self, node: Node) -> None:
+    def _process(self, node: Subproblem) -> None:
         self.nodes += 1
         for _ in range(4):
             before, target = node.bound, self._target()
@@ -236,21 +238,21 @@ class Search:
             if node.bound >= target or not node.bound - before > 0.6 * (target - before):
                 break
         if node.bound >= self._target():
-            self._open.rest(node)
+            self._open.fathom(node)
             return
-        originals = [enclosure for enclosure in node.enclosures if enclosure is not None]
-        advice = self._brancher.advise(node.lower, node.upper, solution, enclosures, originals)
+        parents = [enclosure for enclosure in node.enclosures if enclosure is not None]
+        decision = self._brancher.decide(node.lower, node.upper, solution, enclosures, parents)
         if solution.point is not None:
             self.incumbents.offer(solution.point)
             # A relaxation that is nearly exact, and far below the incumbent, marks a better point.
-            if advice.loss < 0.1 * (self._target() - node.bound) < math.inf:
+            if decision.gap_explained < 0.1 * (self._target() - node.bound) < math.inf:
                 self.incumbents.flush()
-        if advice.network is not None:
-            if self._tightener.squeeze(node, self._best, self._limits.deadline):
-                self._requests.add(node, advice.network)
-        elif advice.split is not None:
+        if decision.network is not None:
+            if self._tightener.obbt_inputs(node, self._best, self._limits.deadline):
+                self._requests.add(node, decision.network)
+        elif decision.split is not None:
             left, right = node.copy(), node.copy()
-            column, below, above = advice.split
+            column, below, above = decision.split
             left.upper[column], right.lower[column] = below, above
             self._push(left)
             self._push(right)
@@ -258,5 +260,5 @@ class Search:
             self.incumbents.polish_first()
             self.incumbents.flush()
             self.incumbents.improve(urgent=self._stuck < 8)
-            self._open.give_up(node)
+            self._open.abandon(node)
             self._stuck += node.bound < self._target()

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from concurrent import futures
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from idaes_tnn.bounds import Bounder, Enclosure
-from idaes_tnn.graph import Array
+from idaes_tnn.bounds import Enclosure
 
 _ATTEMPTS = 3
+BoxKey = tuple[int, bytes]  # a network, and the box of its inputs
 
 
 def available_cores() -> int:
@@ -20,17 +21,11 @@ def available_cores() -> int:
 
 
 class Task(NamedTuple):
-    """Boxes of one network. ``tag`` stays here, and comes back with the enclosures."""
+    """Boxes of one network. Only ``enclose`` travels to the executor."""
 
-    tag: Any
-    bounder: Bounder
-    lower: Array
-    upper: Array
-    blame: Array | None
-
-
-def _enclose(bounder: Bounder, lower: Array, upper: Array, blame: Array | None) -> list[Enclosure]:
-    return bounder.enclose(lower, upper, blame)
+    keys: list[BoxKey]
+    sent: float
+    enclose: Callable[[], list[Enclosure]]
 
 
 class Workers:
@@ -50,16 +45,16 @@ class Workers:
     def submit(self, task: Task, failures: int = 0) -> None:
         if self._executor is not None and failures < _ATTEMPTS:
             try:
-                self._running[self._executor.submit(_enclose, *task[1:])] = task, failures
+                self._running[self._executor.submit(task.enclose)] = task, failures
                 return
             except RuntimeError:  # broken, or shut down
                 self._executor = None
                 failures = _ATTEMPTS
         self.fell_back |= failures > 0
-        self._running[self._threads.submit(_enclose, *task[1:])] = task, _ATTEMPTS
+        self._running[self._threads.submit(task.enclose)] = task, _ATTEMPTS
 
-    def collect(self, seconds: float) -> list[tuple[Any, list[Enclosure]]]:
-        """The finished tasks' tags and enclosures, waiting at most ``seconds`` for the first."""
+    def collect(self, seconds: float) -> list[tuple[Task, list[Enclosure]]]:
+        """The finished tasks and their enclosures, waiting at most ``seconds`` for the first."""
         if seconds > 0:
             futures.wait(self._running, seconds, futures.FIRST_COMPLETED)
         finished = []
@@ -68,7 +63,7 @@ class Workers:
             if failures < _ATTEMPTS and (future.cancelled() or future.exception() is not None):
                 self.submit(task, failures + 1)
             else:
-                finished.append((task.tag, future.result()))
+                finished.append((task, future.result()))
         return finished
 
     def close(self) -> None:

@@ -15,7 +15,7 @@ from idaes_tnn.domains.block import DomainBlockData
 from idaes_tnn.graph import Array
 from idaes_tnn.modeling.embedding import origin
 from idaes_tnn.modeling.feasibility import ROUNDING
-from idaes_tnn.search.lp import LinearSolver, Rows
+from idaes_tnn.search.lp import LinearRows, LinearSolver
 from idaes_tnn.solvers.rows import AlgebraRows
 
 _SECONDS = 2.0  # The LP is a short cut, and must not become the long way.
@@ -40,7 +40,7 @@ def linear_conflict(
     entries.eliminate_zeros()
     unit = _units(entries)
     lower, upper = limits[0] - constant - error, limits[1] - constant + error
-    rows = Rows(entries.row, entries.col, entries.data * unit[entries.col], lower, upper)
+    rows = LinearRows(entries.row, entries.col, entries.data * unit[entries.col], lower, upper)
     seconds = min(_SECONDS, max(0.0, deadline - time.perf_counter()))
     found = LinearSolver(seconds).minimise(0, rows, bounds[0] / unit, bounds[1] / unit, sign=0.0)
     return linear[found.conflict] if found.bound == math.inf else None

@@ -20,7 +20,7 @@ from idaes_tnn.bounds import compile_rules
 from idaes_tnn.common.choices import listing
 from idaes_tnn.graph import Array, evaluate
 from idaes_tnn.modeling.feasibility import ROUNDING
-from idaes_tnn.search.checkpoint import Checkpoint
+from idaes_tnn.search.checkpoint import CheckpointFile
 from idaes_tnn.search.incumbents import Incumbents
 from idaes_tnn.search.points import Completer
 from idaes_tnn.search.tree import Limits, Search, Status, UnboundedInputs
@@ -128,7 +128,7 @@ class GlobalSolver(Solver):
         threshold = None if options["threshold"] is None else sign * options["threshold"]
         limits = Limits(options["abs_gap"], options["rel_gap"], deadline, threshold)
         path = options["checkpoint"]
-        checkpoint = None if path is None else Checkpoint(path, reading.problem, tolerance)
+        checkpoint = None if path is None else CheckpointFile(path, reading.problem, tolerance)
         workers = Workers(options["threads"], options["executor"])
         stopping = stopping_gently(limits, saving=checkpoint is not None)
         with stopping, closing(workers), threadpool_limits(1, "blas"):
@@ -148,7 +148,7 @@ class GlobalSolver(Solver):
         termination, message = _ENDINGS[status]
         if point is None and status is not Status.INFEASIBLE:
             message += " Found no feasible point."
-        if search.trusted:
+        if not search.rigorous:
             message += f" {_TRUSTED}"
         if workers.fell_back:
             _log.warning("The executor failed, so tnn_global bounded some boxes in this process.")
@@ -164,7 +164,7 @@ class GlobalSolver(Solver):
                 "boxes": search.boxes,
                 "nodes": search.nodes,
                 "gap": _gap(search),
-                "rigorous": not search.trusted,
+                "rigorous": search.rigorous,
                 "compile_time": compile_time,
             },
         )

@@ -28,7 +28,7 @@ from idaes_tnn.modeling.blocks import (
 )
 from idaes_tnn.search.factoring import Factoring, Form, as_constant, constant, scaled, total
 from idaes_tnn.search.functions import FUNCTIONS
-from idaes_tnn.search.problem import Network, Problem
+from idaes_tnn.search.problem import NetworkConstraint, Problem
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def read(
         if pairs:
             graph = select_outputs(use.surrogate.graph, [p for p, _ in pairs])
             outputs = np.array([reader.column(var) for _, var in pairs])
-            kept.append((use, Network(use.name, graph, columns, outputs)))
+            kept.append((use, NetworkConstraint(use.name, graph, columns, outputs)))
     problem = reader.factoring.build(column, [network for _, network in kept])
     return Reading(problem, reader.variables, [use for use, _ in kept], broken)
 

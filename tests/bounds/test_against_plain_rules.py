@@ -22,5 +22,7 @@ def test_compiled_and_plain_rules_agree(name, order, monkeypatch):
         monkeypatch.setattr(propagation, attribute, plain)
     for ours, theirs in zip(compiled, bounder.enclose(*box, order=order)):
         floor = 1e-11 * (1 + np.abs(theirs.coefficients).max())
-        assert (np.abs(ours.coefficients - theirs.coefficients) <= theirs.error / 4 + floor).all()
-        assert_allclose(ours.error, theirs.error, rtol=0.25, atol=floor)
+        assert (
+            np.abs(ours.coefficients - theirs.coefficients) <= theirs.remainder / 4 + floor
+        ).all()
+        assert_allclose(ours.remainder, theirs.remainder, rtol=0.25, atol=floor)

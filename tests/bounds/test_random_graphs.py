@@ -138,5 +138,5 @@ def test_restricting_allows_for_rounding(seed):
         t = (exact(point + width) - part.centre) / np.where(part.radius > 0, part.radius, 1)
         poly = (t ** part.exponents.astype(object)).prod(axis=1) @ part.coefficients
         values = evaluate_exactly(graph, point + width)
-        assert (abs(values - poly) <= part.error).all()
+        assert (abs(values - poly) <= part.remainder).all()
         assert ((part.lower <= values) & (values <= part.upper)).all()

@@ -25,7 +25,7 @@ def assert_encloses(enclosure, points, values):
         enclosure.radius > 0, enclosure.radius, 1
     )
     poly = (t[:, None] ** enclosure.exponents).prod(axis=-1) @ enclosure.coefficients
-    assert (np.abs(values - poly) <= enclosure.error).all()
+    assert (np.abs(values - poly) <= enclosure.remainder).all()
     assert (enclosure.lower <= values).all() and (values <= enclosure.upper).all()
 
 
@@ -57,9 +57,9 @@ def test_rounding_is_allowed_for(name):
         t = (exact(point) - enclosure.centre) / np.where(enclosure.radius > 0, enclosure.radius, 1)
         poly = (t ** enclosure.exponents.astype(object)).prod(axis=1) @ enclosure.coefficients
         values = evaluate_exactly(graph, point)
-        assert (abs(values - poly) <= enclosure.error).all()
+        assert (abs(values - poly) <= enclosure.remainder).all()
         assert (enclosure.lower <= values).all() and (values <= enclosure.upper).all()
-        assert enclosure.error.max() < 1e-8
+        assert enclosure.remainder.max() < 1e-8
 
 
 @pytest.mark.parametrize("name", ["post_norm_encoder", "pre_norm_encoder", "attention"])
@@ -68,7 +68,7 @@ def test_the_error_falls_with_the_order_and_the_width(name):
     radius = np.array([[0.02], [0.01]]) * np.ones(N_INPUTS)
     for order in (1, 2, 4):
         wide, narrow = bounder.enclose(0.3 - radius, 0.3 + radius, order=order)
-        assert narrow.error.max() < wide.error.max() / 2 ** (order + 0.5)
+        assert narrow.remainder.max() < wide.remainder.max() / 2 ** (order + 0.5)
 
 
 @pytest.mark.parametrize("name", ["post_norm_encoder", "softmax_large_scores", "layer_norm"])

@@ -12,7 +12,7 @@ from idaes_tnn.surrogates import FOLDER
 def growth(surrogate, point, steps):
     """How many times wider the last step's rounding is than the first's."""
     (enclosure,) = Bounder(surrogate.graph).enclose(point, point)
-    errors = enclosure.error.reshape(steps, -1)
+    errors = enclosure.remainder.reshape(steps, -1)
     return np.median(errors[-1] / errors[0])
 
 

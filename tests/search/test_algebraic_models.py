@@ -109,7 +109,7 @@ def test_fractions_that_sum_to_one_only_up_to_rounding_cut_nothing_off():
     assert ending(solve(m)) == "optimal" and m.x.value == pytest.approx(2, rel=1e-4)
 
 
-def test_unbounded_variables_are_flagged_when_a_tolerance_is_trusted():
+def test_unbounded_variables_can_make_a_proof_not_rigorous():
     m = plane((None, None), (None, None))
     m.w = pyo.Var()
     m.rows = pyo.ConstraintList(rule=[m.x + 0.3 * (m.y - m.w) >= 1, m.x - m.y + m.w >= 1])

@@ -14,7 +14,7 @@ from idaes_tnn.bounds import Enclosure
 from idaes_tnn.bounds.orders import choose_basis
 from idaes_tnn.graph import GraphBuilder, evaluate
 from idaes_tnn.search import incumbents
-from idaes_tnn.search.sizing import Sizes
+from idaes_tnn.search.sizing import BoxSizes
 from idaes_tnn.search.tree import Search
 
 
@@ -30,7 +30,7 @@ def share_bounded(sizes, level):
 
 
 def test_a_size_that_fails_is_passed_over_but_not_for_ever():
-    sizes, root = Sizes(), enclosure(0, False)
+    sizes, root = BoxSizes(), enclosure(0, False)
     sizes.record(root, None)
     for _ in range(4):
         assert share_bounded(sizes, 3) == 1
@@ -53,7 +53,7 @@ def test_a_box_that_cannot_be_split_is_never_passed_over(count, monkeypatch):
     m.x, m.net = pyo.Var(names, domain=pyo.Binary), SurrogateBlock()
     m.net.build_model(TransformerSurrogate(graph, names, ["y"]), input_vars=[m.x])
     m.goal = pyo.Objective(expr=m.net.outputs["y"])
-    monkeypatch.setattr(Sizes, "is_due", lambda *_: False)
+    monkeypatch.setattr(BoxSizes, "is_due", lambda *_: False)
     assert_certified(m, evaluate(graph, list(itertools.product([0, 1], repeat=count))))
 
 

@@ -133,7 +133,7 @@ def test_another_problems_checkpoint_is_refused_and_kept(tmp_path, change, inter
 
 def test_a_full_queue_stops_growing(monkeypatch):
     """Visit a whole binary tree, whose bounds make best-first search breadth-first."""
-    root = nodes.Node(np.zeros(1), np.ones(1), 0.0, [], np.empty((0, 1)))
+    root = nodes.Subproblem(np.zeros(1), np.ones(1), 0.0, [], np.empty((0, 1)))
     monkeypatch.setattr(nodes, "MEMORY", 20 * root.size)
     queue, depth, visited = nodes.OpenNodes(), 12, 0
     queue.push(root)

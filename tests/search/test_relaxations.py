@@ -12,9 +12,9 @@ from idaes_tnn.bounds import Bounder
 from idaes_tnn.graph import evaluate
 from idaes_tnn.search.factoring import Factoring
 from idaes_tnn.search.functions import FUNCTIONS, Power, divide, multiply
-from idaes_tnn.search.lp import LinearSolver, Rows, _Scaled
+from idaes_tnn.search.lp import LinearRows, LinearSolver, _ScaledLP
 from idaes_tnn.search.points import Completer
-from idaes_tnn.search.problem import Network, Terms
+from idaes_tnn.search.problem import NetworkConstraint, Terms
 from idaes_tnn.search.propagation import Propagator
 from idaes_tnn.search.relaxation import Relaxer, function_rows, product_rows
 from idaes_tnn.solvers.reader import read
@@ -30,7 +30,7 @@ def quiet():
 
 
 def intervals(rng, domain=(-np.inf, np.inf)):
-    """Wide, thin, flat, zero-ended and endless intervals, and a point in each in long precision."""
+    """Wide, thin, flat, zero-ended and unbounded intervals, and a point in each as long doubles."""
     centre = rng.normal(size=N) * 10.0 ** rng.integers(-3, 3, N)
     radius = 10.0 ** rng.uniform(-12, 2, N) * (rng.random(N) > 0.05)
     ends = np.array([centre - radius, centre + radius])
@@ -93,7 +93,7 @@ def random_lp(rng, scaled):
     exact = np.array([float(sum(Fraction(a) * Fraction(b) for a, b in zip(r, x))) for r in matrix])
     room = rng.choice([0, 1, 1, np.inf], (2, 7)) * rng.random((2, 7))
     low, high = np.nextafter(exact - room[0], -np.inf), np.nextafter(exact + room[1], np.inf)
-    rows = Rows.dense(np.tile(np.arange(5), (7, 1)), matrix, low, high)
+    rows = LinearRows.dense(np.tile(np.arange(5), (7, 1)), matrix, low, high)
     return matrix, rows, x - units * rng.random(5), x + units * rng.random(5), x
 
 
@@ -112,7 +112,7 @@ def test_lp_bound_holds_for_any_multipliers():
     for _ in range(200):
         _, rows, lower, upper, x = random_lp(rng, True)
         duals = rng.normal(size=7) * 10.0 ** rng.integers(-3, 9)
-        found = _Scaled(rows, lower, upper).solution(0, np.eye(5)[0], np.zeros(5), duals)
+        found = _ScaledLP(rows, lower, upper).solution(0, np.eye(5)[0], np.zeros(5), duals)
         assert found.bound <= x[0]
         assert ((found.lower <= x) & (x <= found.upper)).all()
 
@@ -133,7 +133,7 @@ def test_lp_is_as_tight_as_scipy_and_proves_the_same_infeasibility():
 
 def assert_point_survives(problem, point, lower, upper, enclosures=()):
     slack = 1e-11 * (1 + abs(point))  # the point itself is rounded
-    assert Propagator(problem).shrink(lower, upper, 10)
+    assert Propagator(problem).tighten(lower, upper, 10)
     found = Relaxer(problem).solve(lower, upper, enclosures, point[None])
     assert found.bound <= (point + slack)[problem.objective]
     assert ((found.lower <= point + slack) & (point - slack <= found.upper)).all()
@@ -195,7 +195,7 @@ def test_network_rows_hold_the_networks_points(name, inputs):
     x = np.array([factoring.variable(-1, 1, False) for _ in range(3)])[list(inputs)]
     y = np.array([factoring.variable(-np.inf, np.inf, False) for _ in range(graph.n_outputs)])
     goal = factoring.column({y[0]: Fraction(1), y[-1]: Fraction(-1, 3)})
-    problem = factoring.build(goal, [Network("net", graph, x, y)])
+    problem = factoring.build(goal, [NetworkConstraint("net", graph, x, y)])
     bounder, completer = Bounder(problem.networks[0].graph), Completer(problem)
     for radius in 0.3, 0.05, 1e-3, 1e-9:
         lower, upper = problem.lower.copy(), problem.upper.copy()

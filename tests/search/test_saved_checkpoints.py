@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pyomo.environ as pyo
 import pytest
 from idaes.core.surrogate.surrogate_block import SurrogateBlock
@@ -39,6 +40,19 @@ def test_version_1_resumes_to_the_optimum_of_a_fresh_search(tmp_path):
     pyo.assert_optimal_termination(resumed)
     assert opened.problem.lower_bound < resumed.problem.lower_bound <= fresh.problem.upper_bound
     assert resumed.problem.upper_bound == pytest.approx(fresh.problem.upper_bound, rel=1e-4)
+
+
+@pytest.mark.parametrize("on_tolerance", [0, 1])
+def test_saving_again_keeps_version_1_s_keys_and_its_mark_of_rigour(tmp_path, on_tolerance):
+    arrays = dict(np.load(SAMPLES / "checkpoint_1.npz"))
+    arrays["counts"][3] = on_tolerance
+    np.savez(path := tmp_path / "search.npz", **arrays)
+    assert solve(checkpoint=path, time_limit=0).solver.rigorous == (not on_tolerance)
+    with np.load(path) as saved:
+        assert saved.zip.infolist()[0].compress_type  # The search wrote this file, not the test.
+        assert list(saved) == list(arrays) and saved["counts"][3] == on_tolerance
+        for key in ("error", "blame", "lower", "upper"):
+            assert sorted(saved[key]) == sorted(arrays[key])
 
 
 def test_one_that_unpacks_past_the_limit_is_refused(monkeypatch):

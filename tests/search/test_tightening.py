@@ -9,14 +9,14 @@ from searches import add_block, network
 
 from idaes_tnn.bounds import Bounder
 from idaes_tnn.modeling.embedding import split_model
-from idaes_tnn.search.nodes import Node
+from idaes_tnn.search.nodes import Subproblem
 from idaes_tnn.search.points import Completer
 from idaes_tnn.search.tightening import Tightener
 from idaes_tnn.solvers.reader import read
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_squeezing_keeps_every_feasible_point_below_the_cutoff(seed):
+def test_obbt_keeps_every_feasible_point_below_the_cutoff(seed):
     rng, m = np.random.default_rng(seed), pyo.ConcreteModel()
     a, b, y, z = add_block(m, "net", network(seed, pitch=0.1))
     m.rows = pyo.ConstraintList()
@@ -30,9 +30,9 @@ def test_squeezing_keeps_every_feasible_point_below_the_cutoff(seed):
     cutoff = np.median(points[:, problem.objective])
     points = points[points[:, problem.objective] <= cutoff]
     enclosures = Bounder(net.graph).enclose([-1, -1], [1, 1])
-    node = Node(problem.lower.copy(), problem.upper.copy(), -math.inf, enclosures, points[:0])
+    node = Subproblem(problem.lower.copy(), problem.upper.copy(), -math.inf, enclosures, points[:0])
     tightener = Tightener(problem)
-    assert tightener.shrink(node, cutoff) and tightener.squeeze(node, cutoff, math.inf)
+    assert tightener.fbbt(node, cutoff) and tightener.obbt_inputs(node, cutoff, math.inf)
     assert len(points) > 20 and (node.lower <= points).all() and (points <= node.upper).all()
     assert (node.upper - node.lower)[net.inputs].prod() < 4
 
@@ -46,6 +46,6 @@ def test_reduced_costs_leave_an_integer_with_whole_ends():
     m.goal = pyo.Objective(expr=m.n + m.x + m.y)
     problem = read(*split_model(m), m.goal, 0.0).problem
     lower, upper = problem.lower.copy(), problem.upper.copy()
-    node = Node(lower, upper, -math.inf, [], np.empty((0, len(lower))))
+    node = Subproblem(lower, upper, -math.inf, [], np.empty((0, len(lower))))
     assert Tightener(problem).relax(node, 2.7)
     assert [*node.lower[problem.integer], *node.upper[problem.integer]] == [0, 2]
