@@ -1,4 +1,4 @@
-"""The command's flags. Only the standard library is imported here."""
+"""The command's flags. Only those of ``optimize`` need more than the standard library."""
 
 from __future__ import annotations
 
@@ -91,7 +91,8 @@ def parse(words: list[str]) -> argparse.Namespace:
         ("demo", _demo, "run a case study"),
     ):
         command = commands.add_parser(name, help=text, description=f"{text.capitalize()}.")
-        add_flags(command)
+        if name in words:
+            add_flags(command)
         if name != "demo":
             command.add_argument("--json", action="store_true", help="print the result as JSON")
     if words[:1] == ["demo"]:  # Flags that demo lacks are the case study's, also with no name.
@@ -182,6 +183,8 @@ def _table(command: Any, labelled: bool = False) -> None:
 
 
 def _optimize(command: Any) -> None:
+    from idaes_tnn.domains.kinds import KINDS
+
     add = command.add_argument
     add("surrogate", metavar="SURROGATE", help="a saved surrogate")
     goal = command.add_mutually_exclusive_group(required=True)
@@ -193,7 +196,7 @@ def _optimize(command: Any) -> None:
     add("--bounds", **many, metavar="LABEL=LOW:HIGH", help="narrow the range of one, likewise")
     add(
         "--domain",
-        choices=["box", "convex_hull", "ellipsoid", "clusters", "none"],
+        choices=[*KINDS, "none"],
         default="box",
         help="keeps the inputs near the training data (default: box)",
     )

@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
 from typing import TypeVar
 
 import numpy as np
@@ -70,6 +71,11 @@ def checked_bounds(
     return dict(
         zip(labels, map(_checked_interval, labels, in_order(merged, labels, "input_bounds")))
     )
+
+
+def is_finite_number(given: object) -> bool:
+    """Whether ``given`` is a real number, and neither infinite nor NaN."""
+    return isinstance(given, Real) and math.isfinite(given)
 
 
 def interval(lower: float | None, upper: float | None) -> tuple[float, float]:

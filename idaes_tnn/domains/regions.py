@@ -1,20 +1,71 @@
-"""A shape with its frame and margin: how a surrogate holds, saves and measures a domain."""
+"""The geometry of a domain: a shape, the coordinates that it is in, and a margin around it.
+
+A ``Frame`` gives coordinates in which the data spans 1 along each axis. A point's *distance* from
+a shape is the largest coordinate of its step to the shape, so a margin is linear rows.
+"""
 
 from __future__ import annotations
 
 import math
-from dataclasses import astuple, dataclass, replace
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from pyomo.core.base.block import BlockData
+from pyomo.core.base.var import VarData
 
-from idaes_tnn.domains.kinds import Box, Domain
-from idaes_tnn.domains.shapes import THINNEST, TOLERANCE, Ball, Cube, Frame, Hulls, Shape
 from idaes_tnn.graph import Array
-from idaes_tnn.graph.serialise import decode_arrays, encode_array
-from idaes_tnn.modeling.inputs import surrogate_bounds
 
-FITTED = ("convex_hull", "ellipsoid", "clusters")
+TOLERANCE = 1e-6  # on a distance
+THINNEST = 1e-3  # the extent given to a direction in which the data does not vary
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """``coordinates = (x - centre) / scale @ axes / extent``, where ``axes`` are orthonormal."""
+
+    centre: Array
+    scale: Array
+    axes: Array
+    extent: Array
+
+    def __call__(self, x: Array) -> Array:
+        return (x - self.centre) / self.scale @ self.axes / self.extent
+
+
+class AffineImage(NamedTuple):
+    """The points ``offset + variables @ slopes``, for every offset from ``lower`` to ``upper``."""
+
+    variables: list[VarData]
+    slopes: Array
+    lower: Array
+    upper: Array
+
+
+class Shape(ABC):
+    """A set of points in a frame's coordinates."""
+
+    @abstractmethod
+    def distances(self, points: Array) -> Array:
+        """The distance of each row from the shape, which is 0 inside it."""
+
+    @abstractmethod
+    def write(self, block: BlockData) -> AffineImage:
+        """The shape, as the image of new variables on ``block``. Their rows are inequalities."""
+
+    @abstractmethod
+    def project(self, point: Array) -> tuple[float, list[float]]:
+        """The point's distance, and the values of the variables of ``write`` that attain it."""
+
+    @abstractmethod
+    def arrays(self) -> list[Array]:
+        """What a file holds of the shape. The last axis of each runs over the coordinates."""
+
+    def estimates(self, points: Array) -> list[tuple[float, Callable[[], float] | None]]:
+        """An upper bound on each distance, with a way to the exact one if it is not that."""
+        return [(distance, None) for distance in self.distances(points).tolist()]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +80,7 @@ class Region:
     def distances(self, rows: Array) -> Array:
         return self.shape.distances(self.frame(rows))
 
-    def admits(self, distances: Array | float) -> Any:
+    def admits(self, distances: Array) -> Array:
         return distances <= self.margin + TOLERANCE
 
     def is_near_edge(self, row: Array, step: float) -> bool:
@@ -41,86 +92,5 @@ class Region:
             return False
         return bool((self.shape.distances(probes) > max(own, self.margin) + 1e-3 * step).any())
 
-    def __deepcopy__(self, memo: Any) -> Region:
+    def __deepcopy__(self, memo: object) -> Region:
         return self
-
-
-def region_of(surrogate: Any, domain: Domain) -> Region:
-    """What ``domain`` means for a surrogate. Raises ``ValueError`` if that was never fitted."""
-    if isinstance(domain, Box):
-        region = _box(surrogate)
-    elif domain.name in surrogate._regions:
-        region = surrogate._regions[domain.name]
-    else:
-        raise ValueError(
-            f"The domain {domain.name!r} is fitted to training data, and this surrogate has none. "
-            "Call surrogate.fit_domains(dataframe), or import it with training_data=dataframe."
-        )
-    if domain.margin is None:
-        return region
-    return replace(region, margin=float(domain.margin), coverage=math.nan)
-
-
-def _box(surrogate: Any) -> Region:
-    if not surrogate.input_bounds():
-        raise ValueError(
-            "This surrogate has no input bounds, so it has no box. Give it input_bounds, or call "
-            "surrogate.fit_domains(dataframe)."
-        )
-    lower, upper = np.array(surrogate_bounds(surrogate)).T
-    width = upper - lower
-    scale = np.where((width > 0) & (width < math.inf), width, 1.0)
-    centre = np.where(np.isfinite(lower), lower, np.where(np.isfinite(upper), upper, 0.0))
-    frame = Frame(centre, scale, np.eye(len(scale)), np.ones(len(scale)))
-    return Region(frame, Cube((lower - centre) / scale, (upper - centre) / scale), 0.0)
-
-
-def encode_regions(regions: dict[str, Region]) -> dict[str, Any]:
-    """Fitted regions, whose frames differ in extent alone, as plain data."""
-    frame = regions[FITTED[0]].frame
-    data: dict[str, Any] = {"frame": list(map(encode_array, astuple(frame)))}
-    for name, region in regions.items():
-        shape: Any = region.shape
-        arrays = [shape.radii] if isinstance(shape, Ball) else shape.pieces
-        data[name] = {
-            "margin": region.margin,
-            "coverage": region.coverage,
-            "arrays": list(map(encode_array, arrays)),
-        }
-        if not np.array_equal(region.frame.extent, frame.extent):
-            data[name]["extent"] = encode_array(region.frame.extent)
-    return data
-
-
-def decode_regions(data: dict[str, Any], width: int) -> dict[str, Region]:
-    """Undo ``encode_regions`` for ``width`` inputs. Raises ``ValueError`` if they do not fit."""
-    frame = Frame(*_arrays(data["frame"], width, [1, 1, 2, 1]))
-    _require(len(frame.axes) == width and (frame.scale > 0).all())
-    regions = {}
-    for name in FITTED:
-        entries, margin = data[name]["arrays"], float(data[name]["margin"])
-        _require(0 <= margin < math.inf and len(entries) > 0)
-        shape: Ball | Hulls
-        if name == "ellipsoid":
-            shape = Ball(*_arrays(entries, width, [1]))
-            _require((shape.radii > 0).all())
-        else:
-            shape = Hulls(tuple(_arrays(entries, width, [2] * len(entries))))
-        (extent,) = _arrays([data[name].get("extent", data["frame"][-1])], width, [1])
-        _require((extent > 0).all())
-        regions[name] = Region(
-            replace(frame, extent=extent), shape, margin, float(data[name]["coverage"])
-        )
-    return regions
-
-
-def _arrays(entries: Any, width: int, ranks: list[int]) -> list[Array]:
-    arrays = [array.astype(float) for array in decode_arrays(entries)]
-    _require([array.ndim for array in arrays] == ranks)
-    _require(all(a.size and a.shape[-1] == width and np.isfinite(a).all() for a in arrays))
-    return arrays
-
-
-def _require(condition: Any) -> None:
-    if not condition:
-        raise ValueError("its domains are malformed")

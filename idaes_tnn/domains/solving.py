@@ -5,27 +5,28 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 from pyomo.core import Block, Objective, maximize
 from pyomo.core.base.block import BlockData
+from pyomo.core.base.objective import ObjectiveData
+from pyomo.core.base.var import VarData
 from pyomo.core.expr import identify_variables
 from pyomo.gdp import Disjunct
 from pyomo.repn import generate_standard_repn
 
 from idaes_tnn.domains.block import DomainBlockData
-from idaes_tnn.domains.shapes import TOLERANCE
+from idaes_tnn.domains.regions import TOLERANCE
 
 _log = logging.getLogger(__name__)
 
 
-def find_domains(model: Any, within: tuple[type, ...] = (Block,)) -> list[Any]:
+def find_domains(model: BlockData, within: tuple[type, ...] = (Block,)) -> list[DomainBlockData]:
     """The active domains under a block that have rows."""
     parts = model.block_data_objects(active=True, descend_into=within)
     return list({id(part): part for part in parts if isinstance(part, DomainBlockData)}.values())
 
 
-def add_penalties(model: Any) -> None:
+def add_penalties(model: BlockData) -> None:
     """Charge the model's objective for each soft domain, and let the inputs leave those domains.
 
     A penalty is added to an objective that is minimised and taken from one that is maximised, and
@@ -40,7 +41,7 @@ def add_penalties(model: Any) -> None:
     _charge(objectives[0], find_domains(model, (Block, Disjunct)))
 
 
-def _charge(objective: Any, domains: list[Any]) -> None:
+def _charge(objective: ObjectiveData, domains: list[DomainBlockData]) -> None:
     soft = [domain for domain in domains if domain.kind.penalty is not None]
     charged = set(map(id, identify_variables(objective.expr))) if soft else set()
     sign = -1 if objective.sense == maximize else 1
@@ -55,14 +56,14 @@ def _charge(objective: Any, domains: list[Any]) -> None:
         domain.excess.setub(domain.reach())
 
 
-def _slope(objective: Any, var: Any) -> float:
+def _slope(objective: ObjectiveData, var: VarData) -> float:
     """The coefficient of ``var``, or 0 if the objective is not linear in it."""
     form = generate_standard_repn(objective.expr, quadratic=False)
     return sum(c for c, other in zip(form.linear_coefs, form.linear_vars) if other is var)
 
 
 @contextmanager
-def domains_for_solve(model: Any, local: bool = False) -> Iterator[None]:
+def domains_for_solve(model: BlockData, local: bool = False) -> Iterator[None]:
     """Within this, soft domains are charged for, and those that the solve leaves out are inactive.
 
     Afterwards the model's rows, bounds and objective are as they were.
@@ -76,8 +77,8 @@ def domains_for_solve(model: Any, local: bool = False) -> Iterator[None]:
         binding = True  # even a square model may have several solutions to choose from
     else:
         binding = not _is_square(model, domains)
-    enforced: list[Any] = []
-    left_out: list[Any] = []
+    enforced: list[DomainBlockData] = []
+    left_out: list[DomainBlockData] = []
     for domain in domains:
         soft = domain.kind.penalty is not None
         kept = bool(objectives) if soft else binding and bool(domain.free_inputs())
@@ -100,7 +101,7 @@ def domains_for_solve(model: Any, local: bool = False) -> Iterator[None]:
             )
 
 
-def _is_square(model: Any, domains: list[Any]) -> bool:
+def _is_square(model: BlockData, domains: list[DomainBlockData]) -> bool:
     """Whether there are as many equations as variables in them, the domains' inputs included."""
     from idaes.core.util import model_statistics as count
 

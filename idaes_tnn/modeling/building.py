@@ -76,11 +76,11 @@ def _settings(options: dict[str, Any]) -> Any:
 
 def _domain(surrogate: GraphSurrogate, given: Any) -> tuple[Any, Any]:
     """The kind of domain, and its region if it needs rows. A plain box is bounds alone."""
-    from idaes_tnn.domains.kinds import Box, as_domain
-    from idaes_tnn.domains.regions import region_of
+    from idaes_tnn.domains.kinds import as_domain
+    from idaes_tnn.domains.kinds.box import Box
 
     kind = None if given is None else as_domain(given)
-    return kind, None if kind in (None, Box(), Box(0)) else region_of(surrogate, kind)  # type: ignore[arg-type]
+    return kind, None if kind is None or kind in (Box(), Box(0)) else kind.region(surrogate)
 
 
 def _add_domain(block: BlockData, kind: Any, region: Any, inputs: list[VarData]) -> None:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
-from numbers import Real
 
 import numpy as np
 from scipy.linalg import qr, solve_triangular
 
 from idaes_tnn.common.choices import check_known, listing
-from idaes_tnn.common.labels import checked_mapping, split_label
+from idaes_tnn.common.labels import checked_mapping, is_finite_number, split_label
 from idaes_tnn.graph import Array, Graph, GraphBuilder, evaluate, inline
 from idaes_tnn.modeling.blocks import (
     GraphSurrogate,
@@ -72,7 +70,7 @@ def _matrix(
     for name, given in checked_mapping(balances, "balances").items():
         terms = checked_mapping(given, f"The balance {name!r}")
         check_known(terms, known, f"the balance {name!r}")
-        if not all(map(_is_finite, terms.values())) or not any(terms.values()):
+        if not all(map(is_finite_number, terms.values())) or not any(terms.values()):
             raise ValueError(
                 f"The balance {name!r} needs finite coefficients, not all zero. It has {terms}."
             )
@@ -81,10 +79,6 @@ def _matrix(
         raise ValueError("balances is empty. Give one such as {'C': {'CO': 1, 'CO2': 1}}.")
     channels = [name for name in known if any(row.get(name) for row in rows)]
     return channels, np.array([[row.get(name, 0) for name in channels] for row in rows], float)
-
-
-def _is_finite(number: object) -> bool:
-    return isinstance(number, Real) and math.isfinite(number)
 
 
 def _scales(
@@ -96,7 +90,7 @@ def _scales(
     """Each channel's scale: as given, or else its standard deviation over the input bounds."""
     scales = checked_mapping(given, "scales")
     check_known(scales, channels, "scales")
-    if wrong := [name for name, x in scales.items() if not (_is_finite(x) and x > 0)]:
+    if wrong := [name for name, x in scales.items() if not (is_finite_number(x) and x > 0)]:
         raise ValueError(f"scales must be positive numbers. Check {listing(wrong)}.")
     if lacking := [name for name in channels if name not in scales]:
         lower, upper = np.array(surrogate_bounds(surrogate)).T

@@ -26,8 +26,10 @@ from idaes_tnn.common.labels import (
     data_bounds,
     in_order,
 )
-from idaes_tnn.domains.kinds import Domain, as_domain
-from idaes_tnn.domains.regions import Region, decode_regions, encode_regions, region_of
+from idaes_tnn.domains.base import Domain
+from idaes_tnn.domains.kinds import as_domain
+from idaes_tnn.domains.regions import Region
+from idaes_tnn.domains.saving import decode_regions, encode_regions
 from idaes_tnn.graph import Array, Graph, evaluate
 from idaes_tnn.graph.discontinuities import Jump
 from idaes_tnn.graph.serialise import decode_graph, encode_graph
@@ -212,13 +214,13 @@ class TransformerSurrogate(GraphSurrogate):
 
     def domain_margin(self, domain: str | Domain = "convex_hull") -> float:
         """The largest ``domain_distance`` that the domain admits."""
-        return region_of(self, as_domain(domain)).margin
+        return as_domain(domain).region(self).margin
 
     def domain_distance(
         self, dataframe: pd.DataFrame, domain: str | Domain = "convex_hull"
     ) -> pd.Series:
         """How far each row is from the domain's shape, as a share of the data's extent."""
-        distances = region_of(self, as_domain(domain)).distances(self._rows(dataframe))
+        distances = as_domain(domain).region(self).distances(self._rows(dataframe))
         return pd.Series(distances, index=dataframe.index, name="distance")
 
     def domain_coverage(
@@ -228,7 +230,7 @@ class TransformerSurrogate(GraphSurrogate):
 
         With no rows it is that of the held-out rows that set the margin, or NaN if none did.
         """
-        region = region_of(self, as_domain(domain))
+        region = as_domain(domain).region(self)
         if dataframe is None:
             return region.coverage
         return float(region.admits(region.distances(self._rows(dataframe))).mean())

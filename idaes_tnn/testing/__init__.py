@@ -14,7 +14,7 @@ import pandas as pd
 
 from idaes_tnn.common.choices import check_known
 from idaes_tnn.common.labels import columns, split_label
-from idaes_tnn.domains.kinds import Domain
+from idaes_tnn.domains.base import Domain
 from idaes_tnn.surrogate import TransformerSurrogate
 from idaes_tnn.validation import agreement, errors
 

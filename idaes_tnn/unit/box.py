@@ -9,7 +9,7 @@ from pyomo.core import Var
 from pyomo.core.base.block import BlockData, declare_custom_block
 
 from idaes_tnn.domains.block import DomainBlockData
-from idaes_tnn.domains.kinds import Box
+from idaes_tnn.domains.kinds.box import Box
 from idaes_tnn.validation.solutions import check_block
 
 InputBox: Any  # declare_custom_block defines it

@@ -19,8 +19,8 @@ from pyomo.gdp import Disjunct
 from idaes_tnn._compat.pyomo import applied_scaling
 from idaes_tnn.common.choices import listing
 from idaes_tnn.domains.block import ROOM
-from idaes_tnn.domains.kinds import ConvexHull
-from idaes_tnn.domains.regions import Region, region_of
+from idaes_tnn.domains.kinds import FITTED
+from idaes_tnn.domains.regions import Region
 from idaes_tnn.graph import evaluate
 from idaes_tnn.modeling.blocks import Embedded
 from idaes_tnn.modeling.disjuncts import (
@@ -300,9 +300,8 @@ def _compare(use: Embedded, outputs: list[float], tolerance: float) -> Iterator[
         yield _Line(use.name, label, "input", x, nan, nan, distance, ok, False, edge, margin)
     if kind is not None and not boxed:
         yield _locate(use.name, kind.name, domain.region, point, enforced=True)
-    elif ConvexHull.name in surrogate.domains:
-        hull = region_of(surrogate, ConvexHull())
-        yield _locate(use.name, ConvexHull.name, hull, point, enforced=False)
+    elif name := next((name for name in FITTED if name in surrogate.domains), None):
+        yield _locate(use.name, name, FITTED[name]().region(surrogate), point, enforced=False)
     with np.errstate(all="ignore"):
         exact = evaluate(surrogate.graph, [point])[0].tolist()
     labels = surrogate.output_labels()

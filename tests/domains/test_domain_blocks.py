@@ -12,8 +12,8 @@ from models import needs_ipopt, small, solve, surrogate_of, with_block
 
 from idaes_tnn import check_solution, use_in_idaes
 from idaes_tnn.domains import Box, Clusters, ConvexHull, Ellipsoid, add_penalties
+from idaes_tnn.domains.kinds import FITTED
 
-FITTED = ("convex_hull", "ellipsoid", "clusters")
 GRID = pd.DataFrame(np.mgrid[-1:2:41j, 0.5:3:41j].reshape(2, -1).T, columns=["a", "b"])
 
 

@@ -14,10 +14,10 @@ from scipy.spatial import Delaunay
 import idaes_tnn
 from idaes_tnn import TransformerSurrogate
 from idaes_tnn.domains import Box, Clusters, ConvexHull, Ellipsoid
-from idaes_tnn.domains.shapes import Hulls
+from idaes_tnn.domains.kinds import FITTED
+from idaes_tnn.domains.kinds.convex_hull import Hulls
 from idaes_tnn.surrogate import storage
 
-FITTED = ("convex_hull", "ellipsoid", "clusters")
 SAMPLE = Path(__file__).parents[1] / "samples/version_1.json"
 
 
@@ -30,6 +30,13 @@ def fitted(rows, **options):
     bounds = dict.fromkeys(table(rows), (None, None))
     surrogate = surrogate_of(lambda b, x: b.affine(x, np.ones((1, width))), bounds)
     return surrogate.fit_domains(table(rows), **options)
+
+
+def changed_sample(change):
+    sections = json.loads(SAMPLE.read_text())["sections"]
+    change(sections["domains"])
+    storage.write(stream := io.StringIO(), sections)
+    return TransformerSurrogate.load(io.StringIO(stream.getvalue()))
 
 
 @pytest.mark.parametrize("width", [2, 3])
@@ -112,7 +119,8 @@ def test_the_sample_file_holds_domains_that_survive_saving():
     second = TransformerSurrogate.load(io.StringIO(stream.getvalue()))
     # The sample's rows lie along the line from (310, 1) to (350, 3).
     rows = pd.DataFrame({"a[0]": [330, 312], "b[0]": [2, 2.9]})
-    for name in FITTED:
+    assert first.domains == second.domains == ("box", "convex_hull", "ellipsoid", "clusters")
+    for name in first.domains[1:]:
         assert first.domain_coverage(rows, name) == 0.5
         assert first.domain_margin(name) == second.domain_margin(name)
         assert first.domain_distance(rows, name).equals(second.domain_distance(rows, name))
@@ -125,15 +133,32 @@ def test_the_sample_file_holds_domains_that_survive_saving():
         lambda d: d["clusters"].update(arrays=[]),
         lambda d: d["convex_hull"].update(arrays=d["ellipsoid"]["arrays"]),
         lambda d: d["frame"].pop(),
-        lambda d: d.pop("clusters"),
+        lambda d: d["ellipsoid"].update(arrays=d["convex_hull"]["arrays"]),
+        lambda d: d["clusters"].pop("margin"),
     ],
 )
 def test_malformed_domains_are_a_corrupt_file(change):
-    sections = json.loads(SAMPLE.read_text())["sections"]
-    change(sections["domains"])
-    storage.write(stream := io.StringIO(), sections)
     with pytest.raises(ValueError, match="corrupt"):
-        TransformerSurrogate.load(io.StringIO(stream.getvalue()))
+        changed_sample(change)
+
+
+@pytest.mark.parametrize("name", ["convex_hull", "ellipsoid", "clusters"])
+def test_a_file_that_lacks_a_domain_loads_with_the_others(name):
+    whole, surrogate = changed_sample(lambda d: None), changed_sample(lambda d: d.pop(name))
+    surrogate.save(stream := io.StringIO())
+    again = TransformerSurrogate.load(io.StringIO(stream.getvalue()))
+    assert again.domains == tuple(other for other in whole.domains if other != name)
+    rows = pd.DataFrame({"a[0]": [330, 312], "b[0]": [2, 2.9]})
+    for other in again.domains:
+        assert again.domain_distance(rows, other).equals(whole.domain_distance(rows, other))
+    with pytest.raises(ValueError, match="saved without it.*fit_domains"):
+        surrogate.domain_margin(name)
+
+
+def test_a_file_with_a_domain_of_a_later_release_loads_and_says_so():
+    with pytest.warns(UserWarning, match="does not know: 'torus'.*Upgrade"):
+        surrogate = changed_sample(lambda d: d.update(torus={"holes": 1}))
+    assert surrogate.domains == ("box", "convex_hull", "ellipsoid", "clusters")
 
 
 @pytest.mark.parametrize("labels", [None, ["u", "v"]])

@@ -106,7 +106,7 @@ print(results.solver.nodes)
 def test_highs_takes_any_number_of_threads_before_and_after_our_solves():
     done = run("""
 import numpy as np
-from idaes_tnn.domains.shapes import Projector
+from idaes_tnn.domains.kinds.convex_hull import Projector
 
 lp = pyo.ConcreteModel()
 lp.x = pyo.Var(bounds=(0, 1))
