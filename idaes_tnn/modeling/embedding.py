@@ -175,7 +175,7 @@ def _position(call: ExternalFunctionExpression) -> int:
     return int(value(call.args[-1]))
 
 
-def _structure(node: NumericValue) -> Hashable:
+def _structure(node: NumericValue) -> object:
     """A key that two expressions share only if they are the same function of the same leaves."""
     if type(node) in native_types:
         return (node,)

@@ -77,7 +77,8 @@ class NetworkFunction(PythonEvaluated):
 
 def network_of(node: object) -> NetworkFunction | None:
     """The network that an expression node calls, if it is such a call."""
-    return function if isinstance(function := called_function(node), NetworkFunction) else None
+    called = called_function(node)
+    return called if isinstance(called, NetworkFunction) else None
 
 
 def calls(expression: ExpressionBase, plain: set[int]) -> Iterator[ExternalFunctionExpression]:

@@ -93,7 +93,7 @@ def _given_bounds(var: VarData) -> tuple[object, object]:
 
 def _members(given: Var | Sequence[Var] | None) -> Iterator[VarData]:
     """The variables in ``input_vars`` or ``output_vars``. IDAES refuses anything else there."""
-    if getattr(given, "ctype", None) is Var:
+    if isinstance(given, Var | VarData):
         yield from given.values() if given.is_indexed() else [given]
     elif isinstance(given, Sequence) and not isinstance(given, str):
         for part in given:

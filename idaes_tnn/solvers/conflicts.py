@@ -58,7 +58,7 @@ def _units(matrix: coo_array) -> Array:
 
 def describe_conflict(rows: Sequence[ConstraintData]) -> str:
     """Why there is no feasible point, naming each domain that has a part in it."""
-    blocks = [None if origin(row) is None else origin(row).parent_block() for row in rows]
+    blocks = [None if own is None else own.parent_block() for own in map(origin, rows)]
     domains = {id(block): block for block in blocks if isinstance(block, DomainBlockData)}
     others = listing((row.name for row, b in zip(rows, blocks) if id(b) not in domains), 5)
     if not domains:

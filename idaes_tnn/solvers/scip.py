@@ -170,4 +170,4 @@ def _local_optimum(split: SplitModel, seconds: float) -> Point:
         point = solver._solve(read_model(split.model), options, solver.config, deadline).point
     except Unsupported:  # Free integers of the user's, say, which are SCIP's to choose.
         return []
-    return [(var, float(x)) for var, x in point or () if origin(var) is var and not var.fixed]
+    return [(var, float(x)) for var, x in point or () if not var.fixed and origin(var) is var]
