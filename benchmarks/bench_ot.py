@@ -15,7 +15,7 @@ import pandas as pd
 from benchmarks.harness import Row, Settings, timed_solve
 from idaes_tnn import TransformerTrainer
 from idaes_tnn.flowsheets.methanol_reactor import build
-from idaes_tnn.flowsheets.reactor_physics import CHANNELS, Tube
+from idaes_tnn.physics.reactor import CHANNELS, Tube
 from idaes_tnn.surrogates.train_reactor import BOUNDS, INPUTS, OUTPUTS, methanol_errors, simulate
 
 RUNS, EPOCHS = 512, 180

@@ -11,8 +11,8 @@ from threadpoolctl import threadpool_limits
 from benchmarks.harness import Row, Settings, peak_memory, timed_solve
 from idaes_tnn.bounds import Bounder, compile_rules
 from idaes_tnn.flowsheets.methanol_reactor import FREE, build
-from idaes_tnn.flowsheets.reactor_physics import CHANNELS, NOMINAL
 from idaes_tnn.graph import Graph
+from idaes_tnn.physics.reactor import CHANNELS, NOMINAL
 from idaes_tnn.surrogates import reference_reactor
 
 CASES: tuple[tuple[str, str, float, str, dict[str, int]], ...] = (

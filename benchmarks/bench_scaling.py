@@ -18,7 +18,7 @@ from idaes_tnn import TransformerSurrogate, TransformerTrainer
 from idaes_tnn.bounds import compile_rules
 from idaes_tnn.common.labels import step_labels
 from idaes_tnn.flowsheets.plotting import new_figure, save
-from idaes_tnn.flowsheets.reactor_physics import CHANNELS, NOMINAL, Tube
+from idaes_tnn.physics.reactor import CHANNELS, NOMINAL, Tube
 
 BASE = {"width": 24, "layers": 1, "horizon": 8, "free inputs": 2}
 AXES = {"width": (12, 24, 48, 96), "layers": (1, 2, 4), "horizon": (8, 20, 40, 80)}

@@ -17,11 +17,10 @@ from idaes.core.surrogate.surrogate_block import SurrogateBlock
 from pyomo.dae import ContinuousSet, DerivativeVar
 
 from idaes_tnn import TransformerSurrogate
-from idaes_tnn.flowsheets.cstr_physics import SAMPLE, STATES, advance, rates, steady_state
 from idaes_tnn.flowsheets.plotting import new_figure, save
+from idaes_tnn.physics.cstr import FUTURE, PAST, SAMPLE, STATES, advance, rates, steady_state
 from idaes_tnn.surrogates import FOLDER
 
-PAST, FUTURE = range(-1, 1), range(1, 7)
 SIGNALS = (*STATES, "Tc")
 LIMITS = {"C": (0.58, 0.88), "T": (325.0, 345.0), "Tc": (288.0, 310.0)}
 MOVE_LIMIT = 4.0  # K in one sample

@@ -17,8 +17,8 @@ from idaes.models.unit_models import Heater
 from pyomo.network import Arc
 
 from idaes_tnn import TransformerSurrogate, TransformerUnit, check_solution, use_in_idaes
-from idaes_tnn.flowsheets.methanol_properties import GASES, vapour
-from idaes_tnn.flowsheets.reactor_physics import COMPONENTS, NOMINAL
+from idaes_tnn.physics.methanol_properties import GASES, vapour
+from idaes_tnn.physics.reactor import COMPONENTS, NOMINAL
 from idaes_tnn.surrogates import trained_reactor
 
 TUBES = 1000

@@ -16,7 +16,7 @@ from idaes.core.surrogate.surrogate_block import SurrogateBlock
 
 from idaes_tnn import TransformerSurrogate, check_solution
 from idaes_tnn.flowsheets.plotting import new_figure, save
-from idaes_tnn.flowsheets.reactor_physics import CHANNELS, NOMINAL, STEPS, UNITS, Tube
+from idaes_tnn.physics.reactor import CHANNELS, NOMINAL, STEPS, UNITS, Tube
 from idaes_tnn.surrogates import reference_reactor, trained_reactor
 
 FREE = {"T": (450.0, 550.0), "P": (62.0, 68.0)}

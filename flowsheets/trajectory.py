@@ -20,18 +20,11 @@ from numpy.typing import ArrayLike
 from idaes_tnn import TransformerSurrogate, check_solution
 from idaes_tnn.flowsheets.plotting import new_figure, save
 from idaes_tnn.graph import Array, evaluate
+from idaes_tnn.physics.projectile import TIMES, flight
 from idaes_tnn.surrogates import FOLDER
 
-GRAVITY = 9.81  # m/s2
-TIMES = np.arange(3) / 36  # s
 LIMIT = 3.0  # m, on each coordinate
 TARGETS = ((0.0, 0.0), (0.04, 0.075), (0.085, 0.105))  # m; no flight passes through all three
-
-
-def flight(velocity: ArrayLike, times: Array) -> Array:
-    """The position at each time, ``(times, 2)``, of a projectile fired from the origin."""
-    t = times[:, None]
-    return t * np.asarray(velocity) - t**2 * [0.0, GRAVITY / 2]
 
 
 def best_velocity(targets: ArrayLike) -> Array:

@@ -18,26 +18,17 @@ from idaes.core.surrogate.surrogate_block import SurrogateBlock
 
 from idaes_tnn import TransformerSurrogate, check_solution
 from idaes_tnn.flowsheets.plotting import new_figure, save
-from idaes_tnn.flowsheets.reactor_physics import CHANNELS, NOMINAL, Tube
+from idaes_tnn.physics.reactor import CHANNELS, NOMINAL, Tube, plant_inlets
 from idaes_tnn.surrogates import FOLDER
 
-FILE = FOLDER / "trusted_domain.json"
 FREE = ("H2[0]", "CO2[0]")
 METHANOL = "CH3OH[8]"
 HYDROGEN_PRICE = 0.06  # in moles of methanol for each mole fed
 DOMAINS = ("box", "convex_hull")
 
 
-def plant_inlets(runs: int = 600) -> pd.DataFrame:
-    """The training inlets: from 30% to 170% of the nominal load, with the ratio held to 4%."""
-    random = np.random.default_rng(0)
-    load, ratio = random.uniform(0.3, 1.7, runs), random.uniform(0.96, 1.04, runs)
-    feeds = {"H2": NOMINAL["H2"] * load, "CO2": NOMINAL["CO2"] * load * ratio}
-    return pd.DataFrame(NOMINAL | feeds).add_suffix("[0]")
-
-
 def load() -> TransformerSurrogate:
-    return TransformerSurrogate.load_from_file(FILE)
+    return TransformerSurrogate.load_from_file(FOLDER / "trusted_domain.json")
 
 
 def build(reactor: TransformerSurrogate, domain: object) -> pyo.ConcreteModel:

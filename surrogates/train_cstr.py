@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from idaes_tnn import TransformerTrainer
-from idaes_tnn.flowsheets.cstr_control import FUTURE, PAST
-from idaes_tnn.flowsheets.cstr_physics import STATES, advance, holding_coolant, steady_state
+from idaes_tnn.physics.cstr import FUTURE, PAST, STATES, advance, holding_coolant, steady_state
 from idaes_tnn.surrogates import FOLDER
 from idaes_tnn.tables import from_log, labels_of
 

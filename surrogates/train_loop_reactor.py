@@ -14,10 +14,10 @@ from scipy.interpolate import RegularGridInterpolator
 from scipy.stats import qmc
 
 from idaes_tnn import TransformerTrainer
-from idaes_tnn.flowsheets import methanol_loop as loop
-from idaes_tnn.flowsheets.reactor_physics import COMPONENTS, Tube
+from idaes_tnn.physics import loop
+from idaes_tnn.physics.reactor import COMPONENTS, INPUTS, OUTPUTS, profiles
 from idaes_tnn.surrogates import FOLDER
-from idaes_tnn.surrogates.train_reactor import INPUTS, OUTPUTS, methanol_errors
+from idaes_tnn.surrogates.train_reactor import methanol_errors
 
 # Temperature, pressure and purge, a little beyond the loop's ranges.
 GRID = ((464.0, 536.0), (54.0, 66.0, 82.0), (0.018, 0.028, 0.05, 0.09))
@@ -28,7 +28,7 @@ RUNS, EPOCHS = 2048, 240
 
 def visited() -> RegularGridInterpolator:
     """The logarithms of one tube's inlet flows in the first-principles loop, by the decisions'."""
-    m = loop.build(None)
+    m = loop.build_loop()
     loop.initialise(m)
     for var, _ in loop.decisions(m).values():
         var.bounds = (None, None)
@@ -46,8 +46,7 @@ def simulate(flows: RegularGridInterpolator, runs: int, seed: int) -> pd.DataFra
     shares = qmc.Sobol(len(GRID) + len(COMPONENTS), seed=seed).random(runs)
     logs = qmc.scale(shares[:, :3], *np.array([axis[[0, -1]] for axis in flows.grid]).T)
     inlets = np.exp(np.hstack([logs[:, :2], flows(logs) + SPREAD * (2 * shares[:, 3:] - 1)]))
-    rows = [[*inlet, *Tube().profile(inlet).ravel()] for inlet in inlets]
-    return pd.DataFrame(rows, columns=INPUTS + OUTPUTS)
+    return profiles(inlets)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

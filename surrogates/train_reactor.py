@@ -11,12 +11,9 @@ import pandas as pd
 from scipy.stats import qmc
 
 from idaes_tnn import TransformerSurrogate, TransformerTrainer
-from idaes_tnn.common.labels import step_labels
-from idaes_tnn.flowsheets.reactor_physics import CHANNELS, COMPONENTS, NOMINAL, STEPS, Tube
+from idaes_tnn.physics.reactor import COMPONENTS, INPUTS, NOMINAL, OUTPUTS, STEPS, profiles
 from idaes_tnn.surrogates import FOLDER
 
-INPUTS = step_labels(CHANNELS, [0])
-OUTPUTS = step_labels(CHANNELS, range(1, STEPS + 1))
 BOUNDS = {"T[0]": (450.0, 550.0), "P[0]": (60.0, 70.0)} | {
     f"{name}[0]": (round(0.9 * NOMINAL[name], 9), round(1.1 * NOMINAL[name], 9))
     for name in COMPONENTS
@@ -27,9 +24,7 @@ RUNS, EPOCHS = 4096, 200
 def simulate(runs: int, seed: int) -> pd.DataFrame:
     """A wide table of the tube's profiles, from scrambled Sobol inlets."""
     shares = qmc.Sobol(len(INPUTS), seed=seed).random(runs)
-    inlets = qmc.scale(shares, *np.array([BOUNDS[label] for label in INPUTS]).T)
-    rows = [[*inlet, *Tube().profile(inlet).ravel()] for inlet in inlets]
-    return pd.DataFrame(rows, columns=INPUTS + OUTPUTS)
+    return profiles(qmc.scale(shares, *np.array([BOUNDS[label] for label in INPUTS]).T))
 
 
 def methanol_errors(reactor: TransformerSurrogate, table: pd.DataFrame) -> tuple[float, float]:

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from idaes_tnn import TransformerSurrogate
-from idaes_tnn.flowsheets.trajectory import TIMES, flight
+from idaes_tnn.physics.projectile import TIMES, flight
 from idaes_tnn.surrogates import FOLDER
 
 REACH = 0.1  # m; the training flights start within this of the origin

@@ -9,7 +9,7 @@ import pytest
 
 from idaes_tnn import check_solution
 from idaes_tnn.flowsheets import cstr_control as control
-from idaes_tnn.flowsheets.cstr_physics import STATES, advance, steady_state
+from idaes_tnn.physics.cstr import STATES, advance, steady_state
 from idaes_tnn.surrogates.train_cstr import windows
 
 

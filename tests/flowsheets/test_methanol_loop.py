@@ -9,7 +9,7 @@ from idaes.core.util.model_statistics import degrees_of_freedom
 from pyomo.util.check_units import assert_units_consistent
 
 from idaes_tnn.flowsheets import methanol_loop as loop
-from idaes_tnn.flowsheets.reactor_physics import COMPONENTS, Tube
+from idaes_tnn.physics.reactor import COMPONENTS, Tube
 
 
 @pytest.fixture(scope="module")

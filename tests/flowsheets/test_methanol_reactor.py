@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from idaes_tnn.flowsheets import methanol_reactor
-from idaes_tnn.flowsheets.reactor_physics import CHANNELS, NOMINAL, Tube
+from idaes_tnn.physics.reactor import CHANNELS, NOMINAL, Tube
 from idaes_tnn.surrogates import trained_reactor
 from idaes_tnn.surrogates.train_reactor import methanol_errors, simulate
 

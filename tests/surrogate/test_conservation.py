@@ -8,10 +8,10 @@ import pytest
 from scipy.optimize import minimize
 
 from idaes_tnn import TransformerSurrogate
-from idaes_tnn.flowsheets.methanol_properties import ELEMENTS, GASES
-from idaes_tnn.flowsheets.reactor_physics import CHANNELS, COMPONENTS, Tube
 from idaes_tnn.graph import select_outputs
 from idaes_tnn.graph.discontinuities import Jump
+from idaes_tnn.physics.methanol_properties import ELEMENTS, GASES
+from idaes_tnn.physics.reactor import CHANNELS, COMPONENTS, Tube
 from idaes_tnn.surrogates import trained_reactor
 
 RAW = trained_reactor()

@@ -22,9 +22,9 @@ from pyomo.network import Arc, SequentialDecomposition
 from pyomo.util.check_units import assert_units_consistent
 
 from idaes_tnn import TransformerSurrogate, TransformerUnit, check_solution, use_in_idaes
-from idaes_tnn.flowsheets.methanol_properties import ELEMENTS, vapour, vapour_liquid
-from idaes_tnn.flowsheets.reactor_physics import COMPONENTS, NOMINAL
 from idaes_tnn.graph import GraphBuilder
+from idaes_tnn.physics.methanol_properties import ELEMENTS, vapour, vapour_liquid
+from idaes_tnn.physics.reactor import COMPONENTS, NOMINAL
 from idaes_tnn.surrogates import trained_reactor
 
 TUBES = 1000

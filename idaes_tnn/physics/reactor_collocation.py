@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pyomo.environ as pyo
-from idaes.core import UnitModelBlockData, declare_process_block_class
+from idaes.core import StateBlock, UnitModelBlockData, declare_process_block_class
 from idaes.core.initialization import BlockTriangularizationInitializer
 from idaes.core.util.initialization import fix_state_vars
 from pyomo.common.config import ConfigValue
+from pyomo.core.expr import EqualityExpression, NumericValue
 from pyomo.dae import ContinuousSet, DerivativeVar
 from scipy.interpolate import CubicSpline
 
-from idaes_tnn.flowsheets.reactor_physics import CHANNELS, COMPONENTS, Tube
+from idaes_tnn.physics.reactor import CHANNELS, COMPONENTS, Tube
 
 TUBE = Tube()
 _LIMITS = {"T": (400.0, 650.0), "P": (1.0, 120.0)}
@@ -22,7 +21,7 @@ _LIMITS = {"T": (400.0, 650.0), "P": (1.0, 120.0)}
 class _Initializer(BlockTriangularizationInitializer):
     """Starts the profile from an integration of the tube."""
 
-    def initialization_routine(self, model: Any) -> None:
+    def initialization_routine(self, model: CollocatedReactorData) -> None:
         inlet = [pyo.value(term) for term in model.channels(model.properties_in)]
         points = np.linspace(0, TUBE.length, 201)
         profile = CubicSpline(points, [inlet, *TUBE.profile(inlet, 200)])
@@ -32,7 +31,7 @@ class _Initializer(BlockTriangularizationInitializer):
         return super().initialization_routine(model)
 
 
-CollocatedReactor: Any  # Made by the decorator below.
+CollocatedReactor: type[pyo.Block]  # Made by the decorator below.
 
 
 @declare_process_block_class("CollocatedReactor")
@@ -63,19 +62,19 @@ class CollocatedReactorData(UnitModelBlockData):
         ends = {0: self.properties_in, TUBE.length: self.properties_out}
 
         @self.Constraint(self.z, CHANNELS)
-        def physics(b: Any, z: float, channel: str) -> Any:
+        def physics(b: CollocatedReactorData, z: float, channel: str) -> EqualityExpression:
             return b.slope[z, channel] == slopes[z][CHANNELS.index(channel)]
 
         @self.Constraint(list(ends), CHANNELS)
-        def at_ports(b: Any, z: float, channel: str) -> Any:
+        def at_ports(b: CollocatedReactorData, z: float, channel: str) -> EqualityExpression:
             return b.state[z, channel] == b.channels(ends[z])[CHANNELS.index(channel)]
 
         @self.Expression(time)
-        def heat_duty(b: Any, t: float) -> Any:
+        def heat_duty(b: CollocatedReactorData, t: float) -> NumericValue:
             inlet, outlet = (end[t].get_enthalpy_flow_terms("Vap") for end in ends.values())
             return outlet - inlet
 
-    def channels(self, states: Any) -> list[Any]:
+    def channels(self, states: StateBlock) -> list[NumericValue]:
         """A stream as the state of one tube, in the order and units of ``CHANNELS``."""
         stream, per_tube = states[0], pyo.units.mol / pyo.units.s * self.config.tubes
         return [

@@ -1,0 +1,1 @@
+"""The first-principles models of the examples, which their training scripts share."""
