@@ -31,7 +31,7 @@ _CANCELLATION = 1e-11
 _SUPPORTED = (
     "Supported are linear layers, convolutions, attention, softmax, normalisations, pooling, "
     "continuous activations, arithmetic, sums and maxima, and any reshaping, indexing or masking "
-    "that does not depend on the input; docs/torch.md has the list"
+    "that does not depend on the input; docs/importing.md has the list"
 )
 _BRANCHES = (
     "makes control flow or a choice depend on the data, and a surrogate is one continuous function "

@@ -28,6 +28,7 @@ from idaes_tnn.unit.initializer import TransformerUnitInitializer
 from idaes_tnn.unit.scaler import TransformerUnitScaler, scaling_factors
 
 TransformerUnit: Any  # declare_process_block_class defines it
+"""A steady IDAES unit whose inlet is a surrogate's step 0. docs/unit.md lists its options."""
 
 
 def _configuration() -> ConfigDict:
