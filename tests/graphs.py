@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from idaes_tnn.graph import GraphBuilder
-from idaes_tnn.graph.functions import FUNCTIONS
+from idaes_tnn.maths.functions import FUNCTIONS
 
 N_INPUTS = 3
 POSITIVE = {"log", "sqrt", "reciprocal"}

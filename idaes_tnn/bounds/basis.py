@@ -17,8 +17,8 @@ import numpy as np
 from numpy.polynomial.chebyshev import cheb2poly
 from scipy.sparse import csr_array
 
-from idaes_tnn.bounds.rounding import gamma
 from idaes_tnn.graph import Array
+from idaes_tnn.maths.rounding import gamma
 
 MAX_ORDER = 12
 # Entry [m, n] is the coefficient of t**m in the Chebyshev polynomial T[n].

@@ -11,8 +11,8 @@ from idaes_tnn.bounds.basis import Basis, basis
 from idaes_tnn.bounds.enclosure import Enclosure, cover
 from idaes_tnn.bounds.orders import DECAY, choose_basis
 from idaes_tnn.bounds.propagation import Propagation
-from idaes_tnn.bounds.rounding import UP
 from idaes_tnn.graph import Array, Graph, GraphBuilder
+from idaes_tnn.maths.rounding import UP
 
 _THIN = 1e-9
 

@@ -17,15 +17,16 @@ import numpy as np
 import scipy.linalg  # noqa: F401  Loads the BLAS that Numba calls, so that its threads can be set.
 from numba.extending import register_jitable
 
-from idaes_tnn.bounds import rounding
 from idaes_tnn.bounds.cache import cache_on_disk
-from idaes_tnn.bounds.rounding import EPS, TINY, UP
 from idaes_tnn.graph import Array
+from idaes_tnn.maths import rounding
+from idaes_tnn.maths.rounding import EPS, TINY, UP
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Numba would keep a cached function after a change to one that it calls in another file.
-_SOURCES = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+_FILES = [*sorted(Path(__file__).parent.glob("*.py")), Path(rounding.__file__)]
+_SOURCES = [path.read_bytes() for path in _FILES]
 _COMPILED = [
     text for text in _SOURCES if re.search(rb"^(@strict|@summing|EPS =|CHEBYSHEV =)", text, re.M)
 ]

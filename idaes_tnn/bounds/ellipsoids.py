@@ -15,8 +15,8 @@ from __future__ import annotations
 import numpy as np
 
 from idaes_tnn.bounds.compiled import BOX, CAP, add_into, gamma, strict, summing, times
-from idaes_tnn.bounds.rounding import EPS, TINY
 from idaes_tnn.graph import Array
+from idaes_tnn.maths.rounding import EPS, TINY
 
 # Rows wider than this hold their errors as intervals, since a shape matrix would cost too much.
 MAX_WIDTH = 512

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import comb
 
-from idaes_tnn.bounds.rounding import EPS, TINY, UP, gamma, widen
 from idaes_tnn.graph import Array
+from idaes_tnn.maths.intervals import widen
+from idaes_tnn.maths.rounding import EPS, TINY, UP, gamma
 
 
 def cover(lower: Array, upper: Array) -> tuple[Array, Array]:

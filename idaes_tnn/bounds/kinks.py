@@ -6,8 +6,8 @@ import numpy as np
 
 from idaes_tnn.bounds.basis import CHEBYSHEV
 from idaes_tnn.bounds.compiled import gamma, strict
-from idaes_tnn.bounds.rounding import EPS, TINY, UP
 from idaes_tnn.graph import Array
+from idaes_tnn.maths.rounding import EPS, TINY, UP
 
 _MAX_DEGREE = 8
 _GRID = 64  # steps in each half of [-1, 1]

@@ -27,8 +27,8 @@ from idaes_tnn.bounds.compiled import (
 )
 from idaes_tnn.bounds.ellipsoids import absorb, box_matters, close, margin, transform, unshared
 from idaes_tnn.bounds.model import Error, Model
-from idaes_tnn.bounds.rounding import EPS, TINY
 from idaes_tnn.graph import Array
+from idaes_tnn.maths.rounding import EPS, TINY
 
 
 def constant(basis: Basis, value: Array) -> Model:

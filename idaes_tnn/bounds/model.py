@@ -10,8 +10,8 @@ from idaes_tnn.bounds import ellipsoids
 from idaes_tnn.bounds.basis import Basis
 from idaes_tnn.bounds.compiled import BOX, CAP, LOWER, SIZE, SWING, UPPER, Data, add_into, strict
 from idaes_tnn.bounds.ellipsoids import absorb, absorb_box, absorb_ray, cholesky, close, outer
-from idaes_tnn.bounds.rounding import EPS, TINY, UP
 from idaes_tnn.graph import Array
+from idaes_tnn.maths.rounding import EPS, TINY, UP
 
 Range = tuple[Array, Array]
 UNTIED = -1

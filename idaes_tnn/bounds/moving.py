@@ -10,8 +10,8 @@ from idaes_tnn.bounds import ellipsoids
 from idaes_tnn.bounds.compiled import Data, strict
 from idaes_tnn.bounds.ellipsoids import margin
 from idaes_tnn.bounds.model import Model
-from idaes_tnn.bounds.rounding import TINY
 from idaes_tnn.graph import Array
+from idaes_tnn.maths.rounding import TINY
 
 
 def gather(x: Model, index: Array) -> Model:

@@ -6,15 +6,17 @@ import math
 
 import numpy as np
 
-from idaes_tnn.bounds import approximation, ellipsoids, kinks, linear, moving, products, rounding
+from idaes_tnn.bounds import approximation, ellipsoids, kinks, linear, moving, products
 from idaes_tnn.bounds.basis import Products
 from idaes_tnn.bounds.compiled import BOX, CAP, LOWER, SIZE, UPPER, Data, gamma, strict, summing
 from idaes_tnn.bounds.ellipsoids import support
 from idaes_tnn.bounds.linear import carry
 from idaes_tnn.bounds.model import Model
 from idaes_tnn.bounds.polynomials import compose
-from idaes_tnn.bounds.rounding import EPS, TINY, UP, widen
 from idaes_tnn.graph import Array
+from idaes_tnn.maths import intervals
+from idaes_tnn.maths.intervals import widen
+from idaes_tnn.maths.rounding import EPS, TINY, UP
 
 _NOISE_PRICE = 0.75  # what a ReLU's curve costs beyond its miss, as a share of the argument's error
 
@@ -26,7 +28,7 @@ def elementwise(name: str, x: Model) -> Model:
     ``g'`` keeps ``d`` tied, and the rest of it is bounded.
     """
     lower, upper = x.lower.ravel(), x.upper.ravel()
-    centre, radius = rounding.middle(lower, upper)
+    centre, radius = intervals.middle(lower, upper)
     series, rest = approximation.fit(name, centre, radius, x.cap.ravel() / radius, x.basis.order)
     halved = np.zeros(len(rest), dtype=bool)
     if name == "relu" and x.basis.order > 1:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from idaes_tnn.bounds.rounding import UP
 from idaes_tnn.graph import Array, Graph, Node
+from idaes_tnn.maths.rounding import UP
 
 _DEPTH = 24  # nodes, from a quotient back to the entries of its norm
 _MOST_ENTRIES = 4_000_000

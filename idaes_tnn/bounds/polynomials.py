@@ -9,8 +9,8 @@ import numpy as np
 
 from idaes_tnn.bounds.basis import Products
 from idaes_tnn.bounds.compiled import summing
-from idaes_tnn.bounds.rounding import EPS, TINY
 from idaes_tnn.graph import Array
+from idaes_tnn.maths.rounding import EPS, TINY
 
 
 @summing

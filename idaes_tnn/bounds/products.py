@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from idaes_tnn.bounds import ellipsoids, linear, polynomials, rounding
+from idaes_tnn.bounds import ellipsoids, linear, polynomials
 from idaes_tnn.bounds.basis import Products
 from idaes_tnn.bounds.compiled import (
     BOX,
@@ -39,8 +39,9 @@ from idaes_tnn.bounds.ellipsoids import (
     transform,
 )
 from idaes_tnn.bounds.model import UNTIED, Model
-from idaes_tnn.bounds.rounding import EPS, TINY, UP, interval_product
 from idaes_tnn.graph import Array
+from idaes_tnn.maths import intervals
+from idaes_tnn.maths.rounding import EPS, TINY, UP
 
 _NONE = np.empty((0, 0, 0, 0))
 
@@ -50,7 +51,7 @@ def multiply(a: Model, b: Model) -> Model:
     flat = [np.moveaxis(x.poly, 2, 0).reshape(a.basis.size, -1).copy() for x in (a, b)]
     rest = np.zeros(flat[0].shape[1])
     poly = polynomials.multiply(flat[0], flat[1], a.basis.products, rest)
-    centre, radius = rounding.middle(*a.range)
+    centre, radius = intervals.middle(*a.range)
     rest = rest.reshape(a.cap.shape) + a.cap * b.swing + radius * b.cap
     errors = []
     for x, factor in (a, b.poly[:, :, 0].copy()), (b, centre):
@@ -60,7 +61,7 @@ def multiply(a: Model, b: Model) -> Model:
     error = total.error._replace(box=total.error.box + rest + np.abs(total.poly[:, :, 0]))
     poly = np.moveaxis(poly.reshape(-1, *rest.shape), 0, 2)
     cap = total.cap + rest + np.abs(total.poly[:, :, 0])
-    return Model.of(a.basis, poly, error, interval_product(a.range, b.range), cap)
+    return Model.of(a.basis, poly, error, intervals.multiply(a.range, b.range), cap)
 
 
 @strict

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from idaes_tnn.graph.core import Array, Graph, Node, Shape, check_size, result_shape
-from idaes_tnn.graph.forward import RULES
+from idaes_tnn.graph.core import Graph, check_size, walk_back
+from idaes_tnn.graph.node import Node, Params, Shape
+from idaes_tnn.graph.operations import OPERATIONS, result_shape
+from idaes_tnn.maths import Array
 
 # A score shifted down this far has weight 0 in float64: frameworks write masks this way.
 _MASKED = -1e30
@@ -36,8 +37,8 @@ class GraphBuilder:
         self.exact_extremes = exact_extremes
         self.may_cancel = False  # Whether ``exact_extremes`` could have given other values.
         self._nodes = [Node("input", (), (n_inputs,), name="input")]
-        self._known: dict[Any, Tensor] = {}
-        self._arrays: dict[Any, Array] = {}
+        self._known: dict[Hashable, Tensor] = {}
+        self._arrays: dict[Hashable, Array] = {}
         self._scope = ""
         self._values = self._weights = 0
         self.input = Tensor(0, (n_inputs,))
@@ -52,10 +53,20 @@ class GraphBuilder:
         finally:
             self._scope = outer
 
+    def apply(self, op: str, operands: Sequence[Operand], **params: object) -> Operand:
+        """Any operation, as it is: nothing is broadcast or simplified, but constants are folded."""
+        shape = result_shape(op, params, [x.shape for x in operands])
+        if any(isinstance(x, Tensor) for x in operands):
+            args = tuple(self._tensor(x).position for x in operands)
+            return self._append(op, args, shape, params)
+        with np.errstate(all="ignore"):
+            batches = (_floats(x)[None] for x in operands)
+            return np.asarray(OPERATIONS[op].value(Node(op, (), shape, params), *batches)[0])
+
     def affine(self, x: Operand, weight: ArrayLike, bias: ArrayLike | None = None) -> Operand:
         """``x @ weight.T + bias``."""
         bias = 0.0 if bias is None else bias
-        return self._emit("affine", [x], weight=_floats(weight), bias=_floats(bias))
+        return self.apply("affine", [x], weight=_floats(weight), bias=_floats(bias))
 
     def scale(self, x: Operand, factor: ArrayLike = 1.0, shift: ArrayLike = 0.0) -> Operand:
         """``x * factor + shift``. A shift of minus infinity is a mask, for a softmax to read."""
@@ -68,14 +79,14 @@ class GraphBuilder:
             earlier = np.where(factor == 0, 0.0, inner.params["shift"])
             x, shift = self._argument(inner), earlier * factor + shift
             factor = inner.params["factor"] * factor
-        return self._emit("scale", [x], factor=_floats(factor), shift=_floats(shift))
+        return self.apply("scale", [x], factor=_floats(factor), shift=_floats(shift))
 
     def add(self, a: Operand | float, b: Operand | float) -> Operand:
         if not isinstance(b, Tensor):
             return self.scale(_operand(a), shift=b)
         if not isinstance(a, Tensor):
             return self.scale(b, shift=a)
-        return self._emit("add", self._alike(a, b))
+        return self.apply("add", self._alike(a, b))
 
     def subtract(self, a: Operand | float, b: Operand | float) -> Operand:
         return self.add(a, self.scale(_operand(b), -1.0))
@@ -87,7 +98,7 @@ class GraphBuilder:
             return self.scale(b, a)
         if a == b:
             return self.elementwise("square", a)
-        return self._emit("multiply", self._alike(a, b))
+        return self.apply("multiply", self._alike(a, b))
 
     def divide(self, a: Operand | float, b: Operand | float) -> Operand:
         return self.multiply(a, self.elementwise("reciprocal", _operand(b)))
@@ -103,7 +114,7 @@ class GraphBuilder:
         a, b = (self.broadcast(x, batch + x.shape[-2:]) for x in (a, b))
         # Bounds follow errors along the last axis, so a transpose is better left undone.
         transposed = not self._keeps_rows(b) and self._keeps_rows(self.swap(b))
-        return self._emit("matmul", [a, self.swap(b) if transposed else b], transposed=transposed)
+        return self.apply("matmul", [a, self.swap(b) if transposed else b], transposed=transposed)
 
     def softmax(self, x: Operand, mask: ArrayLike = True) -> Operand:
         """Over the last axis, among the entries where ``mask`` is true."""
@@ -115,7 +126,7 @@ class GraphBuilder:
             x = self.scale(self._argument(inner), inner.params["factor"], shift)
         if x.shape[-1] == 1 and keep.all():
             return np.ones(x.shape)
-        return self._emit("softmax", [x], mask=np.asarray(True) if keep.all() else np.array(keep))
+        return self.apply("softmax", [x], mask=np.asarray(True) if keep.all() else np.array(keep))
 
     def layer_norm(
         self,
@@ -126,15 +137,15 @@ class GraphBuilder:
         centre: bool = True,
     ) -> Operand:
         """Layer norm over the last axis, or RMS norm without ``centre``."""
-        y = self._emit("layer_norm", [x], eps=float(eps), centre=bool(centre))
+        y = self.apply("layer_norm", [x], eps=float(eps), centre=bool(centre))
         return self.scale(y, 1.0 if weight is None else weight, 0.0 if bias is None else bias)
 
     def elementwise(self, function: str, x: Operand) -> Operand:
-        return self._emit("elementwise", [x], function=function)
+        return self.apply("elementwise", [x], function=function)
 
     def max(self, x: Operand) -> Operand:
         """Over the last axis, which is kept with length 1."""
-        return x if x.shape[-1] == 1 else self._emit("max", [x])
+        return x if x.shape[-1] == 1 else self.apply("max", [x])
 
     def maximum(self, x: Operand, y: Operand) -> Operand:
         """The greater at each entry, without rounding."""
@@ -211,16 +222,16 @@ class GraphBuilder:
                 renumbered = np.cumsum(np.isin(owner, used)) - 1
                 fewer = self.concatenate([parts[k] for k in used], axis)
                 return self.gather(fewer, renumbered[index])
-        return self._emit("gather", [x], index=index)
+        return self.apply("gather", [x], index=index)
 
     def concatenate(self, parts: Sequence[Operand], axis: int) -> Operand:
         parts = [part for part in parts if 0 not in part.shape] or parts[:1]
         if len(parts) == 1:
             return parts[0]
         rank = len(parts[0].shape)
-        return self._emit("concatenate", parts, axis=axis % rank - rank)
+        return self.apply("concatenate", parts, axis=axis % rank - rank)
 
-    def origin(self, x: Operand | None, op: str) -> tuple[Any, list[Operand]] | None:
+    def origin(self, x: Operand | None, op: str) -> tuple[Params, list[Operand]] | None:
         """The parameters and arguments of the node that gave ``x``, if it is an ``op``."""
         node = None if x is None else self._source(x, op)
         if node is None:
@@ -230,10 +241,7 @@ class GraphBuilder:
     def build(self, output: Operand) -> Graph:
         """The graph that gives ``output``, flattened."""
         last = self._tensor(self.reshape(output, [-1])).position
-        needed = {0, last}
-        for position in range(last, 0, -1):
-            if position in needed:
-                needed.update(self._nodes[position].args)
+        needed = {0, *walk_back(self._nodes[: last + 1], lambda _, node, __: node.args, 0)}
         renumbered = {old: new for new, old in enumerate(sorted(needed))}
         kept = (self._nodes[old] for old in renumbered)
         return Graph(tuple(replace(n, args=tuple(renumbered[a] for a in n.args)) for n in kept))
@@ -266,17 +274,7 @@ class GraphBuilder:
             return x
         return self._append("constant", (), x.shape, {"value": _floats(x)})
 
-    def _emit(self, op: str, operands: Sequence[Operand], **params: Any) -> Operand:
-        shape = result_shape(op, params, [x.shape for x in operands])
-        if any(isinstance(x, Tensor) for x in operands):
-            return self._append(
-                op, tuple(self._tensor(x).position for x in operands), shape, params
-            )
-        with np.errstate(all="ignore"):
-            value = RULES[op](Node(op, (), shape, params), *(_floats(x)[None] for x in operands))
-        return np.asarray(value[0])
-
-    def _append(self, op: str, args: tuple[int, ...], shape: Shape, params: Any) -> Tensor:
+    def _append(self, op: str, args: tuple[int, ...], shape: Shape, params: Params) -> Tensor:
         params = {k: self._share(v) if isinstance(v, np.ndarray) else v for k, v in params.items()}
         key = (op, args, *(id(v) if isinstance(v, np.ndarray) else v for v in params.values()))
         if key not in self._known:
@@ -295,7 +293,7 @@ class GraphBuilder:
         return self._arrays[key]
 
 
-def _floats(value: Any) -> Array:
+def _floats(value: ArrayLike | Operand) -> Array:
     return np.asarray(value, dtype=np.float64)
 
 

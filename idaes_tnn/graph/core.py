@@ -1,43 +1,17 @@
-"""The graph: what each operation means, and the check that a list of nodes is well formed.
-
-==============  ===================  =====================================================
-Operation       Parameters           Result
-==============  ===================  =====================================================
-input                                the flat input vector; always node 0
-constant        value                ``value``
-affine          weight, bias         ``x @ weight.T + bias``
-scale           factor, shift        ``x * factor + shift``
-add                                  ``a + b``, of equal shapes
-multiply                             ``a * b``, of equal shapes
-matmul          transposed           ``a @ b``, or ``a @ b.mT``, with equal leading axes
-softmax         mask                 over the last axis; 0 where ``mask`` is false
-layer_norm      eps, centre          ``c / sqrt(mean(c**2) + eps)`` over the last axis, with
-                                     ``c = x - mean(x)`` if ``centre`` and ``x`` otherwise
-elementwise     function             an entry of ``functions.FUNCTIONS``
-max                                  over the last axis, which is kept with length 1
-gather          index                ``x.ravel()[index]``
-concatenate     axis                 along ``axis``, which is negative
-==============  ===================  =====================================================
-
-``bias``, ``factor``, ``shift`` and ``mask`` broadcast to the node's shape. Shapes have no batch
-axis. The last node is the flat output vector.
-"""
+"""The graph, the walks over it, and the check that a list of nodes is well formed."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from idaes_tnn.graph.functions import FUNCTIONS
+from idaes_tnn.graph.node import Node
+from idaes_tnn.graph.operations import OPERATIONS, result_shape
 
-Array = NDArray[Any]
-Shape = tuple[int, ...]
 T = TypeVar("T")
 
 MAX_NODES = 100_000
@@ -57,25 +31,6 @@ def check_size(nodes: int = 0, values: int = 0, weights: int = 0) -> None:
                 f"The network is too large: it has at least {count:,} {what}, and the limit is "
                 f"{limit:,}. Use a narrower or shallower network, or a shorter horizon."
             )
-
-
-@dataclass(frozen=True, eq=False)
-class Node:
-    """One operation. ``args`` are positions of earlier nodes; ``name`` is the model's layer."""
-
-    op: str
-    args: tuple[int, ...]
-    shape: Shape
-    params: Mapping[str, Any] = field(default_factory=dict)
-    name: str = ""
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def has_kink(self) -> bool:
-        return self.op == "max" or self.params.get("function") == "relu"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,7 +58,7 @@ class Graph:
 
     @cached_property
     def has_kinks(self) -> bool:
-        return any(node.has_kink for node in self.nodes)
+        return any(OPERATIONS[node.op].smoothing(node) for node in self.nodes[1:])
 
     @cached_property
     def consumers(self) -> tuple[tuple[int, ...], ...]:
@@ -114,65 +69,53 @@ class Graph:
                 readers[arg].append(position)
         return tuple(map(tuple, readers))
 
-    def interpret(self, rules: Mapping[str, Callable[..., T]], start: T) -> Iterator[T]:
-        """Yield ``start``, then ``rules[node.op](node, *arguments)`` for each further node."""
-        live = {0: start}
+    @cached_property
+    def _last_read(self) -> tuple[tuple[int, ...], ...]:
+        """For each node, the arguments that no later node reads."""
+        return tuple(
+            tuple(arg for arg in set(node.args) if self.consumers[arg][-1] == position)
+            for position, node in enumerate(self.nodes)
+        )
+
+    def walk(self, rule: Callable[..., T], start: T) -> Iterator[T]:
+        """Yield ``start``, then ``rule(position, node, *arguments)`` for each further node.
+
+        A result is kept only until its last reader has had it.
+        """
+        live, last_read = {0: start}, self._last_read
         yield start
         for position, node in enumerate(self.nodes[1:], 1):
-            live[position] = rules[node.op](node, *(live[arg] for arg in node.args))
-            yield live[position]
-            for arg in set(node.args):
-                if self.consumers[arg][-1] == position:
-                    del live[arg]
+            live[position] = result = rule(position, node, *[live[arg] for arg in node.args])
+            yield result
+            for arg in last_read[position]:
+                del live[arg]
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Graph:
+    def interpret(self, rules: Mapping[str, Callable[..., T]], start: T) -> Iterator[T]:
+        """A walk by ``rules[node.op](node, *arguments)``."""
+        return self.walk(lambda _, node, *arguments: rules[node.op](node, *arguments), start)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Graph:
         return self
 
     def __repr__(self) -> str:
         return f"Graph({self.n_inputs} inputs, {self.n_outputs} outputs, {len(self.nodes)} nodes)"
 
 
-def result_shape(op: str, params: Mapping[str, Any], shapes: Sequence[Shape]) -> Shape:
-    """The shape that an operation gives. Raises ``ValueError`` if its arguments do not fit."""
-    match op, shapes:
-        case "constant", []:
-            return tuple(params["value"].shape)
-        case "affine", [(*rows, width)] if params["weight"].shape[1:] == (width,):
-            return _spread((*rows, params["weight"].shape[0]), params["bias"])
-        case "scale", [shape]:
-            return _spread(shape, params["factor"], params["shift"])
-        case (("add" | "multiply"), [left, right]) if left == right:
-            return left
-        case "matmul", [(*batch, rows, inner), (*other, first, second)] if batch == other:
-            shared, columns = (second, first) if params["transposed"] else (first, second)
-            if shared == inner:
-                return (*batch, rows, columns)
-        case "softmax", [(*_, _) as shape] if params["mask"].dtype == bool:
-            if np.atleast_1d(params["mask"]).any(axis=-1).all():
-                return _spread(shape, params["mask"])
-            raise ValueError("a softmax masks every entry of a row")
-        case "layer_norm", [(*_, _) as shape] if isinstance(params["centre"], bool):
-            if 0 < params["eps"] < math.inf:
-                return shape
-            raise ValueError(f"a normalisation needs a positive eps, not {params['eps']}")
-        case "elementwise", [shape] if params["function"] in FUNCTIONS:
-            return shape
-        case "max", [(*rows, _)]:
-            return (*rows, 1)
-        case "gather", [shape] if params["index"].dtype.kind == "i":
-            if params["index"].min() >= 0 and params["index"].max() < math.prod(shape):
-                return tuple(params["index"].shape)
-        case "concatenate", [first, *_] if -len(first) <= params["axis"] < 0:
-            axis = len(first) + params["axis"]
-            if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) == 1:
-                return (*first[:axis], sum(shape[axis] for shape in shapes), *first[axis + 1 :])
-    raise ValueError(f"the operation {op!r} cannot take arguments of shapes {list(shapes)}")
+def walk_back(
+    nodes: Sequence[Node], rule: Callable[[int, Node, T], Sequence[T]], seed: T
+) -> dict[int, T]:
+    """The adjoint of each node that the last one reads, from the last, whose adjoint is ``seed``.
 
-
-def _spread(shape: Shape, *arrays: Array) -> Shape:
-    if np.broadcast_shapes(shape, *(array.shape for array in arrays)) != shape:
-        raise ValueError(f"a parameter does not broadcast to the shape {shape}")
-    return shape
+    ``rule(position, node, adjoint)`` gives each argument's share, and shares are summed by ``+``.
+    """
+    pending, adjoints = {len(nodes) - 1: seed}, {}
+    for position in reversed(range(len(nodes))):
+        if position in pending:
+            adjoints[position] = adjoint = pending.pop(position)
+            node = nodes[position]
+            for arg, share in zip(node.args, rule(position, node, adjoint) if node.args else ()):
+                pending[arg] = pending[arg] + share if arg in pending else share  # type: ignore[operator]
+    return adjoints
 
 
 def _check_node(node: Node, position: int, nodes: Sequence[Node]) -> None:

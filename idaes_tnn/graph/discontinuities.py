@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from idaes_tnn.graph import Array
+from idaes_tnn.maths import Array
 
 
 @dataclass(frozen=True)
-class Jump:
+class Discontinuity:
     """The network jumps where all of ``inputs`` (positions) are within ``radius`` of ``centre``."""
 
     inputs: tuple[int, ...]

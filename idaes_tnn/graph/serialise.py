@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from idaes_tnn.graph.core import MAX_VALUES, MAX_WEIGHTS, Array, Graph, Node, Shape, check_size
+from idaes_tnn.graph.core import MAX_VALUES, MAX_WEIGHTS, Graph, check_size
+from idaes_tnn.graph.node import Node, Shape
+from idaes_tnn.maths import Array
 
 _STORED = {"float32": "<f4", "float64": "<f8", "int64": "<i8", "bool": "u1"}
 _LOADED = {"float32": np.float64, "float64": np.float64, "int64": np.int64, "bool": np.bool_}

@@ -10,8 +10,14 @@ from numpy.typing import ArrayLike
 
 from idaes_tnn.graph.builder import GraphBuilder, Operand
 from idaes_tnn.graph.core import Graph
+from idaes_tnn.graph.node import Node
+from idaes_tnn.graph.operations import OPERATIONS
 
-_REBUILD: dict[str, Callable[..., Operand]] = {
+# Of a node: how to build its replacement from a builder and its arguments, or ``None`` to keep it.
+Replacements = Callable[[Node], Callable[..., Operand] | None]
+
+# The operations that the builder simplifies. Any other is applied as it stands.
+_SIMPLIFIED: dict[str, Callable[..., Operand]] = {
     "constant": lambda builder, value: value,
     "affine": GraphBuilder.affine,
     "scale": GraphBuilder.scale,
@@ -22,7 +28,6 @@ _REBUILD: dict[str, Callable[..., Operand]] = {
     ),
     "softmax": GraphBuilder.softmax,
     "layer_norm": GraphBuilder.layer_norm,
-    "elementwise": lambda builder, x, function: builder.elementwise(function, x),
     "max": GraphBuilder.max,
     "gather": GraphBuilder.gather,
     "concatenate": lambda builder, *parts, axis: builder.concatenate(parts, axis),
@@ -32,14 +37,37 @@ _SELECTED: WeakKeyDictionary[Graph, dict[tuple[int, ...], Graph]] = WeakKeyDicti
 _MOST_SELECTED = 8
 
 
-def inline(builder: GraphBuilder, graph: Graph, x: Operand) -> Operand:
+def inline(
+    builder: GraphBuilder, graph: Graph, x: Operand, replace: Replacements = lambda node: None
+) -> Operand:
     """Apply ``graph`` to the flat vector ``x`` inside ``builder``, keeping the layers' names."""
-    values = [x]
-    for node in graph.nodes[1:]:
+
+    def replay(position: int, node: Node, *arguments: Operand) -> Operand:
         with builder.scope(node.name):
-            arguments = (values[arg] for arg in node.args)
-            values.append(_REBUILD[node.op](builder, *arguments, **node.params))
-    return values[-1]
+            if replacement := replace(node):
+                return replacement(builder, *arguments)
+            if node.op in _SIMPLIFIED:
+                return _SIMPLIFIED[node.op](builder, *arguments, **node.params)
+            return builder.apply(node.op, arguments, **node.params)
+
+    *_, output = graph.walk(replay, x)
+    return output
+
+
+def rewrite(graph: Graph, replace: Replacements) -> Graph:
+    """The graph with some of its nodes replaced."""
+    builder = GraphBuilder(graph.n_inputs)
+    return builder.build(inline(builder, graph, builder.input, replace))
+
+
+def smoothed(graph: Graph, width: float) -> Graph:
+    """The graph with each kink rounded over about ``width``, and as near to its own."""
+
+    def rounded(node: Node) -> Callable[..., Operand] | None:
+        smoothing = OPERATIONS[node.op].smoothing(node)
+        return smoothing and (lambda builder, *arguments: smoothing(builder, width, *arguments))
+
+    return rewrite(graph, rounded) if graph.has_kinks else graph
 
 
 def select_outputs(graph: Graph, positions: ArrayLike) -> Graph:

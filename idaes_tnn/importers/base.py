@@ -8,7 +8,7 @@ import numpy as np
 
 from idaes_tnn.common.labels import Bounds
 from idaes_tnn.graph import Array, Graph
-from idaes_tnn.graph.discontinuities import Jump
+from idaes_tnn.graph.discontinuities import Discontinuity
 
 # In bytes. The most weights that a graph holds, in float64 with Adam's moments, take 240 MB.
 LARGEST_WEIGHTS = 2**30
@@ -20,7 +20,7 @@ class Imported(NamedTuple):
     input_labels: list[str]
     output_labels: list[str]
     input_bounds: Bounds | None
-    jumps: list[Jump]
+    jumps: list[Discontinuity]
 
 
 def check_bytes(what: str, size: int, limit: int) -> None:

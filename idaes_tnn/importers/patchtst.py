@@ -9,7 +9,7 @@ import numpy as np
 
 from idaes_tnn.graph import Array, Graph, GraphBuilder, Operand
 from idaes_tnn.graph.core import check_size
-from idaes_tnn.graph.discontinuities import Jump
+from idaes_tnn.graph.discontinuities import Discontinuity
 from idaes_tnn.importers import layers, scalers
 from idaes_tnn.importers.forecast import Forecast
 from idaes_tnn.importers.layers import array, linear
@@ -38,7 +38,7 @@ class PatchTST:
         )
         self.input_labels = self.forecast.history_labels
 
-    def translate(self, model: Any) -> tuple[Graph, list[Jump]]:
+    def translate(self, model: Any) -> tuple[Graph, list[Discontinuity]]:
         """The model's graph, and where it jumps."""
         builder = GraphBuilder(len(self.input_labels))
         config, encoder = model.config, model.model.encoder

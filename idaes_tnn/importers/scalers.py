@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from idaes_tnn.graph import GraphBuilder, Operand
-from idaes_tnn.graph.discontinuities import Jump
+from idaes_tnn.graph.discontinuities import Discontinuity
 from idaes_tnn.importers.forecast import Forecast
 
 
@@ -21,7 +21,7 @@ class Scaled(NamedTuple):
 
 def by_config(
     builder: GraphBuilder, forecast: Forecast, config: Any, scaler: Any
-) -> tuple[Scaled, list[Jump]]:
+) -> tuple[Scaled, list[Discontinuity]]:
     """The history as the model's ``scaler`` module leaves it, and where that jumps."""
     with builder.scope("scaler"):
         history, context = forecast.history(builder), config.context_length
@@ -51,7 +51,7 @@ def mean_scaler(builder: GraphBuilder, history: Operand, context: int, least: fl
     return Scaled(values, np.zeros(scale.shape), scale)
 
 
-def mean_scaler_jumps(forecast: Forecast, context: int, least: float) -> list[Jump]:
+def mean_scaler_jumps(forecast: Forecast, context: int, least: float) -> list[Discontinuity]:
     """For each channel, a box that holds every context whose mean magnitude is below ``least``."""
     positions = forecast.history_positions[-context:]
     reason = (
@@ -59,7 +59,9 @@ def mean_scaler_jumps(forecast: Forecast, context: int, least: float) -> list[Ju
         "which vanishes there"
     )
     return [
-        Jump(tuple(column.tolist()), float(centre), float(len(column) * least * abs(size)), reason)
+        Discontinuity(
+            tuple(column.tolist()), float(centre), float(len(column) * least * abs(size)), reason
+        )
         for column, centre, size in zip(positions.T, forecast.offset, forecast.factor)
     ]
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from idaes_tnn.graph import Array, Graph, GraphBuilder, Operand, Tensor
 from idaes_tnn.graph.core import check_size
-from idaes_tnn.graph.discontinuities import Jump
+from idaes_tnn.graph.discontinuities import Discontinuity
 from idaes_tnn.importers import scalers
 from idaes_tnn.importers.features import Features
 from idaes_tnn.importers.forecast import Forecast
@@ -51,7 +51,7 @@ class TimeSeriesTransformer:
         self.features = Features(config, self.forecast, **features)
         self.input_labels = self.forecast.history_labels + self.features.labels
 
-    def translate(self, model: Any, ot_steps: int = 0) -> tuple[Graph, list[Jump]]:
+    def translate(self, model: Any, ot_steps: int = 0) -> tuple[Graph, list[Discontinuity]]:
         """The model's graph, and where it jumps. ``ot_steps`` wires it as an OT-Transformer."""
         builder = GraphBuilder(len(self.input_labels))
         scaled, jumps = scalers.by_config(builder, self.forecast, model.config, model.model.scaler)

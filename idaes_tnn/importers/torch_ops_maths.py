@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from idaes_tnn.graph import GraphBuilder, Operand, Tensor
-from idaes_tnn.graph.functions import FUNCTIONS
 from idaes_tnn.importers import torch_patterns as patterns
 from idaes_tnn.importers.layers import ACTIVATIONS
 from idaes_tnn.importers.torch_ops_moves import Rule, operand
+from idaes_tnn.maths.functions import FUNCTIONS
 
 Axes = int | Sequence[int] | None
 

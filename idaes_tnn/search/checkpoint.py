@@ -16,7 +16,7 @@ from idaes_tnn.bounds import Enclosure
 from idaes_tnn.common.files import atomic_write
 from idaes_tnn.graph import Array
 from idaes_tnn.graph.serialise import encode_graph
-from idaes_tnn.search.functions import FUNCTIONS
+from idaes_tnn.maths.functions import INTRINSICS
 from idaes_tnn.search.nodes import Subproblem
 from idaes_tnn.search.problem import Problem
 
@@ -123,7 +123,7 @@ def _state(arrays: dict[str, Array]) -> State:
 
 
 def _fingerprint(problem: Problem, tolerance: float) -> str:
-    matrix, names = problem.matrix, {function: name for name, function in FUNCTIONS.items()}
+    matrix, names = problem.matrix, {function: name for name, function in INTRINSICS.items()}
     arrays = [problem.lower, problem.upper, problem.integer, problem.row_lower, problem.row_upper]
     arrays += [matrix.indptr, matrix.indices, matrix.data, problem.products]
     description = [

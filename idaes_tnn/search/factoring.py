@@ -12,7 +12,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from idaes_tnn.graph import GraphBuilder, inline
-from idaes_tnn.search.functions import Function, Power
+from idaes_tnn.maths.functions import Univariate
+from idaes_tnn.maths.powers import Power
 from idaes_tnn.search.problem import NetworkConstraint, Problem, Terms
 
 # A linear form: the nonzero coefficient of each column, and of ONE for the constant.
@@ -52,7 +53,7 @@ class Factoring:
         self._columns: list[tuple[float, float, bool, bool]] = []
         self._rows: list[tuple[dict[int, float], float, float]] = []
         self._products: list[tuple[int, int, int]] = []
-        self._terms: dict[Function, list[tuple[int, int]]] = defaultdict(list)
+        self._terms: dict[Univariate, list[tuple[int, int]]] = defaultdict(list)
         self._known: dict[Hashable, int] = {}
 
     def variable(self, lower: float, upper: float, integer: bool) -> int:
@@ -123,7 +124,7 @@ class Factoring:
         factor, column = self._multiple(base)
         return scaled(self.apply(Power(exponent), {column: Fraction(1)}), factor ** int(exponent))
 
-    def apply(self, function: Function, argument: Form) -> Form:
+    def apply(self, function: Univariate, argument: Form) -> Form:
         key = (function, self.column(argument))
         if key not in self._known:
             self._known[key] = self._auxiliary()

@@ -14,7 +14,7 @@ import numpy as np
 
 from idaes_tnn.common.highs import new_highs, run_highs
 from idaes_tnn.graph import Array
-from idaes_tnn.search.functions import EPS, LOOSE
+from idaes_tnn.maths.rounding import EPS, LOOSE
 
 _NEGLIGIBLE = 1e-9
 _OPTIONS: dict[str, str | float] = {

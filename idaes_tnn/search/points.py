@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from idaes_tnn.graph import Array, Graph, evaluate
-from idaes_tnn.search.functions import EPS
+from idaes_tnn.maths.rounding import EPS
 from idaes_tnn.search.problem import Problem
 
 # The columns that a step gives, and their values from a batch of points.

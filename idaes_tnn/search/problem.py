@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from idaes_tnn.graph import Array, Graph
-from idaes_tnn.search.functions import Function
+from idaes_tnn.maths.functions import Univariate
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class NetworkConstraint:
 class Terms:
     """``x[results] == function(x[arguments])``."""
 
-    function: Function
+    function: Univariate
     results: Array
     arguments: Array
 

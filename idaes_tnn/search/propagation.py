@@ -6,7 +6,8 @@ import numpy as np
 from scipy.sparse import vstack
 
 from idaes_tnn.graph import Array
-from idaes_tnn.search.functions import EPS, Interval, divide, multiply, outward
+from idaes_tnn.maths.intervals import Interval, divide, multiply, outward
+from idaes_tnn.maths.rounding import EPS
 from idaes_tnn.search.problem import Problem
 
 
@@ -64,7 +65,7 @@ class Propagator:
             function, x, y = terms.function, terms.arguments, terms.results
             lower[x] = np.maximum(lower[x], function.domain[0])
             upper[x] = np.minimum(upper[x], function.domain[1])
-            intersect(y, function.image(*at(x)))
+            intersect(y, function.range(*at(x)))
             intersect(x, function.preimage(at(x), at(y)))
         z, x, y = self._problem.products
         if len(z):

@@ -9,7 +9,8 @@ import numpy as np
 
 from idaes_tnn.bounds import Enclosure
 from idaes_tnn.graph import Array
-from idaes_tnn.search.functions import EPS, LOOSE, SQUARE
+from idaes_tnn.maths.powers import SQUARE
+from idaes_tnn.maths.rounding import EPS, LOOSE
 from idaes_tnn.search.lp import LinearRows, LinearSolver, Solution
 from idaes_tnn.search.problem import NetworkConstraint, Problem, Terms
 
@@ -38,11 +39,11 @@ def function_rows(terms: Terms, lower: Array, upper: Array, iterates: Array) -> 
     secant over a width w lies in [-M, -m] * w**2 / 8, both intervals extended to hold 0.
     """
     function, low, high = terms.function, lower[terms.arguments], upper[terms.arguments]
-    least, most = function.bend(low, high)
+    least, most = function.curvature(low, high)
     width = high - low
     grid = np.where(np.isfinite(width), low + _TANGENTS * width, 4 * _TANGENTS - 2)
     points = np.clip(np.concatenate([grid, iterates, [low]]), low, high)
-    values, slopes = function.value(points), function.slope(points)
+    values, slopes = function.value(points), function.derivative(points)
     last = function.value(high)
     slopes[-1] = np.where(width > 0, (last - values[-1]) / width, 0.0)
     distance = np.maximum(points - low, high - points)

@@ -17,6 +17,7 @@ from pyomo.core.base.var import VarData
 
 from idaes_tnn.common.labels import interval
 from idaes_tnn.graph import Array, Graph, evaluate, select_outputs
+from idaes_tnn.graph.transform import smoothed
 from idaes_tnn.modeling.blocks import (
     upstream_first,
 )
@@ -29,7 +30,7 @@ from idaes_tnn.solvers.iteration_log import IterationLog
 from idaes_tnn.solvers.problem import Options, SplitModel, Suffixes, Unsupported
 from idaes_tnn.solvers.projection import project
 from idaes_tnn.solvers.rows import AlgebraRows, NetworkRows, Stack
-from idaes_tnn.solvers.smoothing import settle_on_kinks, smoothed
+from idaes_tnn.solvers.smoothing import settle_on_kinks
 
 
 @dataclass

@@ -23,11 +23,11 @@ from pyomo.core.expr.numeric_expr import MaxExpression, MinExpression
 from pyomo.core.expr.numvalue import NumericValue
 
 from idaes_tnn.graph import select_outputs
+from idaes_tnn.maths.functions import INTRINSICS
 from idaes_tnn.modeling.blocks import (
     Embedded,
 )
 from idaes_tnn.search.factoring import Factoring, Form, as_constant, constant, scaled, total
-from idaes_tnn.search.functions import FUNCTIONS
 from idaes_tnn.search.problem import NetworkConstraint, Problem
 
 
@@ -220,8 +220,8 @@ class _Reader(nodes.StreamBasedExpressionVisitor):
 
     def _function(self, name: str, x: Form) -> Form:
         f, of, one = self.factoring, self._function, constant(1)
-        if name in FUNCTIONS:
-            return f.apply(FUNCTIONS[name], x)
+        if name in INTRINSICS:
+            return f.apply(INTRINSICS[name], x)
 
         def hyperbolic(sign: int) -> Form:
             return scaled(total(of("exp", x), scaled(of("exp", scaled(x, -1)), sign)), 0.5)

@@ -31,7 +31,7 @@ from idaes_tnn.domains.kinds import as_domain
 from idaes_tnn.domains.regions import Region
 from idaes_tnn.domains.saving import decode_regions, encode_regions
 from idaes_tnn.graph import Array, Graph, evaluate
-from idaes_tnn.graph.discontinuities import Jump
+from idaes_tnn.graph.discontinuities import Discontinuity
 from idaes_tnn.graph.serialise import decode_graph, encode_graph
 from idaes_tnn.modeling.blocks import GraphSurrogate
 from idaes_tnn.modeling.building import populate
@@ -57,7 +57,7 @@ class TransformerSurrogate(GraphSurrogate):
         output_labels: Sequence[str],
         input_bounds: GivenBounds | None = None,
         *,
-        jumps: Sequence[Jump] = (),
+        jumps: Sequence[Discontinuity] = (),
     ) -> None:
         if not isinstance(graph, Graph):
             raise TypeError(
@@ -373,7 +373,10 @@ class TransformerSurrogate(GraphSurrogate):
             sections["input_labels"],
             sections["output_labels"],
             sections.get("input_bounds"),
-            jumps=[Jump(**j | {"inputs": tuple(j["inputs"])}) for j in sections.get("jumps", ())],
+            jumps=[
+                Discontinuity(**j | {"inputs": tuple(j["inputs"])})
+                for j in sections.get("jumps", ())
+            ],
         )
         if "domains" in sections:
             surrogate._regions = decode_regions(sections["domains"], surrogate.n_inputs())

@@ -5,8 +5,8 @@ import pytest
 from exact import apply, exact
 
 from idaes_tnn.bounds import kinks
-from idaes_tnn.bounds.approximation import RULES, fit
-from idaes_tnn.graph.functions import FUNCTIONS
+from idaes_tnn.bounds.approximation import RULES, fit, interpolation_error
+from idaes_tnn.maths.functions import FUNCTIONS
 
 POSITIVE = {"log", "sqrt", "inverse_root", "reciprocal"}
 
@@ -70,5 +70,5 @@ def test_a_pole_gives_no_fit():
 def test_a_huge_interval_keeps_its_remainder(name):
     """The square of its width overflows, which must not make the interpolant look exact."""
     centre = np.array([1.0, 1e160])
-    remainder, _ = RULES[name].remainder(centre, 0.999 * centre)
+    remainder = interpolation_error(RULES[name].regularity(centre, 0.999 * centre), 0.999 * centre)
     assert remainder[1] >= remainder[0] > 0

@@ -12,7 +12,7 @@ from idaes_tnn.bounds.enclosure import cover
 from idaes_tnn.bounds.propagation import Propagation
 from idaes_tnn.graph import GraphBuilder
 from idaes_tnn.graph.forward import evaluate_nodes
-from idaes_tnn.graph.functions import FUNCTIONS
+from idaes_tnn.maths.functions import FUNCTIONS
 
 RADII = np.array([1e-15, 1e-4, 0.05, 0.4, 3.0])[:, None]
 

@@ -13,7 +13,7 @@ from scipy.special import softmax
 from idaes_tnn.bounds import ellipsoids, linear, moving, nonlinear, products
 from idaes_tnn.bounds.basis import basis
 from idaes_tnn.bounds.model import UNTIED, Error, Model
-from idaes_tnn.graph.functions import FUNCTIONS
+from idaes_tnn.maths.functions import FUNCTIONS
 
 BOXES, POINTS, BALLS, SYMBOLS = 48, 24, 2, 3
 SLACK = 1e-11  # The rounding of the test's own arithmetic, as a share of the sizes involved.

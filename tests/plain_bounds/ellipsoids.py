@@ -13,8 +13,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from idaes_tnn.bounds.ellipsoids import JOINT_TERMS
-from idaes_tnn.bounds.rounding import TINY, gamma
 from idaes_tnn.graph import Array
+from idaes_tnn.maths.rounding import TINY, gamma
 
 # Rows wider than this hold their errors as intervals, since a shape matrix would cost too much.
 MAX_WIDTH = 512

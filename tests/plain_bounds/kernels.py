@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from idaes_tnn.bounds.rounding import EPS, TINY, UP
+from idaes_tnn.maths.rounding import EPS, TINY, UP
 
 
 def _truncate(pairs, sizes, table):

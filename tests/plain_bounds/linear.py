@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from idaes_tnn.bounds.basis import Basis
-from idaes_tnn.bounds.rounding import EPS, around, gamma, middle, widen
 from idaes_tnn.graph import Array
+from idaes_tnn.maths.intervals import around, middle, widen
+from idaes_tnn.maths.rounding import EPS, gamma
 from plain_bounds import ellipsoids, kernels
 from plain_bounds.model import Error, Model, with_symbols
 

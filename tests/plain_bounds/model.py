@@ -9,8 +9,8 @@ import numpy as np
 
 from idaes_tnn.bounds import model
 from idaes_tnn.bounds.basis import Basis
-from idaes_tnn.bounds.rounding import EPS
 from idaes_tnn.graph import Array
+from idaes_tnn.maths.rounding import EPS
 from plain_bounds import ellipsoids, kernels
 
 Range = tuple[Array, Array]

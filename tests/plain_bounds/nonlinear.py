@@ -7,8 +7,9 @@ import math
 import numpy as np
 
 from idaes_tnn.bounds import approximation, kinks
-from idaes_tnn.bounds.rounding import EPS, UP, around, gamma, middle, widen
 from idaes_tnn.graph import Array
+from idaes_tnn.maths.intervals import around, middle, widen
+from idaes_tnn.maths.rounding import EPS, UP, gamma
 from plain_bounds import ellipsoids, kernels, linear, products
 from plain_bounds.model import Error, Model
 

@@ -11,8 +11,11 @@ from dataclasses import replace
 import numpy as np
 
 from idaes_tnn.bounds.model import UNTIED
-from idaes_tnn.bounds.rounding import EPS, gamma, interval_matmul, interval_product, middle
 from idaes_tnn.graph import Array
+from idaes_tnn.maths.intervals import matmul as interval_matmul
+from idaes_tnn.maths.intervals import middle
+from idaes_tnn.maths.intervals import multiply as interval_product
+from idaes_tnn.maths.rounding import EPS, gamma
 from plain_bounds import ellipsoids, kernels
 from plain_bounds.linear import rounded_off
 from plain_bounds.model import Error, Model, with_symbols

@@ -10,8 +10,10 @@ from scipy.optimize import linprog
 
 from idaes_tnn.bounds import Bounder
 from idaes_tnn.graph import evaluate
+from idaes_tnn.maths.functions import INTRINSICS
+from idaes_tnn.maths.intervals import divide, multiply
+from idaes_tnn.maths.powers import Power
 from idaes_tnn.search.factoring import Factoring
-from idaes_tnn.search.functions import FUNCTIONS, Power, divide, multiply
 from idaes_tnn.search.lp import LinearRows, LinearSolver, _ScaledLP
 from idaes_tnn.search.points import Completer
 from idaes_tnn.search.problem import NetworkConstraint, Terms
@@ -19,7 +21,7 @@ from idaes_tnn.search.propagation import Propagator
 from idaes_tnn.search.relaxation import Relaxer, function_rows, product_rows
 from idaes_tnn.solvers.reader import read
 
-EVERY = {**FUNCTIONS, **{f"x^{p}": Power(float(p)) for p in (2, 3, 4, -1, -2, -3, 1.5, -0.7, 0.3)}}
+EVERY = {**INTRINSICS, **{f"x^{p}": Power(float(p)) for p in (2, 3, 4, -1, -2, -3, 1.5, -0.7, 0.3)}}
 N = 1500
 
 
@@ -57,7 +59,7 @@ def test_function_rules_hold_every_point(name):
     low, high, x = intervals(rng, function.domain)
     y = function.value(x)
     y[~(abs(y) < 1e290)] = np.nan
-    least, most = function.image(low, high)
+    least, most = function.range(low, high)
     assert not ((y < least) | (y > most)).any()
 
     slack = abs(y).astype(float) * 10.0 ** rng.uniform(-15, 1, (2, N)) + 1e-290

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 
 from idaes_tnn import TransformerSurrogate
 from idaes_tnn.graph import select_outputs
-from idaes_tnn.graph.discontinuities import Jump
+from idaes_tnn.graph.discontinuities import Discontinuity
 from idaes_tnn.physics.methanol_properties import ELEMENTS, GASES
 from idaes_tnn.physics.reactor import CHANNELS, COMPONENTS, Tube
 from idaes_tnn.surrogates import trained_reactor
@@ -77,7 +77,7 @@ def test_redundant_balances_change_nothing():
 
 
 def test_all_else_is_kept_and_saved():
-    jumps = [Jump((0,), 0.0, 0.0, "a test")]
+    jumps = [Discontinuity((0,), 0.0, 0.0, "a test")]
     jumping = TransformerSurrogate(RAW.graph, RAW.input_labels(), RAW.output_labels(), jumps=jumps)
     with pytest.raises(ValueError, match="jumps"):
         jumping.conserve({"N": {"N2": 2}}, {"N2": 1}).check_box(-np.ones(9), np.ones(9))

@@ -14,7 +14,7 @@ from tapes import elementwise, partly_singular, transformer
 from zoo import ZOO
 
 from idaes_tnn.graph import GraphBuilder, Linearisation
-from idaes_tnn.graph.functions import FUNCTIONS
+from idaes_tnn.maths.functions import FUNCTIONS
 from idaes_tnn.tape import CompiledLinearisation, evaluator, linearise, lower, lowering
 
 

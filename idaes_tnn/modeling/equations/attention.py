@@ -10,8 +10,10 @@ from pyomo.core import exp, log, quicksum
 from scipy.special import expit, logit
 
 from idaes_tnn.graph import Array
-from idaes_tnn.modeling.equations import intervals
-from idaes_tnn.modeling.equations.intervals import Interval
+from idaes_tnn.graph.operations import factors
+from idaes_tnn.maths import intervals
+from idaes_tnn.maths.functions import FUNCTIONS
+from idaes_tnn.maths.intervals import Interval
 from idaes_tnn.modeling.equations.needs import in_row
 from idaes_tnn.modeling.equations.program import (
     FINEST,
@@ -31,21 +33,19 @@ class Unbounded(ValueError):
 def matmul(step: Step, left: Value, right: Value) -> Entries:
     """3.6 and 3.10, bounded by 3.48 and 3.51."""
     program, node = step.program, step.node
-    a, b = (
-        Entries(*x) for x in zip(*map(intervals.factors, [node] * 3, left.entries, right.entries))
-    )
+    a, b = (Entries(*x) for x in zip(*map(factors, [node] * 3, left.entries, right.entries)))
     y = step.result("product", (in_row(a.varies) | in_row(b.varies))[..., 0], program.has("MHA_D"))
     live = y.varies
     if not program.has("MHA_MC"):
         program.define("product", y, product=(a.rows(live), b.rows(live)))
         return y
-    a_box, b_box = zip(*map(intervals.factors, [node] * 2, left.bounds, right.bounds))
+    a_box, b_box = zip(*map(factors, [node] * 2, left.bounds, right.bounds))
     first, second, both = left.position, right.position, live[..., None] & a.varies & b.varies
 
     def values(nodes: Sequence[Array]) -> Array:
-        return np.multiply(*intervals.factors(node, nodes[first], nodes[second]))
+        return np.multiply(*factors(node, nodes[first], nodes[second]))
 
-    z = program.variables("term", both, values, intervals.product(a_box, b_box))
+    z = program.variables("term", both, values, intervals.multiply(a_box, b_box))
     program.define("term", z, product=(a.at(both), b.at(both)))
     linear = a.times(b.shift).where(a.varies, b.times(a.shift))
     program.define("product", y, [z.where(both, linear).rows(live)])
@@ -146,7 +146,7 @@ def _logarithmic(step: Step, x: Value, w: Entries, scores: Recipe, mask: Array) 
         program.rows("log_sum", [total.rows(alike).times(-1, least)], call=(_log_sum_exp, powers))
     _sum_to_one(program, w, mild, implied=True)
     _sum_to_one(program, w, rows & ~mild, implied=False)
-    logs = intervals.FUNCTIONS["log"].range(
+    logs = FUNCTIONS["log"].range(
         np.where(step.bounds[0] > 1e-90, step.bounds[0], 0), step.bounds[1]
     )
     box = intervals.meet(intervals.subtract(x.bounds, box), logs)
@@ -178,7 +178,7 @@ def _max_normalised(step: Step, x: Value, w: Entries, scores: Recipe, mask: Arra
     box = low, np.minimum(high, 0.0) * tight  # 3.60a and 3.60b
     gap = program.variables("shifted", each, shifted, box)
     program.define("shifted", gap, [x.entries.at(each), top.at(each).times(-1)])
-    low, high = (end * mask for end in intervals.FUNCTIONS["exp"].range(*box))  # 3.49, 3.60c, 3.60d
+    low, high = (end * mask for end in FUNCTIONS["exp"].range(*box))  # 3.49, 3.60c, 3.60d
     power = program.variables("exp", each, powers, (low, high))
     program.define("exp", power, call=(exp, gap.at(each)))
     low, high = (end[..., None] for end in intervals.total((low, high)))  # 3.50, 3.60e, 3.60f

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from functools import lru_cache
 
-import numpy as np
-
-from idaes_tnn.graph import Graph, Node
+from idaes_tnn.graph import Graph, GraphBuilder, Node, Operand
+from idaes_tnn.graph.transform import rewrite
 
 # The most that the tanh form differs from GELU, on the whole real line.
 ERROR = 4.8e-4
@@ -16,29 +14,20 @@ ERROR = 4.8e-4
 
 def gelu_layers(graph: Graph) -> list[str]:
     """The names of the layers that apply GELU."""
-    names = (n.name or "the network" for n in graph.nodes if n.params.get("function") == "gelu")
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys(n.name or "the network" for n in graph.nodes if _is_gelu(n)))
 
 
 @lru_cache(maxsize=8)
 def with_tanh_gelu(graph: Graph) -> Graph:
     """The graph with each GELU as ``x * sigmoid(sqrt(8 / pi) * x * (1 + 0.044715 * x**2))``."""
-    nodes: list[Node] = []
-    moved: list[int] = []
-    slope = np.array(math.sqrt(8 / math.pi))
-    for node in graph.nodes:
-        node = replace(node, args=tuple(moved[arg] for arg in node.args))
-        if node.params.get("function") != "gelu":
-            nodes.append(node)
-        else:
-            (x,), at = node.args, len(nodes)
-            steps: list[tuple] = [
-                ("elementwise", (x,), {"function": "square"}),
-                ("scale", (at,), {"factor": np.array(0.044715 * slope), "shift": slope}),
-                ("multiply", (x, at + 1), {}),
-                ("elementwise", (at + 2,), {"function": "sigmoid"}),
-                ("multiply", (x, at + 3), {}),
-            ]
-            nodes += [Node(op, args, node.shape, params, node.name) for op, args, params in steps]
-        moved.append(len(nodes) - 1)
-    return Graph(tuple(nodes))
+    return rewrite(graph, lambda node: _tanh_form if _is_gelu(node) else None)
+
+
+def _is_gelu(node: Node) -> bool:
+    return node.params.get("function") == "gelu"
+
+
+def _tanh_form(b: GraphBuilder, x: Operand) -> Operand:
+    slope = math.sqrt(8 / math.pi)
+    gain = b.scale(b.multiply(x, x), 0.044715 * slope, slope)
+    return b.multiply(x, b.elementwise("sigmoid", b.multiply(x, gain)))

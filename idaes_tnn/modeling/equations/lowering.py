@@ -4,19 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
 
 import numpy as np
 from pyomo.core import cos, exp, log, quicksum, sin, sqrt
 
-from idaes_tnn.graph import Array, Graph, forward
-from idaes_tnn.modeling.equations import attention, intervals
+from idaes_tnn.graph import Array, Graph, Node, normalising
+from idaes_tnn.graph.operations import OPERATIONS
+from idaes_tnn.maths import intervals
+from idaes_tnn.maths.functions import FUNCTIONS
+from idaes_tnn.maths.intervals import Interval
+from idaes_tnn.maths.kinds import Primitives
+from idaes_tnn.maths.rounding import gamma
+from idaes_tnn.modeling.equations import attention
 from idaes_tnn.modeling.equations.needs import in_row, needed_entries
 from idaes_tnn.modeling.equations.program import LARGEST_POWER, Entries, Program, Step, Value
 from idaes_tnn.modeling.equations.settings import BINARY_RELUS, Settings
 
 # ReLUs that follow no linear layer are handed over this many at a time, with a diagonal weight.
 _BATCH = 32
+# These alone, because SCIP and others lack the rest of Pyomo's, such as tanh.
+PYOMO = cast(Primitives, SimpleNamespace(exp=exp, log=log, sqrt=sqrt, sin=sin, cos=cos))
 
 
 @lru_cache(maxsize=8)
@@ -35,26 +44,22 @@ def lower_graph(
 
             taylor = node_ranges(graph, *box)
         inputs = Entries(np.arange(graph.n_inputs), np.ones(graph.n_inputs), np.zeros(len(lower)))
-        values = [Value(0, inputs.where(box[0] < box[1], Entries.constant(box[0])), box)]
-        for position, node in enumerate(graph.nodes[1:], 1):
-            arguments = [values[arg] for arg in node.args]
-            bounds = intervals.known(
-                *intervals.RULES[node.op](node, *(x.bounds for x in arguments))
-            )
+
+        def lowered(position: int, node: Node, *arguments: Value) -> Value:
+            ends = OPERATIONS[node.op].interval(node, *(x.bounds for x in arguments))
+            bounds = intervals.known(*ends)
             if taylor:
                 bounds = intervals.meet(bounds, taylor[position])
             program.layer = node.name or "network"
             step = Step(program, position, needs[position], bounds)
             if _feeds_relu_alone(graph, position):
-                entries = Entries.constant(program.reference[position])  # Never read.
-            elif node.params.get("function") == "relu":
-                source = graph.nodes[node.args[0]]
-                fused = _feeds_relu_alone(graph, node.args[0])
-                entries = _relu(step, arguments[0], values[source.args[0]] if fused else None)
-            else:
-                entries = _RULES[node.op](step, *arguments)
-            values.append(Value(position, entries, bounds))
-    program.outputs = values[-1].entries
+                unwritten = Entries.constant(program.reference[position])  # Never read.
+                return Value(position, unwritten, bounds, arguments[0])
+            return Value(position, RULES[node.op](step, *arguments), bounds)
+
+        start = Value(0, inputs.where(box[0] < box[1], Entries.constant(box[0])), box)
+        *_, output = graph.walk(lowered, start)
+    program.outputs = output.entries
     return program
 
 
@@ -85,9 +90,8 @@ def _affine(step: Step, x: Value) -> Entries:
     return y
 
 
-def _relu(step: Step, x: Value, source: Value | None) -> Entries:
-    """``source`` is the input of the linear layer that gives ``x``, if that has no variables."""
-    program, (low, high) = step.program, x.bounds
+def _relu(step: Step, x: Value) -> Entries:
+    program, (low, high), source = step.program, x.bounds, x.source
     if source is None:
         live = step.need & x.entries.varies
         y = x.entries.where(low >= 0, Entries.constant(program.reference[step.position]))
@@ -143,16 +147,26 @@ def _root_mean_square(eps: float, *entries: Any) -> Any:
     return sqrt(quicksum(x**2 for x in entries) / len(entries) + eps)
 
 
+def _centred_and_deviation(node: Node, x: Interval) -> tuple[Interval, Interval]:
+    """Bounds on what a layer norm divides, and on what it divides by, keeping the axis."""
+    width = node.shape[-1]
+    if node.params["centre"]:
+        low, high = intervals.linear(x, np.eye(width) * width - 1)  # Integers, so exact.
+        x = intervals.known(*intervals.widen(low / width, high / width))
+    squares = intervals.total(FUNCTIONS["square"].range(*x))
+    low, high = (np.maximum(end[..., None], 0) / width + node.params["eps"] for end in squares)
+    return x, intervals.known(*intervals.widen(np.sqrt(low), np.sqrt(high), gamma(0)))
+
+
 def _layer_norm(step: Step, x: Value) -> Entries:
     """3.14 to 3.20, bounded by 3.52 and 3.53."""
     program, node, position = step.program, step.node, x.position
     live = in_row(step.need) & in_row(x.entries.varies)
     rows, each = live[..., 0], np.broadcast_to(live, node.shape)
-    box = intervals.known(*intervals.centred(node, x.bounds))
-    low, high = intervals.deviation(node, box)
+    box, (low, high) = _centred_and_deviation(node, x.bounds)
     # An error in these rows is divided by the deviation, so they are measured in its least value.
     unit = np.maximum(
-        low, 1e-3 * np.fmin(1.0, forward.deviation(node, program.reference[position]))
+        low, 1e-3 * np.fmin(1.0, normalising.deviation(node, program.reference[position]))
     )
     tight, c, eps = program.has("TAYLOR"), x.entries, node.params["eps"]
     # Two centred entries are opposites, so one variable serves both, before and after the division.
@@ -160,7 +174,7 @@ def _layer_norm(step: Step, x: Value) -> Entries:
     if mirrored:
         each = each & [True, False]
         c = program.variables(
-            "centred", each, lambda v: forward.centred(node, v[position]), box, tight
+            "centred", each, lambda v: normalising.centred(node, v[position]), box, tight
         )
         program.define("centred", c, [x.entries.rows(rows).times([0.5, -0.5])], unit[live])
         c = c.map(lambda a: a[..., :1])
@@ -172,13 +186,13 @@ def _layer_norm(step: Step, x: Value) -> Entries:
         )
         program.define("mean", mean, [c.rows(rows).times(1 / node.shape[-1])], unit[live])
         c = program.variables(
-            "centred", each, lambda v: forward.centred(node, v[position]), box, tight
+            "centred", each, lambda v: normalising.centred(node, v[position]), box, tight
         )
         terms = [x.entries.at(each), mean.at(each).times(-1)]
         program.define("centred", c, terms, np.broadcast_to(unit, each.shape)[each])
     ends = (low, high) if tight else (np.sqrt(eps), np.array(np.inf))
     sigma = program.variables(
-        "deviation", live, lambda v: forward.deviation(node, v[position]), ends
+        "deviation", live, lambda v: normalising.deviation(node, v[position]), ends
     )
     root = partial(_root_mean_square, eps)
     program.define("deviation", sigma, unit=unit[live], call=(root, c.rows(rows)))
@@ -193,7 +207,7 @@ def _layer_norm(step: Step, x: Value) -> Entries:
     if eps > 0 and not program.settings.smooth:
         # With u = sqrt(eps) / sigma, y**2 + u**2 = 1. Intervals on these give |y| exactly.
         def floor(nodes: Sequence[Array]) -> Array:
-            return eps**0.5 / forward.deviation(node, nodes[position])
+            return eps**0.5 / normalising.deviation(node, nodes[position])
 
         u = program.variables("floor", live, floor, (np.zeros(()), np.array(2.0)), exact=True).at(
             live
@@ -206,52 +220,33 @@ def _layer_norm(step: Step, x: Value) -> Entries:
     return y.map(lambda a: a[..., :1].repeat(2, -1)).times([1.0, -1.0])
 
 
-_DIRECT: dict[str, Callable[[Any], Any]] = {
-    "exp": exp,
-    "log": log,
-    "sqrt": sqrt,
-    "sin": sin,
-    "cos": cos,
-    "square": lambda x: x**2,
-    "reciprocal": lambda x: 1 / x,
-    "sigmoid": lambda x: 1 / (1 + exp(-x)),
-    "tanh": lambda x: 2 / (1 + exp(-2 * x)) - 1,
-    "silu": lambda x: x / (1 + exp(-x)),
-    "softplus": lambda x: log(1 + exp(x)),
-}
-# The multiple of x whose exponential the direct form takes, and the function of x and of
-# s = softplus(multiple * x), in which no exponential exceeds 1.
-_WITHOUT_OVERFLOW: dict[str, tuple[float, Callable[[Any, Any], Any]]] = {
-    "sigmoid": (-1, lambda x, s: exp(-s)),
-    "tanh": (-2, lambda x, s: 2 * exp(-s) - 1),
-    "silu": (-1, lambda x, s: x * exp(-s)),
-    "softplus": (1, lambda x, s: s),
-}
-
-
 def _side_by_side(*columns: Entries) -> Entries:
     return Entries(*map(np.column_stack, zip(*columns)))
 
 
 def _elementwise(step: Step, x: Value) -> Entries:
     program, name, position = step.program, step.node.params["function"], x.position
-    y = step.result(name, x.entries.varies, program.has("STD"))
-    multiple, stable = _WITHOUT_OVERFLOW.get(name, (0, None))
-    power = intervals.product(x.bounds, (np.array(multiple),) * 2)
+    if name == "relu":
+        return _relu(step, x)
+    y, function = step.result(name, x.entries.varies, program.has("STD")), FUNCTIONS[name]
+    multiple, stable = function.without_overflow or (0, None)
+    power = intervals.multiply(x.bounds, (np.array(multiple),) * 2)
     steep = y.varies & (power[1] > LARGEST_POWER)
     mild, unused = y.varies & ~steep, Entries.constant(y.shift)
-    program.define(name, y.where(mild, unused), call=(_DIRECT[name], x.entries.at(mild)))
-    if steep.any():
+    program.define(
+        name, y.where(mild, unused), call=(partial(function.formula, PYOMO), x.entries.at(mild))
+    )
+    if stable and steep.any():
 
         def softplus(nodes: Sequence[Array]) -> Array:
             return np.logaddexp(0.0, multiple * nodes[position])
 
-        box = intervals.FUNCTIONS["softplus"].range(*power)
+        box = FUNCTIONS["softplus"].range(*power)
         s = program.variables("log_sum", steep, softplus, box).at(steep)
         both = _side_by_side(x.entries.at(steep), s)
         call = (lambda x, s: exp(-s) + exp(multiple * x - s)), both
         program.rows("log_sum", [Entries.constant(-np.ones(steep.sum()))], call=call)
-        program.define(name, y.where(steep, unused), call=(stable, both))
+        program.define(name, y.where(steep, unused), call=(partial(stable, PYOMO), both))
     return y
 
 
@@ -261,7 +256,7 @@ def _max(step: Step, x: Value) -> Entries:
     return attention.maximum(step.program, x, np.array(True), live, step.bounds)
 
 
-_RULES: dict[str, Callable[..., Entries]] = {
+RULES: dict[str, Callable[..., Entries]] = {
     "constant": lambda step: Entries.constant(step.node.params["value"]),
     "affine": _affine,
     "scale": lambda step, x: x.entries.times(step.node.params["factor"], step.node.params["shift"]),

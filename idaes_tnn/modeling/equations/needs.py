@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from idaes_tnn.graph import Array, Graph, Node
+from idaes_tnn.graph.core import walk_back
+from idaes_tnn.graph.operations import OPERATIONS
+from idaes_tnn.maths.signs import Signs
 
 
 def in_row(mask: Array) -> Array:
@@ -14,33 +19,10 @@ def in_row(mask: Array) -> Array:
 
 def needed_entries(graph: Graph) -> list[Array]:
     """For each node, a mask that is false only where no output reads the entry."""
-    needs = [np.zeros(node.shape, dtype=bool) for node in graph.nodes]
-    needs[-1][:] = True
-    for node, need in zip(graph.nodes[::-1], needs[::-1]):
-        for arg, read in zip(node.args, _reads(node, need, [needs[a] for a in node.args])):
-            needs[arg] |= read
-    return needs
+    anything = [Signs.full(node.shape, True, True) for node in graph.nodes]
 
+    def reads(position: int, node: Node, need: Signs) -> Sequence[Signs]:
+        return OPERATIONS[node.op].vjp_signs(node, need, *(anything[arg] for arg in node.args))
 
-def _reads(node: Node, need: Array, arguments: list[Array]) -> list[Array]:
-    match node.op:
-        case "affine":
-            return [(need * 1.0) @ (node.params["weight"] != 0) > 0]
-        case "matmul":
-            columns = in_row(need.mT).mT
-            return [
-                in_row(need),
-                columns.mT if node.params["transposed"] else columns,
-            ]
-        case "softmax":
-            return [in_row(need) & node.params["mask"]]
-        case "layer_norm" | "max":
-            return [in_row(need)]
-        case "gather":
-            read = np.zeros(arguments[0].size, dtype=bool)
-            read[node.params["index"][need]] = True
-            return [read.reshape(arguments[0].shape)]
-        case "concatenate":
-            axis = node.params["axis"]
-            return np.split(need, np.cumsum([x.shape[axis] for x in arguments[:-1]]), axis)
-    return [need] * len(arguments)
+    needs = walk_back(graph.nodes, reads, anything[-1])
+    return [needs[k].nonzero if k in needs else ~x.plus for k, x in enumerate(anything)]

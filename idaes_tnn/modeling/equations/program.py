@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from idaes_tnn.graph import Array, Graph, evaluate_nodes
-from idaes_tnn.modeling.equations.intervals import Interval, known
+from idaes_tnn.maths.intervals import Interval, known
 from idaes_tnn.modeling.equations.settings import Settings
 
 # From the values of all nodes in a forward pass to the values of some quantity.
@@ -261,6 +261,7 @@ class Value(NamedTuple):
     position: int
     entries: Entries
     bounds: Interval
+    source: Value | None = None  # the input of a linear layer that its ReLU will write
 
 
 class Step(NamedTuple):

@@ -9,7 +9,7 @@ from idaes.core.surrogate.surrogate_block import SurrogateBlock
 from idaes_tnn import ReluPlusTrainer, TransformerSurrogate, check_solution
 from idaes_tnn.graph import GraphBuilder, evaluate
 from idaes_tnn.graph.forward import RULES
-from idaes_tnn.graph.functions import FUNCTIONS
+from idaes_tnn.maths.functions import FUNCTIONS
 from idaes_tnn.modeling.equations import relu_plus
 
 
