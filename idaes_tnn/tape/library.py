@@ -7,6 +7,7 @@ import os
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
 from functools import cache
 from pathlib import Path
+from urllib.parse import quote
 
 _DERIVATIVE = (c_void_p, c_void_p, c_void_p, c_size_t, c_void_p)
 _SIGNATURES = {
@@ -25,6 +26,14 @@ def library_path() -> Path | None:
     """The library that holds ``tnn_network``, or None if it was installed without a C compiler."""
     path = Path(__file__).resolve().with_name("libtnn.1.dll" if os.name == "nt" else "libtnn.1.so")
     return path if path.is_file() else None
+
+
+def encode_path(path: str | os.PathLike[str]) -> str:
+    """A tape's path as the first argument of ``tnn_network``: percent-encoded, with = for %.
+
+    Pyomo's NL writer miscounts a string that is not ASCII, and takes % for a format of its own.
+    """
+    return quote(os.fsencode(path)).replace("%", "=")
 
 
 @cache
