@@ -12,9 +12,10 @@ def _sigmoid(x):
     return 1 / (1 + CONTEXT.exp(-x))
 
 
+# Those without a kink take complex arguments too.
 FUNCTIONS = {
     "relu": lambda x: max(x, CONTEXT.zero),
-    "gelu": lambda x: x * CONTEXT.ncdf(x),
+    "gelu": lambda x: x * CONTEXT.erfc(-x / CONTEXT.sqrt(2)) / 2,
     "silu": lambda x: x * _sigmoid(x),
     "sigmoid": _sigmoid,
     "softplus": lambda x: CONTEXT.log1p(CONTEXT.exp(x)),
@@ -22,6 +23,7 @@ FUNCTIONS = {
     "square": lambda x: x * x,
     "inverse_root": lambda x: 1 / CONTEXT.sqrt(x),
     **{name: getattr(CONTEXT, name) for name in ("tanh", "exp", "log", "sqrt", "sin", "cos")},
+    **{name: getattr(CONTEXT, name) for name in ("atan", "asinh", "asin")},
 }
 
 

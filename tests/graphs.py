@@ -10,7 +10,8 @@ from idaes_tnn.graph import GraphBuilder
 from idaes_tnn.maths.functions import FUNCTIONS
 
 N_INPUTS = 3
-POSITIVE = {"log", "sqrt", "reciprocal"}
+# The functions that are not finite on the whole line.
+POSITIVE = {name for name, f in FUNCTIONS.items() if f.domain[0] == 0} | {"reciprocal"}
 
 
 def _tokens(rng, shape, gain=1.0, offset=1.0):
@@ -41,7 +42,7 @@ def _case(ours, theirs, *shapes, **options):
 
 
 def _function(name):
-    theirs = getattr(F, name) if name in ("gelu", "silu", "softplus") else getattr(torch, name)
+    theirs = getattr(torch, name, None) or getattr(F, name)
     if name in POSITIVE:
         return _case(
             lambda b, x: b.elementwise(name, b.add(b.multiply(x, x), 0.1)),

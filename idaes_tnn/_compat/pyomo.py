@@ -61,3 +61,10 @@ def write_calls_as_text(text: Callable[[ExternalFunctionExpression], str | None]
 
     for writer in (ToGamsVisitor, ToBaronVisitor):
         writer._expression_handlers[ExternalFunctionExpression] = handler
+
+
+def show_to_scip(subclass: type, base: type) -> None:
+    """Let Pyomo's SCIP interface, which looks a node up by its exact type, read a subclass."""
+    from pyomo.contrib.solver.solvers.scip.base import _operator_map
+
+    _operator_map[subclass] = _operator_map[base]

@@ -241,7 +241,7 @@ class GraphBuilder:
     def build(self, output: Operand) -> Graph:
         """The graph that gives ``output``, flattened."""
         last = self._tensor(self.reshape(output, [-1])).position
-        needed = {0, *walk_back(self._nodes[: last + 1], lambda _, node, __: node.args, 0)}
+        needed = {0, *walk_back(self._nodes[: last + 1], lambda _, n, __: [0] * len(n.args), 0)}
         renumbered = {old: new for new, old in enumerate(sorted(needed))}
         kept = (self._nodes[old] for old in renumbered)
         return Graph(tuple(replace(n, args=tuple(renumbered[a] for a in n.args)) for n in kept))

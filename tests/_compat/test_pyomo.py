@@ -57,3 +57,15 @@ def test_an_external_function_is_evaluated_printed_and_written_through_its_hooks
     assert NLWriter().write(m, text).external_function_libraries == ["cubes.so"]
     m.f.pprint(text)
     assert " cube\n" in text.getvalue() and "Cube" in text.getvalue()
+
+
+def test_scip_reads_a_subclass_that_it_was_shown():
+    class Limit(type(pyo.Param(mutable=True))):
+        pass
+
+    compat.show_to_scip(Limit, Limit.__base__)
+    m = pyo.ConcreteModel()
+    m.x, m.y, m.limit = pyo.Var(), pyo.Var(bounds=(0, 1)), Limit(mutable=True, initialize=3.0)
+    m.row, m.goal = pyo.Constraint(expr=m.x + m.y == m.limit), pyo.Objective(expr=m.x)
+    pyo.SolverFactory("scip_direct").solve(m)
+    assert round(m.x.value, 6) == 2

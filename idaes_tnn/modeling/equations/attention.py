@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from pyomo.core import exp, log, quicksum
+from pyomo.core.expr.numvalue import NumericValue
 from scipy.special import expit, logit
 
 from idaes_tnn.graph import Array
@@ -157,7 +157,7 @@ def _logarithmic(step: Step, x: Value, w: Entries, scores: Recipe, mask: Array) 
     program.define("weight", w, call=(exp, power.at(each)))
 
 
-def _log_sum_exp(*powers: Any) -> Any:
+def _log_sum_exp(*powers: NumericValue) -> NumericValue:
     return log(quicksum(map(exp, powers)))
 
 

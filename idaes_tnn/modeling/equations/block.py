@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pyomo.common.gc_manager import PauseGC
-from pyomo.contrib.solver.solvers.scip.base import _operator_map as _scip_handlers
 from pyomo.core import Constraint, Var
 from pyomo.core.base.block import ScalarBlock
 from pyomo.core.base.param import ScalarParam
+from pyomo.core.base.var import VarData
 
-from idaes_tnn._compat.pyomo import applied_scaling
+from idaes_tnn._compat.pyomo import applied_scaling, show_to_scip
 from idaes_tnn.common.choices import listing
 from idaes_tnn.common.labels import interval
 from idaes_tnn.graph import Array, Graph
@@ -24,29 +24,28 @@ from idaes_tnn.modeling.disjuncts import enclosing_disjunct, is_disaggregated
 from idaes_tnn.modeling.equations import gelu
 from idaes_tnn.modeling.equations.attention import Unbounded
 from idaes_tnn.modeling.equations.lowering import lower_graph
-from idaes_tnn.modeling.equations.program import Program, Relus, Rows, Variables
+from idaes_tnn.modeling.equations.program import Constraints, Program, Relus, Variables
 from idaes_tnn.modeling.equations.settings import BINARY_RELUS, GROUPS, Settings, choose
 from idaes_tnn.modeling.equations.writing import expressions, write
 from idaes_tnn.modeling.inputs import is_outside, start_value
 
 
-class _Guard(ScalarParam):
+class _BoxGuard(ScalarParam):
     """The number 1, as long as the inputs are inside the box. Any writer or solver must read it."""
 
-    def __call__(self, exception: Any = True) -> Any:
+    def __call__(self, exception: object = True) -> float:
         if (block := self.parent_block()) is not None:
             block.check()
         return 1.0
 
 
-# Pyomo's SCIP interface looks up each node by its exact type.
-_scip_handlers[_Guard] = _scip_handlers[ScalarParam]
+show_to_scip(_BoxGuard, ScalarParam)
 
 
 class Equations(ScalarBlock):
     """All the equations of one surrogate block, between its input and output variables."""
 
-    def __init__(self, surrogate: Any, inputs: list[Any], outputs: list[Any]) -> None:
+    def __init__(self, surrogate: Any, inputs: list[VarData], outputs: list[VarData]) -> None:
         super().__init__(concrete=True)
         self._surrogate, self._inputs, self._outputs = surrogate, inputs, outputs
 
@@ -80,7 +79,7 @@ class Equations(ScalarBlock):
         self.output_rows = Constraint(labels)
         for label, var, y in zip(labels, self._outputs, expressions(program.outputs, variables)):
             self.output_rows[label] = var == y
-        self.guard = _Guard(mutable=True, initialize=1.0)
+        self.guard = _BoxGuard(mutable=True, initialize=1.0)
         self.in_box = Var(bounds=(0, 2), initialize=1.0)
         # gdp.hull crashes on a row that sets one variable to a parameter, so this one has two.
         self.zero = Var(bounds=(-1, 1), initialize=0.0)
@@ -146,7 +145,7 @@ class Equations(ScalarBlock):
                     f"{self.name}.rebuild() after widening or moving an input's range."
                 )
 
-    def binaries(self) -> list[Any]:
+    def binaries(self) -> list[VarData]:
         """The variables that were built binary. ``initialize`` sets each for the inputs."""
         return list(self._binaries)
 
@@ -163,7 +162,7 @@ class Equations(ScalarBlock):
             if isinstance(part, Variables):
                 counts[part.layer] += len(made), len(made) * part.binary, 0
                 widths[part.layer] += [] if part.binary else part.widths.tolist()
-            elif isinstance(part, Rows):
+            elif isinstance(part, Constraints):
                 counts[part.layer] += 0, 0, len(made)
             else:
                 own = list(made.component_data_objects(Var))
@@ -276,7 +275,7 @@ class Equations(ScalarBlock):
         return nodes[-1]
 
 
-def _range(var: Any, use_fixed: bool, finite: bool) -> tuple[float, float]:
+def _range(var: VarData, use_fixed: bool, finite: bool) -> tuple[float, float]:
     """The values that an input may take. A fixed one may be fixed elsewhere within its bounds."""
     lower, upper = map(float, interval(*var.bounds))
     if not var.fixed or var.value is None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 from pyomo.core import cos, exp, log, quicksum, sin, sqrt
+from pyomo.core.expr.numvalue import NumericValue
 
 from idaes_tnn.graph import Array, Graph, Node, normalising
 from idaes_tnn.graph.operations import OPERATIONS
@@ -143,7 +144,7 @@ def _multiply(step: Step, left: Value, right: Value) -> Entries:
     return y.where(y.varies, a.times(b.shift).where(a.varies, b.times(a.shift)))
 
 
-def _root_mean_square(eps: float, *entries: Any) -> Any:
+def _root_mean_square(eps: float, *entries: NumericValue) -> NumericValue:
     return sqrt(quicksum(x**2 for x in entries) / len(entries) + eps)
 
 

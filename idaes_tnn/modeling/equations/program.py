@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
+from pyomo.core.expr.numvalue import NumericValue
 from scipy.sparse import csr_array
 
-from idaes_tnn.graph import Array, Graph, evaluate_nodes
+from idaes_tnn.graph import Array, Graph, Node, evaluate_nodes
 from idaes_tnn.maths.intervals import Interval, known
 from idaes_tnn.modeling.equations.settings import Settings
 
@@ -57,7 +59,7 @@ class Entries(NamedTuple):
         """The rows under a mask of the leading axes, to whose shape they are broadcast."""
         return self.map(lambda x: np.broadcast_to(x, (*where.shape, x.shape[-1]))[where])
 
-    def times(self, factor: Any, shift: Any = 0.0) -> Entries:
+    def times(self, factor: ArrayLike, shift: ArrayLike = 0.0) -> Entries:
         scaled = self.factor * factor
         return Entries(
             np.where(scaled == 0, -1, self.variable), scaled, self.shift * factor + shift
@@ -79,7 +81,7 @@ class Variables(NamedTuple):
     values: Recipe
 
 
-class Rows(NamedTuple):
+class Constraints(NamedTuple):
     """``linear @ x + products + weight * function(*arguments) + constant`` within ``sides``."""
 
     layer: str
@@ -88,7 +90,9 @@ class Rows(NamedTuple):
     linear: csr_array
     constant: Array
     products: list[tuple[int, float, int, int]]  # row, coefficient and two variables
-    call: tuple[Callable[..., Any], Entries, Array] | None  # function, arguments and weight
+    call: (
+        tuple[Callable[..., NumericValue], Entries, Array] | None
+    )  # function, arguments and weight
 
 
 class Relus(NamedTuple):
@@ -113,7 +117,7 @@ class Program:
     graph: Graph
     settings: Settings
     box: Interval
-    parts: list[Variables | Rows | Relus] = field(default_factory=list)
+    parts: list[Variables | Constraints | Relus] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)  # of the choices made, for explaining
     layer: str = ""
 
@@ -197,10 +201,10 @@ class Program:
         self,
         role: str,
         terms: Sequence[Entries],
-        unit: Any = 1.0,
+        unit: Array | float = 1.0,
         *,
         product: tuple[Entries, Entries] | None = None,
-        call: tuple[Callable[..., Any], Entries] | None = None,
+        call: tuple[Callable[..., NumericValue], Entries] | None = None,
         equal: bool = True,
         implied: bool = False,
     ) -> None:
@@ -233,23 +237,33 @@ class Program:
         linear.eliminate_zeros()
         called = (call[0], table(call[1]), weight) if call else None
         sides = (-_ROOM * implied if equal else -np.inf), _ROOM * implied
-        self.parts.append(Rows(self.layer, role, sides, linear, x.shift.sum(1), products, called))
+        self.parts.append(
+            Constraints(self.layer, role, sides, linear, x.shift.sum(1), products, called)
+        )
 
     def define(
-        self, role: str, y: Entries, terms: Sequence[Entries] = (), unit: Any = np.inf, **rest: Any
+        self,
+        role: str,
+        y: Entries,
+        terms: Sequence[Entries] = (),
+        unit: Array | float = np.inf,
+        *,
+        product: tuple[Entries, Entries] | None = None,
+        call: tuple[Callable[..., NumericValue], Entries] | None = None,
     ) -> None:
         """Rows that set each variable of ``y`` to the sum of the rest, in its unit or a finer."""
         live = y.at(y.varies)
-        self.rows(role, [live.times(-1), *terms], np.minimum(live.factor, unit), **rest)
+        unit = np.minimum(live.factor, unit)
+        self.rows(role, [live.times(-1), *terms], unit, product=product, call=call)
 
     def _number(self, count: int) -> Array:
         self.size += count
         return np.arange(self.size - count, self.size)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Program:
+    def __deepcopy__(self, memo: dict[int, object]) -> Program:
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         from idaes_tnn.modeling.equations.lowering import lower_graph
 
         return lower_graph, (self.graph, self.settings, *(tuple(end) for end in self.box))
@@ -273,7 +287,7 @@ class Step(NamedTuple):
     bounds: Interval
 
     @property
-    def node(self) -> Any:
+    def node(self) -> Node:
         return self.program.graph.nodes[self.position]
 
     def result(self, role: str, varies: Array, bounded: bool = True) -> Entries:

@@ -5,47 +5,54 @@ Everything that depends on how OMLT lays out a layer's block is in this file.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from pyomo.core import Block, Constraint, Var, value
+from pyomo.core.base.block import BlockData
+from pyomo.core.base.var import VarData
 from pyomo.core.expr import LinearExpression, MonomialTermExpression
+from pyomo.core.expr.relational_expr import RelationalExpression
 
+from idaes_tnn._compat.omlt import complementarity_slacks
 from idaes_tnn._compat.pyomo import applied_scaling
+from idaes_tnn.common.choices import check_choice
 from idaes_tnn.graph import Array
+from idaes_tnn.maths.intervals import Interval
 from idaes_tnn.modeling.disjuncts import enclosing_disjunct
+from idaes_tnn.modeling.equations.settings import RELUS
 
-METHODS = ("big_m", "partition", "complementarity", "relu_plus")
+if TYPE_CHECKING:
+    from omlt.neuralnet.layer import DenseLayer
 
 _PARTITIONS = 2
 
 
-class _Layer(NamedTuple):
+class _ReluLayer(NamedTuple):
     method: str
     weight: Array
     bias: Array
-    inputs: list[Any]
-    outputs: list[Any]  # ``block.z``, whose name core.scale_model changes
+    inputs: list[VarData]
+    outputs: list[VarData]  # ``block.z``, whose name core.scale_model changes
 
 
 def add_relus(
-    block: Any,
+    block: BlockData,
     method: str,
     weight: Array,
     bias: Array,
-    inputs: Sequence[Any],
-    input_bounds: tuple[Array, Array],
-    bounds: tuple[Array, Array],
-) -> list[Any]:
+    inputs: Sequence[VarData],
+    input_bounds: Interval,
+    bounds: Interval,
+) -> list[VarData]:
     """Write ``relu(weight @ inputs + bias)`` on an empty block, and return its output variables.
 
     ``input_bounds`` and ``bounds`` are the lower and upper bounds of the inputs and of the
     pre-activations. The rows rest on these alone, not on the variables' own bounds or fixed values.
     """
-    if method not in METHODS:
-        raise ValueError(f"relu must be one of {', '.join(map(repr, METHODS))}, not {method!r}.")
+    check_choice("relu", method, RELUS)
     needed = {"big_m": bounds, "partition": input_bounds}.get(method, ())
     if not np.isfinite(needed).all():
         raise ValueError(
@@ -57,7 +64,7 @@ def add_relus(
     lower, upper = (np.asarray(ends, dtype=float).tolist() for ends in bounds)
     block.z = Var(units)
     bias = np.broadcast_to(bias, len(weight)).astype(float)
-    block._relus = layer = _Layer(method, weight, bias, list(inputs), list(block.z.values()))
+    block._relus = layer = _ReluLayer(method, weight, bias, list(inputs), list(block.z.values()))
     if method == "relu_plus":
         _add_rows(block, "above", {j: block.z[j] >= _preactivation(layer, j) for j in units})
     elif method == "partition":
@@ -69,7 +76,7 @@ def add_relus(
     return list(block.z.values())
 
 
-def initialize(block: Any) -> None:
+def initialize(block: BlockData) -> None:
     """Set every variable that ``add_relus`` made to the network's value at the current inputs."""
     layer = block._relus
     x = _values(layer.inputs, {})
@@ -87,10 +94,10 @@ def initialize(block: Any) -> None:
         if layer.method == "big_m":
             _assign(block.q_relu.values(), before > 0)
         else:
-            _assign((pair.v for pair in block._complementarity.values()), after - before)
+            _assign(complementarity_slacks(block), after - before)
 
 
-def slack(block: Any) -> float:
+def slack(block: BlockData) -> float:
     """The most by which a ReLU+ unit under ``block`` exceeds its ReLU, at the current values."""
     most, factors = 0.0, applied_scaling(block)
     for part in block.block_data_objects(active=True, descend_into=Block):
@@ -102,38 +109,40 @@ def slack(block: Any) -> float:
     return float(most)
 
 
-def _values(variables: list[Any], factors: Any) -> Array:
+def _values(variables: list[VarData], factors: Mapping[VarData, float]) -> Array:
     """The values before ``factors`` scaled them; NaN where a variable has none."""
     held = np.array([value(var, exception=False) for var in variables], dtype=float)
     return held / [factors.get(var, 1.0) for var in variables] if factors else held
 
 
-def _assign(variables: Any, numbers: Any) -> None:
+def _assign(variables: Iterable[VarData], numbers: Iterable[float]) -> None:
     for var, number in zip(variables, numbers, strict=True):
         var.set_value(None if np.isnan(number) else float(number), skip_validation=True)
 
 
-def _add_rows(block: Any, name: str, relations: dict[int, Any]) -> None:
+def _add_rows(block: BlockData, name: str, relations: dict[int, RelationalExpression]) -> None:
     """Without a rule, which the component would keep, and which would not pickle."""
     block.add_component(name, rows := Constraint(list(relations)))
     for index, relation in relations.items():
         rows[index] = relation
 
 
-def _preactivation(layer: _Layer, unit: int) -> Any:
+def _preactivation(layer: _ReluLayer, unit: int) -> LinearExpression:
     pairs = zip(layer.weight[unit].tolist(), layer.inputs, strict=True)
     terms = [MonomialTermExpression(pair) for pair in pairs if pair[0]]
     return LinearExpression([float(layer.bias[unit]), *terms])
 
 
-def _dense(layer: _Layer) -> Any:
+def _dense(layer: _ReluLayer) -> DenseLayer:
     from omlt.neuralnet.layer import DenseLayer
 
     outputs, inputs = layer.weight.shape
     return DenseLayer([inputs], [outputs], layer.weight.T, layer.bias, activation="relu")
 
 
-def _activation(block: Any, layer: _Layer, lower: list[float], upper: list[float]) -> None:
+def _activation(
+    block: BlockData, layer: _ReluLayer, lower: list[float], upper: list[float]
+) -> None:
     """Big-M or complementarity, which OMLT writes between ``zhat`` and ``z``."""
     from omlt.neuralnet import activations
 
@@ -145,8 +154,8 @@ def _activation(block: Any, layer: _Layer, lower: list[float], upper: list[float
     else:
         activations.ComplementarityReLUActivation()(None, None, block, _dense(layer))
         if enclosing_disjunct(block) is not None:  # gdp.hull needs every variable bounded
-            for pair, end in zip(block._complementarity.values(), lower):
-                pair.v.upper = max(0.0, -end)
+            for var, end in zip(complementarity_slacks(block), lower):
+                var.upper = max(0.0, -end)
 
 
 def _split(row: Array) -> list[Array]:
@@ -157,7 +166,7 @@ def _split(row: Array) -> list[Array]:
     return [used[part] for part in default_partition_split_func(row[used], _PARTITIONS)]
 
 
-def _partition(block: Any, layer: _Layer, box: tuple[Array, Array], upper: list[float]) -> None:
+def _partition(block: BlockData, layer: _ReluLayer, box: Interval, upper: list[float]) -> None:
     from omlt.neuralnet.layers.partition_based import partition_based_dense_relu_layer
 
     # OMLT reads its constants off the input variables, fixed values included. Copies give it ours.
@@ -180,9 +189,9 @@ def _partition(block: Any, layer: _Layer, box: tuple[Array, Array], upper: list[
     target = SimpleNamespace(z=block.z, Block=indexed_block)
     partition_based_dense_relu_layer(network, network, target, _dense(layer), _split)
     # OMLT's sums are interval bounds. Ours on the whole pre-activation can be far tighter.
-    caps = {
+    limits = {
         j: block.z[j] <= end * (1 - block.output_node_block[j].sig)
         for j, end in enumerate(upper)
         if 0 < end < np.inf
     }
-    _add_rows(block, "cap", caps)
+    _add_rows(block, "cap", limits)

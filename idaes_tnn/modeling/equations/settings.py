@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from idaes_tnn.common.choices import check_choice
 
@@ -28,7 +27,7 @@ PRESETS = {
     "None": ("STD",),
 }
 BINARY_RELUS = ("big_m", "partition")
-_RELUS = (*BINARY_RELUS, "complementarity", "relu_plus")
+RELUS = (*BINARY_RELUS, "complementarity", "relu_plus")
 _AUTO = (*PRESETS["No_MC"], "TAYLOR")
 
 
@@ -51,13 +50,13 @@ class Settings:
 
 def choose(
     formulation: str | None = None,
-    enhancements: Any = "auto",
+    enhancements: str | Iterable[str] = "auto",
     relu: str | None = None,
     gelu: str | None = None,
 ) -> Settings:
     """Checked settings. Without a formulation, the other options say which one is meant."""
     if relu is not None:
-        check_choice("relu", relu, _RELUS)
+        check_choice("relu", relu, RELUS)
     if gelu is not None:
         check_choice("gelu", gelu, ("tanh",))
     formulation = formulation or ("full_space" if relu == "complementarity" else "minlp")

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
 
-from pyomo.core import Binary, Block, ConstraintList, NonNegativeIntegers, Reals, VarList
+from pyomo.core import Binary, Block, Component, ConstraintList, NonNegativeIntegers, Reals, VarList
+from pyomo.core.base.block import BlockData
+from pyomo.core.base.constraint import ConstraintData
+from pyomo.core.base.var import VarData
 from pyomo.core.expr import (
     EqualityExpression,
     InequalityExpression,
@@ -17,16 +20,24 @@ from pyomo.core.expr import (
     RangedExpression,
     SumExpression,
 )
+from pyomo.core.expr.numvalue import NumericValue
+from pyomo.core.expr.relational_expr import RelationalExpression
 
-from idaes_tnn.modeling.equations.program import Entries, Program, Relus, Rows, Variables
+from idaes_tnn.modeling.equations.program import Constraints, Entries, Program, Relus, Variables
+
+Written = list[VarData] | list[ConstraintData] | BlockData
 
 
-def write(block: Any, program: Program, inputs: list[Any]) -> tuple[list[Any], list[Any]]:
+def write(
+    block: BlockData, program: Program, inputs: list[VarData]
+) -> tuple[list[VarData], list[Written]]:
     """Returns every variable by its number, and for each part its variables, rows or sub-block."""
-    variables, written = list(inputs), list[Any]()
-    components: dict[tuple[str, str], Any] = {}
+    variables, written = list(inputs), list[Written]()
+    components: dict[tuple[str, str], Component] = {}
 
-    def component(layer: str, role: str, kind: Any, **options: Any) -> Any:
+    def component(
+        layer: str, role: str, kind: Callable[..., Component], **options: object
+    ) -> Component:
         if (layer, role) not in components:
             name = re.sub(r"\W+", "_", f"{layer}_{role}").strip("_")
             while hasattr(block, name):  # Two layers may differ only in their punctuation.
@@ -35,7 +46,7 @@ def write(block: Any, program: Program, inputs: list[Any]) -> tuple[list[Any], l
             block.add_component(name, components[layer, role])
         return components[layer, role]
 
-    made: Any
+    made: Written
     for part in program.parts:
         if isinstance(part, Variables):
             domain = Binary if part.binary else Reals
@@ -45,39 +56,37 @@ def write(block: Any, program: Program, inputs: list[Any]) -> tuple[list[Any], l
                 var.lower = lower if lower > -math.inf else None
                 var.upper = upper if upper < math.inf else None
             variables += made
-        elif isinstance(part, Rows):
+        elif isinstance(part, Constraints):
             family = component(part.layer, f"{part.role}_rows", ConstraintList, starting_index=0)
             made = [family.add(relation) for relation in _relations(part, variables)]
         else:
-            family = component(part.layer, "relu", _relu_blocks)
+            family = component(part.layer, "relu", partial(Block, NonNegativeIntegers), dense=False)
             made = family[len(family)]
             variables += _add_relus(made, program.settings.relu, part, variables)
         written.append(made)
     return variables, written
 
 
-def expressions(x: Entries, variables: list[Any]) -> list[Any]:
+def expressions(x: Entries, variables: list[VarData]) -> list[NumericValue | float]:
     """Each entry as a Pyomo expression or a number, flattened."""
     columns = (array.ravel().tolist() for array in x)
     return [b if k < 0 else a * variables[k] + b for k, a, b in zip(*columns)]
 
 
-def _relu_blocks() -> Any:
-    return Block(NonNegativeIntegers, dense=False)
-
-
-def _add_relus(block: Any, method: str, part: Relus, variables: list[Any]) -> list[Any]:
+def _add_relus(
+    block: BlockData, method: str, part: Relus, variables: list[VarData]
+) -> list[VarData]:
     from idaes_tnn.modeling.equations.relu import add_relus
 
     inputs = [variables[k] for k in part.inputs]
     return add_relus(block, method, part.weight, part.bias, inputs, part.input_bounds, part.bounds)
 
 
-def _relations(rows: Rows, variables: list[Any]) -> Iterator[Any]:
+def _relations(rows: Constraints, variables: list[VarData]) -> Iterator[RelationalExpression]:
     columns = map(variables.__getitem__, rows.linear.indices.tolist())
     terms = list(map(MonomialTermExpression, zip(rows.linear.data.tolist(), columns)))
     starts, (low, high) = rows.linear.indptr.tolist(), rows.sides
-    nonlinear: list[list[Any]] = [[] for _ in rows.constant]
+    nonlinear: list[list[NumericValue]] = [[] for _ in rows.constant]
     for row, coefficient, first, second in rows.products:
         monomial = MonomialTermExpression((coefficient, variables[first]))
         nonlinear[row].append(ProductExpression((monomial, variables[second])))

@@ -5,7 +5,7 @@ import pyomo.environ as pyo
 import pytest
 from pyomo.contrib.solver.common.factory import SolverFactory
 
-from idaes_tnn.modeling.equations import relu
+from idaes_tnn.modeling.equations import relu, settings
 
 WEIGHT = np.array([[1.0, -2.0, 0.5], [0.0, 1.5, 0.0], [-1.0, -1.0, 3.0]])
 BIAS = np.array([0.3, -0.2, 0.0])
@@ -39,7 +39,7 @@ def violation(m):
     )
 
 
-@pytest.mark.parametrize("method", relu.METHODS)
+@pytest.mark.parametrize("method", settings.RELUS)
 def test_the_start_is_complete_and_feasible_on_a_clone(method):
     original = layer(method)
     m, rng = original.clone(), np.random.default_rng(0)
@@ -51,7 +51,7 @@ def test_the_start_is_complete_and_feasible_on_a_clone(method):
     assert all(z.value is None for z in original.z)
 
 
-@pytest.mark.parametrize("method", relu.METHODS)
+@pytest.mark.parametrize("method", settings.RELUS)
 def test_fixed_inputs_leave_only_the_networks_outputs(method):
     m = layer(method)
     m.total = pyo.Objective(expr=sum(m.z))
