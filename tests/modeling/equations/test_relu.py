@@ -81,6 +81,8 @@ def test_methods_without_binaries_need_no_bounds_and_write_as_nl(method, tmp_pat
 def test_a_refusal_leaves_the_block_empty(method):
     m = pyo.ConcreteModel()
     m.x, m.relus = pyo.Var(range(3)), pyo.Block()
-    with pytest.raises(ValueError, match="must be one of" if method == "sos1" else "finite bounds"):
+    with pytest.raises(
+        ValueError, match="The choices are" if method == "sos1" else "finite bounds"
+    ):
         relu.add_relus(m.relus, method, WEIGHT, BIAS, list(m.x.values()), UNBOUNDED, UNBOUNDED)
     assert not list(m.relus.component_objects())
