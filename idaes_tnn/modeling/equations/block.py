@@ -20,6 +20,7 @@ from idaes_tnn._compat.pyomo import applied_scaling, show_to_scip
 from idaes_tnn.common.choices import listing
 from idaes_tnn.common.labels import interval
 from idaes_tnn.graph import Array, Graph
+from idaes_tnn.modeling.blocks import GraphSurrogate
 from idaes_tnn.modeling.disjuncts import enclosing_disjunct, is_disaggregated
 from idaes_tnn.modeling.equations import gelu
 from idaes_tnn.modeling.equations.attention import Unbounded
@@ -45,7 +46,9 @@ show_to_scip(_BoxGuard, ScalarParam)
 class Equations(ScalarBlock):
     """All the equations of one surrogate block, between its input and output variables."""
 
-    def __init__(self, surrogate: Any, inputs: list[VarData], outputs: list[VarData]) -> None:
+    def __init__(
+        self, surrogate: GraphSurrogate, inputs: list[VarData], outputs: list[VarData]
+    ) -> None:
         super().__init__(concrete=True)
         self._surrogate, self._inputs, self._outputs = surrogate, inputs, outputs
 
