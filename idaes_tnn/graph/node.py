@@ -11,6 +11,7 @@ import numpy as np
 
 from idaes_tnn.maths import Array
 from idaes_tnn.maths.intervals import Interval
+from idaes_tnn.maths.recorder import Slots
 from idaes_tnn.maths.signs import Signs
 
 Shape = tuple[int, ...]
@@ -52,6 +53,8 @@ class Operation:
     value: Callable[..., Array]
     # (node, result, *args) -> the derivatives at one point. No batch axis, here or below.
     derivatives: Callable[..., Derivatives]
+    # (node, recorder, *args) -> the result, in the primitives of ``maths.recorder.Recorder``.
+    lowering: Callable[..., Slots]
     # (node, *args) -> bounds, rounded outward, from the arguments' bounds, which may be infinite.
     interval: Callable[..., Interval]
     # (node, *args) -> the signs that the result can have, from the arguments' signs.

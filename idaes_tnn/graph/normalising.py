@@ -10,6 +10,7 @@ from idaes_tnn.graph.node import Derivatives, Node, Operation, Params, Shape, pa
 from idaes_tnn.maths import Array, intervals
 from idaes_tnn.maths.functions import FUNCTIONS
 from idaes_tnn.maths.intervals import Interval
+from idaes_tnn.maths.recorder import Recorder, Slots
 from idaes_tnn.maths.signs import Signs
 
 
@@ -41,6 +42,17 @@ def _softmax_derivatives(node: Node, y: Array, x: Array) -> Derivatives:
     )
 
 
+def _softmax_lowering(node: Node, tape: Recorder, x: Slots) -> Slots:
+    # In the maximum, a masked score gives way to the first that is not.
+    mask = np.broadcast_to(node.params["mask"], x.shape)
+    first = np.take_along_axis(x, mask.argmax(axis=-1, keepdims=True), -1)
+    top = np.broadcast_to(tape.max(np.where(mask, x, first)), x.shape)
+    powers = np.full(x.shape, tape.constant(0))
+    powers[mask] = tape.apply("exp", tape.multiply_add(top[mask], -1.0, x[mask]))
+    share = tape.apply("reciprocal", tape.affine(powers, np.ones((1, x.shape[-1]))))
+    return np.where(mask, tape.multiply_add(powers, share), powers)
+
+
 def _softmax_interval(node: Node, x: Interval) -> Interval:
     # A weight is the sigmoid of its score less the log-sum-exp of the others.
     mask = node.params["mask"]
@@ -53,6 +65,7 @@ SOFTMAX = Operation(
     shape=_softmax_shape,
     value=_softmax,
     derivatives=_softmax_derivatives,
+    lowering=_softmax_lowering,
     interval=_softmax_interval,
     signs=lambda node, x: Signs.full(node.shape, node.params["mask"], False),
     vjp_signs=_whole_rows,
@@ -90,6 +103,15 @@ def _norm_derivatives(node: Node, y: Array, x: Array) -> Derivatives:
     return Derivatives(jvp, lambda g: [jvp(g)], hessian)  # The Jacobian is symmetric.
 
 
+def _norm_lowering(node: Node, tape: Recorder, x: Slots) -> Slots:
+    width = x.shape[-1]
+    if node.params["centre"]:
+        x = tape.multiply_add(tape.affine(x, np.ones((1, width))), -1 / width, x)
+    squares = tape.matmul(x[..., None, :], x[..., None])[..., 0]
+    sigma = tape.apply("sqrt", tape.multiply_add(squares, 1 / width, float(node.params["eps"])))
+    return tape.multiply_add(x, tape.apply("reciprocal", sigma))
+
+
 def _norm_interval(node: Node, x: Interval) -> Interval:
     # The squares sum to less than d. If the entries also sum to 0, none can hold more than d - 1.
     reach = np.full(node.shape, math.sqrt(node.shape[-1] - node.params["centre"]))
@@ -100,6 +122,7 @@ LAYER_NORM = Operation(
     shape=_norm_shape,
     value=lambda node, x: centred(node, x) / deviation(node, x),
     derivatives=_norm_derivatives,
+    lowering=_norm_lowering,
     interval=_norm_interval,
     signs=lambda node, x: Signs.full(node.shape, True, True),
     vjp_signs=_whole_rows,

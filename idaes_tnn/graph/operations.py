@@ -163,6 +163,7 @@ OPERATIONS: dict[str, Operation] = {
         shape=lambda params: params["value"].shape,
         value=lambda node: node.params["value"][None],
         derivatives=lambda node, y: Derivatives(lambda: np.zeros(y.shape), lambda g: [], None),
+        lowering=lambda node, tape: tape.constant(node.params["value"]),
         interval=lambda node: _point(node, "value"),
         signs=lambda node: _signs(node, "value"),
         vjp_signs=lambda node, g: [],
@@ -174,6 +175,7 @@ OPERATIONS: dict[str, Operation] = {
         derivatives=lambda node, y, x: Derivatives(
             lambda dx: _weighed(node, dx), lambda g: [g @ node.params["weight"]], None
         ),
+        lowering=lambda node, tape, x: tape.affine(x, node.params["weight"], node.params["bias"]),
         interval=lambda node, x: intervals.add(
             intervals.linear(x, node.params["weight"].T), _point(node, "bias")
         ),
@@ -187,6 +189,9 @@ OPERATIONS: dict[str, Operation] = {
         derivatives=lambda node, y, x: Derivatives(
             lambda dx: dx * node.params["factor"], lambda g: [g * node.params["factor"]], None
         ),
+        lowering=lambda node, tape, x: tape.multiply_add(
+            x, tape.constant(node.params["factor"]), tape.constant(node.params["shift"])
+        ),
         interval=lambda node, x: intervals.add(
             intervals.multiply(x, _point(node, "factor")), _point(node, "shift")
         ),
@@ -198,6 +203,7 @@ OPERATIONS: dict[str, Operation] = {
         shape=lambda params, a, b: a if a == b else None,
         value=lambda node, a, b: a + b,
         derivatives=lambda node, y, a, b: Derivatives(np.add, lambda g: [g, g], None),
+        lowering=lambda node, tape, a, b: tape.multiply_add(a, 1.0, b),
         interval=lambda node, a, b: intervals.add(a, b),
         signs=lambda node, a, b: a + b,
         vjp_signs=lambda node, g, a, b: [g, g],
@@ -211,6 +217,7 @@ OPERATIONS: dict[str, Operation] = {
             lambda g: [g * b, g * a],
             lambda g, da, db: 2 * pair(g * da, db),
         ),
+        lowering=lambda node, tape, a, b: tape.multiply_add(a, b),
         interval=lambda node, a, b: intervals.multiply(a, b),
         signs=lambda node, a, b: a * b,
         vjp_signs=lambda node, g, a, b: [g * b, g * a],
@@ -224,6 +231,7 @@ OPERATIONS: dict[str, Operation] = {
             lambda g: _matmul_vjp(node, g, a, b),
             lambda g, da, db: 2 * pair(da, g @ _turn(node, db).mT),
         ),
+        lowering=lambda node, tape, a, b: tape.matmul(a, _turn(node, b)),
         interval=_matmul_interval,
         signs=lambda node, a, b: a @ _turn(node, b),
         vjp_signs=_matmul_vjp,
@@ -235,6 +243,7 @@ OPERATIONS: dict[str, Operation] = {
         shape=lambda params, x: x if params["function"] in FUNCTIONS else None,
         value=lambda node, x: _function(node).value(x),
         derivatives=_elementwise_derivatives,
+        lowering=lambda node, tape, x: _function(node).lowering(tape, x),
         interval=lambda node, x: _function(node).range(*x),
         signs=lambda node, x: _function(node).signs(x),
         vjp_signs=lambda node, g, x: [g * _function(node).slope_signs(x)],
@@ -244,6 +253,7 @@ OPERATIONS: dict[str, Operation] = {
         shape=lambda params, x: (*x[:-1], 1) if x else None,
         value=lambda node, x: x.max(axis=-1, keepdims=True),
         derivatives=_max_derivatives,
+        lowering=lambda node, tape, x: tape.max(x),
         interval=_at_each_end,
         signs=lambda node, x: Signs(x.plus.any(-1, keepdims=True), x.minus.all(-1, keepdims=True)),
         vjp_signs=lambda node, g, x: [Signs.full(x.shape, g.plus, g.minus)],
@@ -257,6 +267,7 @@ OPERATIONS: dict[str, Operation] = {
         derivatives=lambda node, y, x: Derivatives(
             lambda dx: _gather(node, dx), lambda g: [_scatter(node, g, x.shape)], None
         ),
+        lowering=lambda node, tape, x: x.ravel()[node.params["index"]],
         interval=_at_each_end,
         signs=_moved_signs,
         vjp_signs=lambda node, g, x: [g.map(lambda sign: _scatter(node, sign, x.shape) > 0)],
@@ -268,6 +279,7 @@ OPERATIONS: dict[str, Operation] = {
         derivatives=lambda node, y, *xs: Derivatives(
             lambda *tangents: _concatenate(node, *tangents), lambda g: _split(node, g, xs), None
         ),
+        lowering=lambda node, tape, *xs: np.concatenate(xs, node.params["axis"]),
         interval=_at_each_end,
         signs=_moved_signs,
         vjp_signs=lambda node, g, *xs: list(

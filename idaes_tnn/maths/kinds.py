@@ -14,6 +14,7 @@ import numpy as np
 
 from idaes_tnn.maths import Array
 from idaes_tnn.maths.intervals import HUGE, Interval, outward
+from idaes_tnn.maths.recorder import Recorder, Slots
 from idaes_tnn.maths.regularity import RegularityRule
 from idaes_tnn.maths.rounding import EPS, LIBRARY, LOOSE, UNDERFLOW
 from idaes_tnn.maths.signs import Signs
@@ -35,7 +36,7 @@ class Primitives(Protocol):
 
 
 def _missing(*arguments: object) -> Term:
-    raise NotImplementedError("A function in a graph needs a regularity and a formula.")
+    raise NotImplementedError("A function in a graph needs a regularity, a lowering and a formula.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,7 @@ class Function(ABC):
     second_derivative: Map
     _: KW_ONLY
     regularity: RegularityRule = _missing
+    lowering: Callable[[Recorder, Slots], Slots] = _missing
     formula: Callable[[Primitives, Term], Term] = _missing
     # If ``formula`` takes an exponential that the value does not need: the multiple of x in it,
     # and a formula in x and s = softplus(multiple * x), in which no exponential exceeds 1.

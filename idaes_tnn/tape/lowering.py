@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from idaes_tnn.graph import Array, Graph
-from idaes_tnn.tape.rules import RULES
+from idaes_tnn.graph.operations import OPERATIONS
+from idaes_tnn.maths.recorder import Slots
 
 VERSION = 1
 MAX_BYTES = 2**30
@@ -32,12 +33,15 @@ class TapeTooLarge(ValueError):
 def lower(graph: Graph) -> bytes:
     """The same bytes each time. Raises ``ValueError`` if the graph is past the size limits."""
     tape = TapeWriter(graph.n_inputs)
-    rules = {op: lambda node, *xs: RULES[node.op](tape, node, *xs) for op in RULES}
-    return tape.finish(deque(graph.interpret(rules, np.arange(graph.n_inputs)), maxlen=1).pop())
+    tensors = graph.walk(
+        lambda _, node, *xs: OPERATIONS[node.op].lowering(node, tape, *xs),
+        np.arange(graph.n_inputs),
+    )
+    return tape.finish(deque(tensors, maxlen=1).pop())
 
 
 class TapeWriter:
-    """Records primitives. A tensor is an array of slots, so NumPy moves its entries at no cost.
+    """The ``Recorder`` that writes a tape.
 
     Constants come first on a tape, but are not all known until its end. Until then they count down
     from -1, and the other slots count up from 0.
@@ -48,15 +52,15 @@ class TapeWriter:
         self._constants: dict[float, int] = {}
         self._weights: dict[bytes, int] = {}  # Where each starts. A decoder's steps share theirs.
         self._instructions: list[tuple[int, ...]] = []
-        self._operands: list[Array] = []
+        self._operands: list[Slots] = []
         self._n_weights = self._n_operands = self._multiplications = 0
 
-    def constant(self, value: ArrayLike) -> Array:
+    def constant(self, value: ArrayLike) -> Slots:
         known, numbers = self._constants, np.asarray(value, dtype=float)
         places = [known.setdefault(number, len(known)) for number in numbers.ravel().tolist()]
         return (-1 - np.array(places)).reshape(numbers.shape)
 
-    def affine(self, x: Array, weight: Array, bias: ArrayLike = 0.0) -> Array:
+    def affine(self, x: Slots, weight: Array, bias: ArrayLike = 0.0) -> Slots:
         columns, inner = weight.shape
         shape = (*x.shape[:-1], columns)
         start = self._weights.setdefault(weight.T.astype("<f8").tobytes(), self._n_weights)
@@ -65,26 +69,26 @@ class TapeWriter:
         axes = (1, x.size // inner, inner, columns)
         return self._emit(Primitive.AFFINE, axes, operands, start).reshape(shape)
 
-    def matmul(self, a: Array, b: Array) -> Array:
+    def matmul(self, a: Slots, b: Slots) -> Slots:
         *groups, rows, inner = a.shape
         axes = (math.prod(groups), rows, inner, b.shape[-1])
         return self._emit(Primitive.MATMUL, axes, [a, b]).reshape(*groups, rows, b.shape[-1])
 
-    def multiply_add(self, a: Array | float, b: Array | float, c: Array | float = 0.0) -> Array:
+    def multiply_add(self, a: Slots | float, b: Slots | float, c: Slots | float = 0.0) -> Slots:
         slots = (self.constant(x) if isinstance(x, float) else x for x in (a, b, c))
         operands = list(np.broadcast_arrays(*slots))
         axes = (1, operands[0].size, 1, 1)
         return self._emit(Primitive.MULTIPLY_ADD, axes, operands).reshape(operands[0].shape)
 
-    def max(self, x: Array) -> Array:
+    def max(self, x: Slots) -> Slots:
         axes = (1, x.size // x.shape[-1], x.shape[-1], 1)
         return self._emit(Primitive.MAXIMUM, axes, [x]).reshape(*x.shape[:-1], 1)
 
-    def apply(self, function: str, x: Array) -> Array:
+    def apply(self, function: str, x: Slots) -> Slots:
         code = BUILT_IN.index(function)
         return self._emit(Primitive.FUNCTION, (1, x.size, 1, 1), [x], code).reshape(x.shape)
 
-    def finish(self, outputs: Array) -> bytes:
+    def finish(self, outputs: Slots) -> bytes:
         self._add_operands([outputs])
         slots, n_constants = np.concatenate(self._operands), len(self._constants)
         counts = (self._n_inputs, outputs.size, n_constants, self._n_weights, len(slots))
@@ -100,8 +104,8 @@ class TapeWriter:
         return struct.pack("<8sI16s", b"TNNTAPE\n", VERSION, hashlib.sha256(body).digest()) + body
 
     def _emit(
-        self, code: Primitive, axes: tuple[int, ...], operands: list[Array], parameter: int = 0
-    ) -> Array:
+        self, code: Primitive, axes: tuple[int, ...], operands: list[Slots], parameter: int = 0
+    ) -> Slots:
         groups, rows, _, columns = axes
         first = self._n_variables
         self._instructions.append((code, *axes, parameter))
@@ -110,7 +114,7 @@ class TapeWriter:
         self._add_operands(operands)
         return np.arange(first, self._n_variables)
 
-    def _add_operands(self, operands: list[Array]) -> None:
+    def _add_operands(self, operands: list[Slots]) -> None:
         self._n_operands += sum(x.size for x in operands)
         n_constants, n_instructions = len(self._constants), len(self._instructions)
         size = 52 + 8 * (n_constants + self._n_weights) + 4 * self._n_operands + 24 * n_instructions

@@ -14,6 +14,7 @@ from tapes import elementwise, partly_singular, transformer
 from zoo import ZOO
 
 from idaes_tnn.graph import GraphBuilder, Linearisation
+from idaes_tnn.graph.operations import OPERATIONS
 from idaes_tnn.maths.functions import FUNCTIONS
 from idaes_tnn.tape import CompiledLinearisation, evaluator, linearise, lower, lowering
 
@@ -74,6 +75,11 @@ def test_tails_keep_their_digits(name):
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_nan_is_never_lost(name):
     assert np.isnan(linearise(elementwise(name), [np.nan]).value).all()
+
+
+def test_the_cases_leave_out_no_operation():
+    nodes = [node for name in graphs.CASES for node in graphs.make(name)[0].nodes]
+    assert {node.op for node in nodes} == {"input", *OPERATIONS}
 
 
 def test_a_tie_takes_the_piece_that_numpy_takes():
