@@ -34,8 +34,7 @@ def trials(typical: Array, bounds: Bounds | None, origin: Array | float = 0.0) -
     They are corners and edges of the box, and points ever nearer to ``origin``, or to the point of
     the box that is closest to it.
     """
-    ends = np.array([[-np.inf, np.inf]] if bounds is None else list(bounds.values())).T
-    lower, upper = (np.broadcast_to(end, typical.shape[1]) for end in ends)
+    lower, upper = _ends(bounds, typical.shape[1])
     low = np.where(np.isfinite(lower), lower, typical.min(axis=0))
     high = np.where(np.isfinite(upper), upper, typical.max(axis=0))
     rng = np.random.default_rng(1)
@@ -48,6 +47,18 @@ def trials(typical: Array, bounds: Bounds | None, origin: Array | float = 0.0) -
     ray = typical[-1] - nearest
     small = nearest + np.outer(_SMALL, ray / max(1.0, np.abs(ray).max()))
     return Trials(np.vstack([typical, corners, edges, small]), len(typical))
+
+
+def across_bounds(points: Array, shares: Array, bounds: Bounds | None) -> Array:
+    """``points`` inside ``bounds``: at ``shares`` of each finite range, and otherwise clipped."""
+    lower, upper = _ends(bounds, points.shape[1])
+    with np.errstate(invalid="ignore"):
+        across = lower + shares * (upper - lower)
+    return np.where(np.isfinite(across), across, points).clip(lower, upper)
+
+
+def _ends(bounds: Bounds | None, count: int) -> Array:
+    return np.array([(-np.inf, np.inf)] * count if bounds is None else list(bounds.values())).T
 
 
 def output_sizes(values: Array) -> Array:

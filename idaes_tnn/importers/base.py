@@ -1,13 +1,15 @@
-"""What the importers share: their result, their trial points, and the size of their files."""
+"""What the importers share: their result, and the checks on a model's files and weights."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
-import numpy as np
+from torch import Tensor
 
+from idaes_tnn.common.choices import listing
 from idaes_tnn.common.labels import Bounds
-from idaes_tnn.graph import Array, Graph
+from idaes_tnn.graph import Graph
 from idaes_tnn.graph.discontinuities import Discontinuity
 
 # In bytes. The most weights that a graph holds, in float64 with Adam's moments, take 240 MB.
@@ -31,12 +33,9 @@ def check_bytes(what: str, size: int, limit: int) -> None:
         )
 
 
-def across_bounds(points: Array, shares: Array, bounds: Bounds | None) -> Array:
-    """``points`` inside ``bounds``: at ``shares`` of each finite range, and otherwise clipped."""
-    if bounds is None:
-        return points
-    lower, upper = np.array(list(bounds.values())).T
-    closed = np.isfinite(lower) & np.isfinite(upper)
-    points = points.copy()
-    points[:, closed] = lower[closed] + shares[:, closed] * (upper - lower)[closed]
-    return points.clip(lower, upper)
+def check_finite(weights: Iterable[tuple[str, Tensor]]) -> None:
+    if bad := [name for name, value in weights if not value.isfinite().all()]:
+        raise ValueError(
+            f"The model has NaN or infinity in the weights {listing(bad, 3)}. A training run "
+            "that diverged leaves such weights: retrain, or use an earlier checkpoint."
+        )

@@ -6,22 +6,32 @@ import copy
 import json
 import os
 import re
+from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from idaes_tnn.common.choices import listing
-from idaes_tnn.importers.base import LARGEST_CONFIG, LARGEST_WEIGHTS, check_bytes
+import huggingface_hub
+import torch
+import transformers
+from huggingface_hub.errors import EntryNotFoundError
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from idaes_tnn.importers.base import LARGEST_CONFIG, LARGEST_WEIGHTS, check_bytes, check_finite
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedModel
 
 _WEIGHTS = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
 
 
-class Checkpoint:
+class ModelSource:
     """Gives the configuration first, so that a model can be refused before its weights are read."""
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: PreTrainedModel | str | os.PathLike[str]) -> None:
         self._model = self._folder = self._hub_id = None
-        self.dtype: Any = None  # The weights' own, once private_model has read them.
+        self.dtype = torch.float64  # The weights' own, once private_model has read them.
         if isinstance(source, (str, os.PathLike)):
             if (path := Path(source).expanduser()).is_dir():
                 self._folder = path
@@ -42,13 +52,12 @@ class Checkpoint:
             )
         self.model_type = str(self._settings.get("model_type"))
 
-    def config(self, architecture: str) -> Any:
+    def config(self, architecture: str) -> PreTrainedConfig:
         """The configuration, as the stock class of that name reads it."""
-        import transformers
-
         stock = getattr(transformers, architecture)
         if self._model is None:
             try:
+                _check_numbers(self._settings, stock.config_class().to_dict())
                 return stock.config_class.from_dict(self._settings, attn_implementation="eager")
             except Exception as error:  # The library's validators share no narrower base class.
                 raise ValueError(f"The checkpoint's config.json is invalid: {error}") from error
@@ -58,11 +67,8 @@ class Checkpoint:
             )
         return self._model.config
 
-    def private_model(self, architecture: str) -> Any:
+    def private_model(self, architecture: str) -> PreTrainedModel:
         """A finite float64 copy on the CPU, in evaluation mode, that the caller may alter."""
-        import torch
-        import transformers
-
         if self._model is not None:
             self.dtype = self._model.dtype
             model = copy.deepcopy(self._model).to("cpu", torch.float64)
@@ -70,19 +76,10 @@ class Checkpoint:
             with torch.random.fork_rng(devices=[]):  # Initialising must not move the user's seed.
                 model = getattr(transformers, architecture)(self.config(architecture))
             self._fill(model.to("cpu", torch.float64))
-        if bad := [
-            name for name, value in model.state_dict().items() if not value.isfinite().all()
-        ]:
-            raise ValueError(
-                f"The model has NaN or infinity in the weights {listing(bad, 3)}. A training run "
-                "that diverged leaves such weights: retrain, or use an earlier checkpoint."
-            )
+        check_finite(model.state_dict().items())
         return model.eval()
 
-    def _fill(self, model: Any) -> None:
-        from safetensors import SafetensorError
-        from safetensors.torch import load_file
-
+    def _fill(self, model: PreTrainedModel) -> None:
         names = [_WEIGHTS]
         if self._find(_WEIGHTS) is None:
             if self._find(_INDEX) is None:
@@ -133,15 +130,23 @@ class Checkpoint:
     def _find(self, name: str) -> Path | None:
         if self._folder is not None:
             return self._folder / name if (self._folder / name).is_file() else None
-        from huggingface_hub import errors, hf_hub_download
-
         try:
-            return Path(hf_hub_download(str(self._hub_id), name))
+            return Path(huggingface_hub.hf_hub_download(str(self._hub_id), name))
         except Exception as error:  # Its HTTP client's errors share no narrower base class.
             # Offline, a file that the hub lacks looks like any other that is not in the cache.
-            if name != "config.json" and isinstance(error, errors.EntryNotFoundError):
+            if name != "config.json" and isinstance(error, EntryNotFoundError):
                 return None
             raise FileNotFoundError(
                 f"{self._hub_id!r} is not a folder, and its {name} could not be fetched from the "
                 f"HuggingFace hub: {error}"
             ) from error
+
+
+def _check_numbers(settings: dict[str, object], defaults: dict[str, object]) -> None:
+    """Early releases of transformers 5 take a value of any type."""
+    for name, default in defaults.items():
+        value = settings.get(name, default)
+        sized = type(default) is int or (name.endswith(("_length", "_sequence")) and value)
+        items = value if isinstance(value, list) else [value]
+        if sized and not all(isinstance(item, Real) for item in items):
+            raise TypeError(f"{name} must be numeric, not {value!r}.")

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from idaes_tnn.common.labels import checked_labels, checked_mapping, step_labels
 from idaes_tnn.graph import Array
 from idaes_tnn.importers.forecast import Forecast, numbers, whole
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
+
+Categories = ArrayLike | Mapping[str, int] | None
 
 
 class Features:
@@ -21,14 +27,14 @@ class Features:
 
     def __init__(
         self,
-        config: Any,
+        config: PreTrainedConfig,
         forecast: Forecast,
         *,
-        past_time_features: Any = None,
-        future_time_features: Any = None,
-        controls: Any = None,
-        static_real: Any = None,
-        static_categorical: Any = None,
+        past_time_features: ArrayLike | None = None,
+        future_time_features: ArrayLike | None = None,
+        controls: Mapping[str, int] | None = None,
+        static_real: Mapping[str, float | None] | None = None,
+        static_categorical: Categories = None,
     ) -> None:
         width = config.num_time_features + config.num_dynamic_real_features
         controls = _controls(controls, width)
@@ -80,7 +86,7 @@ class Features:
         return time, static
 
 
-def _controls(given: Any, width: int) -> dict[str, int]:
+def _controls(given: Mapping[str, int] | None, width: int) -> dict[str, int]:
     controls = checked_mapping(given, "controls")
     if controls and not width:
         raise ValueError("controls are columns of the time features, and this model has none.")
@@ -90,7 +96,7 @@ def _controls(given: Any, width: int) -> dict[str, int]:
     return dict(zip(controls, columns))
 
 
-def _static_real(given: Any, count: int) -> dict[str, float | None]:
+def _static_real(given: Mapping[str, float | None] | None, count: int) -> dict[str, float | None]:
     static = checked_mapping(given, "static_real")
     if len(static) != count:
         raise ValueError(
@@ -105,7 +111,7 @@ def _static_real(given: Any, count: int) -> dict[str, float | None]:
     return static
 
 
-def _categories(given: Any, config: Any) -> list[int]:
+def _categories(given: Categories, config: PreTrainedConfig) -> list[int]:
     if isinstance(given, Mapping):
         given = list(given.values())
     values = [] if given is None else np.array(given, dtype=object).ravel().tolist()
@@ -121,7 +127,7 @@ def _categories(given: Any, config: Any) -> list[int]:
     ]
 
 
-def _table(given: Any, what: str, steps: int, width: int, needed: bool) -> Array:
+def _table(given: ArrayLike | None, what: str, steps: int, width: int, needed: bool) -> Array:
     if given is None:
         if needed:
             raise ValueError(f"The model needs {what}, shaped ({steps}, {width}).")

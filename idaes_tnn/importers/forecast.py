@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
+from numpy.typing import ArrayLike
 
 from idaes_tnn.common.choices import check_known
 from idaes_tnn.common.labels import checked_labels, in_order, step_labels
 from idaes_tnn.graph import Array, GraphBuilder, Operand
+
+PerChannel = ArrayLike | Mapping[str, float] | None
 
 
 class Forecast:
@@ -26,12 +29,12 @@ class Forecast:
         length: int,
         most_steps: int,
         *,
-        channels: Any,
-        history: Any,
-        horizon: Any,
-        outputs: Any,
-        offset: Any,
-        factor: Any,
+        channels: Sequence[str],
+        history: str,
+        horizon: int | None,
+        outputs: Sequence[str] | None,
+        offset: PerChannel,
+        factor: PerChannel,
     ) -> None:
         self.channels = checked_labels(channels, "channels", n_channels)
         if not isinstance(history, str) or history not in ("constant", "free"):
@@ -81,7 +84,7 @@ class Forecast:
         values = (points[:, self.history_positions] - self.offset) / self.factor
         return np.broadcast_to(values, (len(points), self.length, len(self.channels)))
 
-    def _per_channel(self, given: Any, what: str, default: float) -> Array:
+    def _per_channel(self, given: PerChannel, what: str, default: float) -> Array:
         if isinstance(given, pd.Series) and isinstance(given.index, pd.RangeIndex):
             given = given.to_numpy()
         if isinstance(given, (Mapping, pd.Series)):
@@ -94,7 +97,7 @@ class Forecast:
             )
         return np.broadcast_to(values.ravel(), len(self.channels))
 
-    def _subset(self, outputs: Any) -> list[str]:
+    def _subset(self, outputs: Sequence[str]) -> list[str]:
         chosen = checked_labels(outputs, "outputs")
         if not chosen:
             raise ValueError("outputs is empty. Name at least one, or leave it out for all.")
@@ -105,10 +108,10 @@ class Forecast:
         return checked_labels(whole_channels + single, "outputs")
 
 
-def numbers(given: Any, what: str) -> Array:
+def numbers(given: object, what: str) -> Array:
     """A finite float64 copy of a number, list, array, DataFrame or tensor."""
     try:
-        values = np.array(given.tolist() if hasattr(given, "detach") else given, dtype=float)
+        values = np.array(given.tolist() if isinstance(given, torch.Tensor) else given, dtype=float)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{what} must be numbers, in rows of equal length: {error}") from None
     if not np.isfinite(values).all():
@@ -116,7 +119,7 @@ def numbers(given: Any, what: str) -> Array:
     return values
 
 
-def whole(given: Any, what: str, least: int, most: int) -> int:
+def whole(given: int, what: str, least: int, most: int) -> int:
     """``given`` as an integer in a range that the model sets."""
     if isinstance(given, bool) or not hasattr(given, "__index__") or not least <= given <= most:
         raise ValueError(

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 
-from idaes_tnn.common.labels import Bounds, checked_bounds, data_bounds
+from idaes_tnn.common.labels import Bounds, GivenBounds, checked_bounds, data_bounds
 from idaes_tnn.graph import Array, Graph, evaluate
-from idaes_tnn.importers.agreement import DOUBLE, Trials, disagreement, trials
-from idaes_tnn.importers.base import Imported, across_bounds
-from idaes_tnn.importers.checkpoint import Checkpoint
+from idaes_tnn.importers.agreement import Trials, across_bounds, disagreement, trials
+from idaes_tnn.importers.base import Imported
+from idaes_tnn.importers.checkpoint import ModelSource
 from idaes_tnn.importers.forecast import Forecast
 from idaes_tnn.importers.patchtst import PatchTST
 from idaes_tnn.importers.time_series_transformer import TimeSeriesTransformer
 
-# By config.model_type. A new architecture is one class with the same members as this one.
-IMPORTERS: dict[str, type[TimeSeriesTransformer] | type[PatchTST]] = {
+if TYPE_CHECKING:
+    from os import PathLike
+
+    import pandas as pd
+    from transformers import PreTrainedModel
+
+Importer = TimeSeriesTransformer | PatchTST
+# By config.model_type. A new architecture is one class with the same members as these.
+IMPORTERS: dict[str, type[Importer]] = {
     "time_series_transformer": TimeSeriesTransformer,
     "patchtst": PatchTST,
 }
@@ -31,14 +38,14 @@ _TRIALS = 4
 
 
 def import_model(
-    source: Any,
+    source: PreTrainedModel | str | PathLike[str],
     forecast: dict[str, Any],
     features: dict[str, Any],
-    input_bounds: Any,
-    training_data: Any,
+    input_bounds: GivenBounds | None,
+    training_data: pd.DataFrame | None,
 ) -> Imported:
     """The parts of a surrogate. Every argument is checked before the weights are read."""
-    checkpoint = Checkpoint(source)
+    checkpoint = ModelSource(source)
     if checkpoint.model_type not in IMPORTERS:
         reason = _REFUSED.get(checkpoint.model_type, "from_torch may be able to trace it.")
         raise ValueError(
@@ -55,12 +62,14 @@ def import_model(
     model = checkpoint.private_model(kind.architecture)
     graph, jumps = importer.translate(model)
     at = _trial_points(importer.forecast, len(labels), bounds)
+    typical = at.points[: at.typical]
     with np.errstate(all="ignore"):
-        if not np.isfinite(evaluate(graph, at.points[: at.typical])).all():
-            raise ValueError(
-                "The model's forecast overflows at trial inputs. Check offset, factor and "
-                "input_bounds: the network sees (value - offset) / factor."
-            )
+        finite = np.isfinite(evaluate(graph, typical)).all()
+    if not (finite and np.isfinite(importer.predict(model, typical)).all()):
+        raise ValueError(
+            "The model's forecast is NaN or overflows at trial inputs. Check offset, factor and "
+            "input_bounds: the network sees (value - offset) / factor."
+        )
     for dtype in dict.fromkeys([model.dtype, checkpoint.dtype]):
         _check_agreement(graph, importer, model.to(dtype), at)
     return Imported(graph, labels, importer.forecast.output_labels, bounds, jumps)
@@ -76,12 +85,8 @@ def _trial_points(forecast: Forecast, n_inputs: int, bounds: Bounds | None) -> T
     return trials(across_bounds(points, shares, bounds), bounds, origin)
 
 
-def _check_agreement(
-    graph: Graph, importer: TimeSeriesTransformer | PatchTST, model: Any, at: Trials
-) -> None:
+def _check_agreement(graph: Graph, importer: Importer, model: PreTrainedModel, at: Trials) -> None:
     """Errors count in the network's units, relative to a channel's magnitude if above 1."""
-    import torch
-
     forecast, precision = importer.forecast, torch.finfo(model.dtype).eps
 
     def predict(points: Array) -> Array:
@@ -93,18 +98,8 @@ def _check_agreement(
                 return np.full((1, forecast.horizon, len(forecast.channels)), np.nan)
         return np.concatenate([predict(point[None]) for point in points])
 
-    typical = (partial(importer.predict, model) if precision == DOUBLE else predict)(
-        at.points[: at.typical]
-    )
-    if precision == DOUBLE and not np.isfinite(typical).all():
-        raise ValueError(
-            "The model's own forecast is NaN or infinite at trial inputs. Check offset, factor and "
-            "input_bounds: the network sees (value - offset) / factor."
-        )
-    theirs, chosen = (
-        np.concatenate([typical, predict(at.points[at.typical :])]),
-        forecast.output_positions,
-    )
+    theirs, chosen = predict(at.points), forecast.output_positions
+    typical = theirs[: at.typical]
     expected = (theirs * forecast.factor + forecast.offset).reshape(len(theirs), -1)[:, chosen]
     unit = np.abs(typical).max(axis=(0, 1), initial=1, where=np.isfinite(typical))
     size = np.tile(unit * np.abs(forecast.factor), forecast.horizon)[chosen]

@@ -9,19 +9,17 @@ import re
 import sys
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
+from idaes_tnn._compat.keras import CLASS_MODULES, FUNCTION_MODULES
 from idaes_tnn.importers.base import LARGEST_CONFIG, LARGEST_WEIGHTS, check_bytes
 
-# A file may name only the parts that models are made of. Keras's safe mode is a second guard: it
-# works by exclusion, and any code in the process can switch it off.
-_PARTS = re.compile(
-    r"builtins|keras|keras(\.src)?\.(activations|constraints|dtype_policies|initializers|layers"
-    r"|losses|metrics|models|ops|(backend\.torch\.)?optimizers|regularizers)(\.\w+)*"
-)
-_FUNCTIONS = re.compile(r"builtins|keras(\.src)?\.(activations|losses|metrics|ops)(\.\w+)*")
+if TYPE_CHECKING:
+    from keras import Model
+
 # Layers that hold code or pickles, or that open whatever path their configuration gives.
 _UNSAFE = re.compile(
     r"__lambda__|__typespec__|Lambda|TorchModuleWrapper|(TFSM|Jax|Flax)Layer"
@@ -31,7 +29,7 @@ _WEIGHTS = "model.weights.h5"
 _IF_TRUSTED = "If you trust the file, load it with keras.saving.load_model and pass the model."
 
 
-def keras_on_torch() -> Any:
+def keras_on_torch() -> ModuleType:
     """The ``keras`` module. The back end is chosen here only if nobody has chosen one yet."""
     if (loaded := sys.modules.get("keras")) is None:
         backend = os.environ.get("KERAS_BACKEND") or _configured_backend()
@@ -68,7 +66,7 @@ def _configured_backend() -> str:
     return "torch" if backend == "tensorflow" else backend
 
 
-def load(source: str | os.PathLike[str]) -> Any:
+def load(source: str | os.PathLike[str]) -> Model:
     """The model in a file, which may name only Keras's own parts and those already registered."""
     path = Path(source).expanduser().absolute()
     if not path.exists():
@@ -80,8 +78,9 @@ def load(source: str | os.PathLike[str]) -> Any:
             f"Older formats can run code, so they are never read. {_IF_TRUSTED}"
         )
     keras = keras_on_torch()
-    _check_names(_read_config(path), keras)
+    _check_names(config := _read_config(path), keras)
     _check_arrays(path)
+    _check_declared(path, config, keras)
     try:
         return keras.saving.load_model(path, compile=False, safe_mode=True)
     except Exception as error:  # Keras and h5py share no narrower base class.
@@ -97,7 +96,7 @@ def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
         raise ValueError(f"{path} is damaged, or Keras 3 did not write it: {error}") from error
 
 
-def _read_config(path: Path) -> dict[str, Any]:
+def _read_config(path: Path) -> dict[str, object]:
     """No member unpacks to more than its stated size, so those are checked before any is read."""
     with _archive(path) as archive:
         members = archive.infolist()
@@ -122,7 +121,20 @@ def _check_arrays(path: Path) -> None:
     check_bytes(f"{path}, with its arrays unpacked,", sum(sizes), LARGEST_WEIGHTS)
 
 
-def _check_names(config: Any, keras: Any) -> None:
+def _check_declared(path: Path, config: dict[str, object], keras: ModuleType) -> None:
+    """Keras builds the layers before it reads their weights. On this device they take no memory."""
+    size = 0
+    with suppress(Exception), keras.device("meta"):  # Loading says what else is wrong.
+        model = keras.saving.deserialize_keras_object(config, safe_mode=True)
+        size = sum(weight.value.nbytes for weight in model.weights)
+    check_bytes(f"The model that {path} describes", size, LARGEST_WEIGHTS)
+
+
+def _check_names(config: object, keras: ModuleType) -> None:
+    """A file may name only the parts that models are made of.
+
+    Keras's safe mode is a second guard: it works by exclusion, and any code can switch it off.
+    """
     pending = [config]
     while pending:
         entry = pending.pop()
@@ -134,7 +146,7 @@ def _check_names(config: Any, keras: Any) -> None:
                 _check_name(entry, keras)
 
 
-def _check_name(entry: dict[str, Any], keras: Any) -> None:
+def _check_name(entry: dict[str, object], keras: ModuleType) -> None:
     function = entry["class_name"] == "function"
     name = str(entry.get("config") if function else entry["class_name"])
     alias = str(entry.get("registered_name") or name)
@@ -146,7 +158,8 @@ def _check_name(entry: dict[str, Any], keras: Any) -> None:
     if keras.saving.get_registered_object(name if function else alias) is not None:
         return
     module = str(entry.get("module", "builtins"))
-    if not (name.isidentifier() and (_FUNCTIONS if function else _PARTS).fullmatch(module)):
+    allowed = FUNCTION_MODULES if function else CLASS_MODULES
+    if not (name.isidentifier() and allowed.fullmatch(module)):
         raise ValueError(
             f"The file names {name!r} from the module {module!r}, which is not one of Keras's "
             "building blocks, and a file is never allowed to import code. If it is your own, "

@@ -6,20 +6,28 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
-from idaes_tnn.common.choices import listing
-from idaes_tnn.common.labels import checked_bounds
+from idaes_tnn.common.labels import GivenBounds, checked_bounds
 from idaes_tnn.importers import keras_files
-from idaes_tnn.importers.base import Imported
-from idaes_tnn.importers.pytorch import check_agreement, flat_labels, trial_points
-from idaes_tnn.importers.torch_tracing import trace
+from idaes_tnn.importers.base import Imported, check_finite
+from idaes_tnn.importers.pytorch import Labels, check_agreement, flat_labels, trial_points
+from idaes_tnn.importers.torch_tracing import Args, Kwargs, trace
+
+if TYPE_CHECKING:
+    from keras import Layer, Model
 
 
-def import_keras(source: Any, input_labels: Any, output_labels: Any, input_bounds: Any) -> Imported:
+def import_keras(
+    source: Model | str | os.PathLike[str],
+    input_labels: Labels,
+    output_labels: Labels,
+    input_bounds: GivenBounds | None,
+) -> Imported:
     """The parts of a surrogate. The model is left as it was."""
     model = keras_files.load(source) if isinstance(source, (str, os.PathLike)) else source
     keras = keras_files.keras_on_torch()
@@ -33,11 +41,7 @@ def import_keras(source: Any, input_labels: Any, output_labels: Any, input_bound
     sizes = [math.prod(shape) for shape in shapes]
     inputs = flat_labels(input_labels, "input_labels", "x", sum(sizes))
     bounds = None if input_bounds is None else checked_bounds(input_bounds, inputs)
-    if bad := [weight.path for weight in model.weights if not weight.value.isfinite().all()]:
-        raise ValueError(
-            f"The model has NaN or infinity in the weights {listing(bad, 3)}. A training run "
-            "that diverged leaves such weights: retrain, or use an earlier checkpoint."
-        )
+    check_finite((weight.path, weight.value) for weight in model.weights)
 
     def forward(x: torch.Tensor) -> torch.Tensor:
         parts = [part.reshape(1, *shape) for part, shape in zip(x.split(sizes, 1), shapes)]
@@ -49,6 +53,7 @@ def import_keras(source: Any, input_labels: Any, output_labels: Any, input_bound
     # Keras casts to each layer's own type, so the trace runs in that. The graph is in float64.
     example = torch.full((1, len(inputs)), 0.5, dtype=torch.float64)
     at = trial_points(example, bounds)
+    finite = 2 if bounds is None else at.typical
     with torch.random.fork_rng(devices=[]):
         layers = _Layers(model, keras)
         with ExitStack() as hooks:
@@ -58,11 +63,11 @@ def import_keras(source: Any, input_labels: Any, output_labels: Any, input_bound
             graph, precision = trace(forward, example, layers, at)
         outputs = flat_labels(output_labels, "output_labels", "y", graph.n_outputs)
         # Points that float32 holds exactly, so that the cast of the input is no error.
-        check_agreement(graph, forward, example.float(), at, outputs, precision, bounds is not None)
+        check_agreement(graph, forward, example.float(), at, outputs, precision, finite)
     return Imported(graph, inputs, outputs, bounds, [])
 
 
-def _joint(layer: Any, args: Any, kwargs: dict[str, Any], _: Any) -> torch.Tensor:
+def _joint(layer: Layer, args: Args, kwargs: Kwargs, _: object) -> torch.Tensor:
     """A softmax over several axes as one, in place of Keras's ``exp(x - logsumexp(x))``."""
     x, mask = args[0] if args else kwargs["inputs"], kwargs.get("mask")
     keep = torch.as_tensor(True if mask is None else mask) > 0.5
@@ -72,7 +77,7 @@ def _joint(layer: Any, args: Any, kwargs: dict[str, Any], _: Any) -> torch.Tenso
     return torch.where(keep, weights, 0.0)
 
 
-def _inputs(model: Any, keras: Any) -> Any:
+def _inputs(model: Model, keras: ModuleType) -> object:
     """The model's inputs as ``KerasTensor``s, nested as its call takes them."""
     if getattr(model, "inputs", None):
         structure = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
@@ -102,9 +107,9 @@ def _inputs(model: Any, keras: Any) -> Any:
 class _Layers(torch.nn.Module):
     """A model's layers under Keras's names, for the tracer. Torch sees only some as children."""
 
-    def __init__(self, model: Any, keras: Any) -> None:
+    def __init__(self, model: Model, keras: ModuleType) -> None:
         super().__init__()
-        self._names: dict[Any, str] = {}
+        self._names: dict[Layer, str] = {}
         pending = [(model, "")]
         while pending:
             layer, name = pending.pop()
@@ -113,5 +118,5 @@ class _Layers(torch.nn.Module):
                 for part in (*layer.children(), *getattr(layer, "layers", ())):
                     pending.append((part, f"{name}.{getattr(part, 'name', '')}".lstrip(".")))
 
-    def named_modules(self, *_: Any, **__: Any) -> Iterator[tuple[str, Any]]:
+    def named_modules(self, *_: object, **__: object) -> Iterator[tuple[str, Layer]]:
         return ((name, layer) for layer, name in self._names.items())

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from operator import attrgetter
 
+import numpy as np
+from torch import Tensor, nn
+
+from idaes_tnn._compat.transformers import parameter_layers
 from idaes_tnn.graph import Array, GraphBuilder, Operand
 
 Activation = Callable[[GraphBuilder, Operand], Operand]
@@ -40,58 +44,51 @@ def activation(name: str) -> Activation:
     return ACTIVATIONS[name]
 
 
-def array(parameter: Any) -> Array:
+def array(parameter: Tensor) -> Array:
     return parameter.detach().double().numpy()
 
 
-def linear(builder: GraphBuilder, parent: Any, name: str, x: Operand) -> Operand:
-    """Apply the ``nn.Linear`` that ``parent`` holds under ``name``."""
-    layer = parent.get_submodule(name)
-    with builder.scope(name):
-        bias = None if layer.bias is None else array(layer.bias)
-        return builder.affine(x, array(layer.weight), bias)
+class LayerBuilder(GraphBuilder):
+    """The backend that makes a graph of a ``Wiring``. Nodes are named after their layers."""
 
+    def __init__(self, n_inputs: int, activation_function: str) -> None:
+        super().__init__(n_inputs)
+        self._activation = activation(activation_function)
 
-def layer_norm(builder: GraphBuilder, parent: Any, name: str, x: Operand) -> Operand:
-    """Apply the ``nn.LayerNorm`` that ``parent`` holds under ``name``."""
-    layer = parent.get_submodule(name)
-    with builder.scope(name):
-        return builder.layer_norm(x, layer.eps, array(layer.weight), array(layer.bias))
+    def linear(self, parent: nn.Module, name: str, x: Operand) -> Operand:
+        layer: nn.Linear = attrgetter(name)(parent)
+        with self.scope(name):
+            bias = None if layer.bias is None else array(layer.bias)
+            return self.affine(x, array(layer.weight), bias)
 
+    def normalise(self, parent: nn.Module, name: str, x: Operand) -> Operand:
+        """A layer norm, or a batch norm of the last axis as in evaluation mode."""
+        layer: nn.LayerNorm | nn.BatchNorm1d = attrgetter(name)(parent)
+        own = {key: array(value) for key, value in layer.state_dict().items()}
+        with self.scope(name):
+            if not isinstance(layer, nn.BatchNorm1d):
+                return self.layer_norm(x, layer.eps, array(layer.weight), array(layer.bias))
+            factor = own["weight"] / (own["running_var"] + layer.eps) ** 0.5
+            return self.scale(x, factor, own["bias"] - factor * own["running_mean"])
 
-def batch_norm(builder: GraphBuilder, parent: Any, name: str, x: Operand) -> Operand:
-    """Apply the ``nn.BatchNorm1d`` under ``name`` to the last axis, as in evaluation mode."""
-    layer = parent.get_submodule(name)
-    factor = array(layer.weight) / (array(layer.running_var) + layer.eps) ** 0.5
-    with builder.scope(name):
-        return builder.scale(x, factor, array(layer.bias) - factor * array(layer.running_mean))
+    def activate(self, parent: nn.Module, name: str, x: Operand) -> Operand:
+        with self.scope(name):
+            return self._activation(self, x)
 
+    def attend(self, query: Operand, key: Operand, value: Operand, causal: bool) -> Operand:
+        scores = self.matmul(query, self.swap(key))
+        return self.matmul(self.softmax(scores, np.tri(key.shape[-2]) if causal else True), value)
 
-def unit_mean(builder: GraphBuilder, head: Any, x: Operand) -> Operand:
-    """The mean that a HuggingFace ``ParameterProjection`` gives, before the scaler is undone."""
-
-    def parameter(name: str) -> Operand:
-        return linear(builder, head, f"proj.{list(head.args_dim).index(name)}", x)
-
-    if "loc" in head.args_dim:
-        return parameter("loc")
-    # The negative binomial's count is the squareplus of its parameter.
-    raw = parameter("total_count")
-    root = builder.elementwise("sqrt", builder.add(builder.multiply(raw, raw), 4.0))
-    count = builder.scale(builder.add(raw, root), 0.5)
-    return builder.multiply(count, builder.elementwise("exp", parameter("logits")))
-
-
-def split_heads(builder: GraphBuilder, x: Operand, heads: int) -> Operand:
-    """``(..., tokens, width)`` becomes ``(..., heads, tokens, width / heads)``."""
-    return builder.rearrange(x, lambda e: e.reshape(*e.shape[:-1], heads, -1).swapaxes(-3, -2))
-
-
-def attend(builder: GraphBuilder, query: Operand, key: Operand, value: Operand) -> Operand:
-    """Attention of scaled queries that are split into heads, with the heads joined again."""
-    if key.shape[-2] == 1:  # A lone key takes all the weight.
-        mixed = builder.broadcast(value, query.shape)
-    else:
-        mixed = builder.matmul(builder.softmax(builder.matmul(query, builder.swap(key))), value)
-    joined = (*query.shape[:-3], query.shape[-2], -1)
-    return builder.rearrange(mixed, lambda e: e.swapaxes(-3, -2).reshape(joined))
+    def distribution_mean(self, parent: nn.Module, name: str, x: Operand) -> Operand:
+        """The mean from a HuggingFace ``ParameterProjection``, before the scaler is undone."""
+        head = parent.get_submodule(name)
+        layers = parameter_layers(head)
+        with self.scope(name):
+            if "loc" in layers:
+                return self.linear(head, layers["loc"], x)
+            # The negative binomial's count is the squareplus of its parameter.
+            raw = self.linear(head, layers["total_count"], x)
+            root = self.elementwise("sqrt", self.add(self.multiply(raw, raw), 4.0))
+            count = self.scale(self.add(raw, root), 0.5)
+            odds = self.elementwise("exp", self.linear(head, layers["logits"], x))
+            return self.multiply(count, odds)

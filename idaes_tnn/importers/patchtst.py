@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
+import torch
 
-from idaes_tnn.graph import Array, Graph, GraphBuilder, Operand
+from idaes_tnn.graph import Array, Graph, Operand
 from idaes_tnn.graph.core import check_size
 from idaes_tnn.graph.discontinuities import Discontinuity
-from idaes_tnn.importers import layers, scalers
+from idaes_tnn.importers import scalers
 from idaes_tnn.importers.forecast import Forecast
-from idaes_tnn.importers.layers import array, linear
+from idaes_tnn.importers.layers import LayerBuilder, activation, array
+from idaes_tnn.importers.wiring import Wiring
+
+if TYPE_CHECKING:
+    from transformers import PatchTSTForPrediction as Model
+    from transformers import PreTrainedConfig
+
+    from idaes_tnn.importers.wiring import Attention
+
+Layer = Callable[[str, Operand], Operand]
 
 
 class PatchTST:
@@ -20,7 +32,9 @@ class PatchTST:
 
     architecture = "PatchTSTForPrediction"
 
-    def __init__(self, config: Any, forecast: dict[str, Any], features: dict[str, Any]) -> None:
+    def __init__(
+        self, config: PreTrainedConfig, forecast: dict[str, Any], features: dict[str, Any]
+    ) -> None:
         if given := [name for name, value in features.items() if value is not None]:
             raise ValueError(
                 f"PatchTST reads its channels and nothing else, so leave out {', '.join(given)}. "
@@ -31,32 +45,30 @@ class PatchTST:
                 "The model's configuration needs a positive patch_stride, and a patch_length "
                 f"from 1 to {config.context_length - 1}, which is below its context_length."
             )
-        layers.activation(config.activation_function)
+        activation(config.activation_function)
         _check_size(config)
         self.forecast = Forecast(
             config.num_input_channels, config.context_length, config.prediction_length, **forecast
         )
         self.input_labels = self.forecast.history_labels
 
-    def translate(self, model: Any) -> tuple[Graph, list[Discontinuity]]:
+    def translate(self, model: Model) -> tuple[Graph, list[Discontinuity]]:
         """The model's graph, and where it jumps."""
-        builder = GraphBuilder(len(self.input_labels))
-        config, encoder = model.config, model.model.encoder
+        config: PreTrainedConfig = model.config
+        builder = LayerBuilder(len(self.input_labels), config.activation_function)
         scaled, jumps = scalers.by_config(builder, self.forecast, config, model.model.scaler.scaler)
         with builder.scope("encoder"):
-            x = _embed(builder, encoder, _patches(builder, scaled.values, config))
-            for number, layer in enumerate(encoder.layers):
+            x = _embed(builder, model, _patches(builder, scaled.values, config))
+            for number, layer in enumerate(model.model.encoder.layers):
                 with builder.scope(f"layers.{number}"):
                     x = _encoder_layer(builder, layer, x, config)
         with builder.scope("head"):
-            mean = _head(builder, model, _pool(builder, model.head, x), scaled)
+            mean = _head(builder, model, x, scaled)
             mean = builder.rearrange(mean, lambda entries: entries[: self.forecast.horizon])
         return builder.build(self.forecast.outputs(builder, [mean])), jumps
 
-    def predict(self, model: Any, points: Array) -> Array:
+    def predict(self, model: Model, points: Array) -> Array:
         """The mean of what the stock ``generate()`` samples, in the network's units."""
-        import torch
-
         try:
             with torch.no_grad():
                 past = torch.tensor(self.forecast.past_values(points), dtype=model.dtype)
@@ -74,7 +86,7 @@ class PatchTST:
         return array(mean)[:, : self.forecast.horizon]
 
 
-def _patches(builder: GraphBuilder, history: Operand, config: Any) -> Operand:
+def _patches(builder: LayerBuilder, history: Operand, config: PreTrainedConfig) -> Operand:
     """``(channels, patches, patch_length)``. The last patch ends at the latest step."""
     starts = np.arange(config.context_length - config.patch_length, -1, -config.patch_stride)[::-1]
     # A constant history has one row, which stands for every step.
@@ -82,21 +94,17 @@ def _patches(builder: GraphBuilder, history: Operand, config: Any) -> Operand:
     return builder.rearrange(history, lambda entries: entries.T[:, steps])
 
 
-def _per_channel(builder: GraphBuilder, x: Operand, apply: Any) -> Operand:
-    """``apply(channel, its part of x)``, with the channels first in ``x`` and in the result."""
+def _per_channel(builder: LayerBuilder, x: Operand, apply: Layer, name: str) -> Operand:
+    """Each channel through its own layer of the list ``name``. The channels are the first axis."""
     parts = (builder.rearrange(x, itemgetter([k])) for k in range(x.shape[0]))
-    return builder.concatenate([apply(k, part) for k, part in enumerate(parts)], 0)
+    return builder.concatenate([apply(f"{name}.{k}", part) for k, part in enumerate(parts)], 0)
 
 
-def _embed(builder: GraphBuilder, encoder: Any, patches: Operand) -> Operand:
-    embedder, positions = encoder.embedder, encoder.positional_encoder
+def _embed(builder: LayerBuilder, model: Model, x: Operand) -> Operand:
+    embedder, positions = model.model.encoder.embedder, model.model.encoder.positional_encoder
     with builder.scope("embedder"):
-        if embedder.share_embedding:
-            x = linear(builder, embedder, "input_embedding", patches)
-        else:
-            x = _per_channel(
-                builder, patches, lambda k, x: linear(builder, embedder, f"input_embedding.{k}", x)
-            )
+        embed, name = partial(builder.linear, embedder), "input_embedding"
+        x = embed(name, x) if embedder.share_embedding else _per_channel(builder, x, embed, name)
     with builder.scope("positional_encoder"):
         if positions.use_cls_token:
             token = np.broadcast_to(array(positions.cls_token)[0], (x.shape[0], 1, x.shape[2]))
@@ -104,72 +112,50 @@ def _embed(builder: GraphBuilder, encoder: Any, patches: Operand) -> Operand:
         return builder.add(x, array(positions.position_enc))
 
 
-def _encoder_layer(builder: GraphBuilder, layer: Any, x: Operand, config: Any) -> Operand:
+def _encoder_layer(
+    builder: LayerBuilder, layer: torch.nn.Module, x: Operand, config: PreTrainedConfig
+) -> Operand:
     """``x`` is ``(channels, tokens, width)``. Both kinds of attention use the same weights."""
+    wiring, module = Wiring(builder, config.pre_norm), cast("Attention", layer.self_attn)
+    norm = "norm_sublayer{}.batchnorm" if config.norm_type == "batchnorm" else "norm_sublayer{}"
 
     def attention(x: Operand) -> Operand:
-        module = layer.self_attn
+        # The order of these nodes is part of a search checkpoint's fingerprint.
         with builder.scope("self_attn"):
-            query, key, value = (linear(builder, module, f"{part}_proj", x) for part in "qkv")
-            parts = builder.scale(query, module.scaling), key, value
-            heads = (layers.split_heads(builder, part, module.num_heads) for part in parts)
-            return linear(builder, module, "out_proj", layers.attend(builder, *heads))
+            query, key, value = (builder.linear(module, f"{part}_proj", x) for part in "qkv")
+            query = builder.scale(query, module.scaling)
+            query, key, value = (wiring.split_heads(module, part) for part in (query, key, value))
+            return wiring.join_heads(module, builder.attend(query, key, value, causal=False))
 
-    def feed_forward(x: Operand) -> Operand:
-        hidden = linear(builder, layer, "ff.0", x)
-        with builder.scope("ff.1"):
-            hidden = layers.activation(config.activation_function)(builder, hidden)
-        return linear(builder, layer, "ff.3", hidden)
-
-    def residual(x: Operand, branch: Any, number: int) -> Operand:
-        def norm(x: Operand) -> Operand:
-            if config.norm_type == "batchnorm":
-                return layers.batch_norm(builder, layer, f"norm_sublayer{number}.batchnorm", x)
-            return layers.layer_norm(builder, layer, f"norm_sublayer{number}", x)
-
-        if layer.pre_norm:
-            return builder.add(x, branch(norm(x)))
-        return norm(builder.add(x, branch(x)))
-
-    x = residual(x, attention, 1)
-    if layer.channel_attention:
+    x = wiring.residual(layer, norm.format(1), attention, x)
+    if config.channel_attention:
         with builder.scope("across_channels"):
-            x = builder.swap(residual(builder.swap(x, 0, 1), attention, 2), 0, 1)
-    return residual(x, feed_forward, 3)
+            x = wiring.residual(layer, norm.format(2), attention, builder.swap(x, 0, 1))
+            x = builder.swap(x, 0, 1)
+    dense = partial(wiring.feed_forward, layer, ("ff.0", "ff.1", "ff.3"))
+    return wiring.residual(layer, norm.format(3), dense, x)
 
 
-def _pool(builder: GraphBuilder, head: Any, x: Operand) -> Operand:
-    """One row for each channel."""
+def _head(builder: LayerBuilder, model: Model, x: Operand, scaled: scalers.Scaled) -> Operand:
+    """The forecast's mean, ``(prediction_length, channels)``."""
+    config, head = model.config, model.head
     if head.use_cls_token:
         x = builder.rearrange(x, lambda entries: entries[:, 0])
     elif head.pooling_type == "mean":
         x = builder.mean(x, 1)
     elif head.pooling_type == "max":
         x = builder.max(builder.swap(x))
-    return builder.reshape(x, (x.shape[0], -1))
-
-
-def _head(builder: GraphBuilder, model: Any, pooled: Operand, scaled: scalers.Scaled) -> Operand:
-    """The forecast's mean, ``(prediction_length, channels)``."""
-    config, head = model.config, model.head
+    x = builder.reshape(x, (x.shape[0], -1))
     distribution = None if config.loss == "mse" else config.distribution_output
-
-    def project(name: str, x: Operand) -> Operand:
-        if distribution is None:
-            return linear(builder, head, name, x)
-        with builder.scope(name):
-            return layers.unit_mean(builder, head.get_submodule(name), x)
-
+    project = partial(builder.distribution_mean if distribution else builder.linear, head)
     if head.share_projection:
-        unit = project("projection", pooled)
+        x = project("projection", x)
     else:
-        unit = _per_channel(builder, pooled, lambda k, x: project(f"projections.{k}", x))
-    mean = builder.multiply(builder.swap(unit), scaled.scale)
-    # The negative binomial applies scale, but not loc.
-    return mean if distribution == "negative_binomial" else builder.add(mean, scaled.loc)
+        x = _per_channel(builder, x, project, "projections")
+    return scalers.unscaled(builder, builder.swap(x), scaled, distribution != "negative_binomial")
 
 
-def _check_size(config: Any) -> None:
+def _check_size(config: PreTrainedConfig) -> None:
     """Refuse by a low estimate. The builder counts exactly, but only as it works."""
     width, depth, inner = config.d_model, config.num_hidden_layers, config.ffn_dim
     patches = (config.context_length - config.patch_length) // config.patch_stride + 1

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from idaes_tnn.common.choices import listing
-from idaes_tnn.common.labels import Bounds, checked_bounds, checked_labels
+from idaes_tnn.common.labels import Bounds, GivenBounds, checked_bounds, checked_labels
 from idaes_tnn.graph import Graph
-from idaes_tnn.importers.agreement import Trials, disagreement, output_sizes, trials
-from idaes_tnn.importers.base import Imported, across_bounds
+from idaes_tnn.importers.agreement import Trials, across_bounds, disagreement, output_sizes, trials
+from idaes_tnn.importers.base import Imported
 from idaes_tnn.importers.torch_calls import Unfused
-from idaes_tnn.importers.torch_copies import Runnable, double_copy, own_copy
-from idaes_tnn.importers.torch_tracing import Forward, Refusal, trace
+from idaes_tnn.importers.torch_copies import ModuleCopy, double_copy, own_copy
+from idaes_tnn.importers.torch_tracing import Forward, TraceError, trace
+
+Labels = Sequence[str] | None
 
 _TRIALS = 6
 _REFUSED = {
@@ -27,7 +29,11 @@ _REFUSED = {
 
 
 def import_module(
-    module: Any, example_input: Any, input_labels: Any, output_labels: Any, input_bounds: Any
+    module: torch.nn.Module,
+    example_input: ArrayLike,
+    input_labels: Labels,
+    output_labels: Labels,
+    input_bounds: GivenBounds | None,
 ) -> Imported:
     """The parts of a surrogate. ``module`` and torch's random state are left as they were."""
     _check_module(module)
@@ -35,17 +41,17 @@ def import_module(
     inputs = flat_labels(input_labels, "input_labels", "x", example.numel())
     bounds = None if input_bounds is None else checked_bounds(input_bounds, inputs)
     at = trial_points(example, bounds)
+    finite = 2 if bounds is None else at.typical
     with torch.random.fork_rng(devices=[]):
         own = own_copy(module, example, dtype)
         # Float64 allows a far stricter check, where it changes nothing but rounding.
         traced = double_copy(module, example, own) or own
         graph, precision = trace(_forward(traced), traced.example, traced.model, at)
         outputs = flat_labels(output_labels, "output_labels", "y", graph.n_outputs)
-        everywhere = bounds is not None
-        check_agreement(graph, _forward(traced), traced.example, at, outputs, precision, everywhere)
+        check_agreement(graph, _forward(traced), traced.example, at, outputs, precision, finite)
         if traced is not own:
             precision = max(precision, own.calls.precision, torch.finfo(own.example.dtype).eps)
-            check_agreement(graph, _forward(own), own.example, at, outputs, precision, None)
+            check_agreement(graph, _forward(own), own.example, at, outputs, precision, 0)
     return Imported(graph, inputs, outputs, bounds, [])
 
 
@@ -56,19 +62,18 @@ def check_agreement(
     at: Trials,
     output_labels: list[str],
     precision: float,
-    everywhere: bool | None,
+    finite: int,
 ) -> None:
     """Raise ``ValueError`` unless ``graph`` agrees with ``forward`` on inputs like ``example``.
 
     ``precision`` is the machine epsilon of the coarsest type that ``forward`` computes in. It must
-    be finite at the typical points: all if ``everywhere``, two if not, and none if that is None.
+    be finite at ``finite`` of the typical points, or more.
     """
     points = torch.tensor(at.points).to(example.dtype)
     with torch.inference_mode(), Unfused():
         results = [forward(x.reshape(example.shape).clone()).double().flatten() for x in points]
     theirs = torch.stack(results).numpy()
-    defined = np.isfinite(theirs[: at.typical]).all(axis=1)
-    if everywhere is not None and defined.sum() < (at.typical if everywhere else 2):
+    if np.isfinite(theirs[: at.typical]).all(axis=1).sum() < finite:
         raise ValueError(
             "The model gives NaN or infinity at trial inputs. Check its weights and masks, and "
             "give input_bounds within which it is defined."
@@ -94,16 +99,16 @@ def trial_points(example: torch.Tensor, bounds: Bounds | None) -> Trials:
     return trials(np.vstack([centre, points]), bounds)
 
 
-def _forward(runnable: Runnable) -> Forward:
+def _forward(runnable: ModuleCopy) -> Forward:
     return lambda x: _prediction(runnable.model(x))
 
 
-def flat_labels(given: Any, what: str, letter: str, count: int) -> list[str]:
+def flat_labels(given: Labels, what: str, letter: str, count: int) -> list[str]:
     default = (f"{letter}[{position}]" for position in range(count))
     return checked_labels(default if given is None else given, what, count)
 
 
-def _check_module(module: Any) -> None:
+def _check_module(module: object) -> None:
     if not isinstance(module, torch.nn.Module):
         raise TypeError(
             f"from_torch takes a torch.nn.Module, not a {type(module).__name__}. Build the "
@@ -111,10 +116,10 @@ def _check_module(module: Any) -> None:
         )
     for name, part in module.named_modules():
         if (kind := type(part).__name__) in _REFUSED:
-            raise Refusal(f"Cannot import the module {name!r} ({kind}): {_REFUSED[kind]}.")
+            raise TraceError(f"Cannot import the module {name!r} ({kind}): {_REFUSED[kind]}.")
 
 
-def _checked_example(given: Any) -> tuple[torch.Tensor, torch.dtype | None]:
+def _checked_example(given: object) -> tuple[torch.Tensor, torch.dtype | None]:
     """In float64, and the type that it had if it was a tensor."""
     parts = given if isinstance(given, (tuple, list)) else [given]
     tensors = [part for part in parts if isinstance(part, torch.Tensor)]
@@ -138,7 +143,7 @@ def _checked_example(given: Any) -> tuple[torch.Tensor, torch.dtype | None]:
     return example, tensors[0].dtype if tensors else None
 
 
-def _prediction(result: Any) -> torch.Tensor:
+def _prediction(result: object) -> torch.Tensor:
     """A tensor; the first item of a tuple; or the prediction in a dict or ``ModelOutput``."""
     if isinstance(result, torch.Tensor):
         return result

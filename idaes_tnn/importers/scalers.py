@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from idaes_tnn.graph import GraphBuilder, Operand
 from idaes_tnn.graph.discontinuities import Discontinuity
 from idaes_tnn.importers.forecast import Forecast
+
+if TYPE_CHECKING:
+    from torch import nn
+    from transformers import PreTrainedConfig
 
 
 class Scaled(NamedTuple):
@@ -20,24 +24,28 @@ class Scaled(NamedTuple):
 
 
 def by_config(
-    builder: GraphBuilder, forecast: Forecast, config: Any, scaler: Any
+    builder: GraphBuilder, forecast: Forecast, config: PreTrainedConfig, scaler: nn.Module
 ) -> tuple[Scaled, list[Discontinuity]]:
     """The history as the model's ``scaler`` module leaves it, and where that jumps."""
     with builder.scope("scaler"):
         history, context = forecast.history(builder), config.context_length
+        least = vars(scaler).get("minimum_scale", 0.0)
         if config.scaling == "std":
-            return std_scaler(builder, history, context, scaler.minimum_scale), []
+            return _std_scaler(builder, history, context, least), []
         if config.scaling == "mean" or config.scaling is True:
-            jumps = mean_scaler_jumps(forecast, context, scaler.minimum_scale)
-            return mean_scaler(builder, history, context, scaler.minimum_scale), jumps
-        return no_scaler(history), []
+            jumps = _mean_scaler_jumps(forecast, context, least)
+            return _mean_scaler(builder, history, context, least), jumps
+    channels = (1, history.shape[1])
+    return Scaled(history, np.zeros(channels), np.ones(channels)), []
 
 
-def no_scaler(history: Operand) -> Scaled:
-    return Scaled(history, np.zeros((1, history.shape[1])), np.ones((1, history.shape[1])))
+def unscaled(builder: GraphBuilder, x: Operand, scaled: Scaled, shifted: bool) -> Operand:
+    """A head's mean with the scaler undone. The negative binomial's is not ``shifted`` by loc."""
+    x = builder.multiply(x, scaled.scale)
+    return builder.add(x, scaled.loc) if shifted else x
 
 
-def mean_scaler(builder: GraphBuilder, history: Operand, context: int, least: float) -> Scaled:
+def _mean_scaler(builder: GraphBuilder, history: Operand, context: int, least: float) -> Scaled:
     """Divide by the mean magnitude of the last ``context`` rows. One row stands for all."""
     magnitude = builder.mean(absolute(builder, _last(builder, history, context)), 0)
     scale = builder.maximum(magnitude, np.asarray(least))
@@ -51,7 +59,7 @@ def mean_scaler(builder: GraphBuilder, history: Operand, context: int, least: fl
     return Scaled(values, np.zeros(scale.shape), scale)
 
 
-def mean_scaler_jumps(forecast: Forecast, context: int, least: float) -> list[Discontinuity]:
+def _mean_scaler_jumps(forecast: Forecast, context: int, least: float) -> list[Discontinuity]:
     """For each channel, a box that holds every context whose mean magnitude is below ``least``."""
     positions = forecast.history_positions[-context:]
     reason = (
@@ -66,7 +74,7 @@ def mean_scaler_jumps(forecast: Forecast, context: int, least: float) -> list[Di
     ]
 
 
-def std_scaler(builder: GraphBuilder, history: Operand, context: int, eps: float) -> Scaled:
+def _std_scaler(builder: GraphBuilder, history: Operand, context: int, eps: float) -> Scaled:
     """Standardise by the last ``context`` rows. ``eps`` keeps this continuous: it has no jump."""
     recent = _last(builder, history, context)
     loc = builder.mean(recent, 0)

@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 
-from idaes_tnn.graph import Array, Graph, GraphBuilder, Operand, Tensor
+from idaes_tnn._compat.transformers import generate_means
+from idaes_tnn.graph import Array, Graph, Operand, Tensor
 from idaes_tnn.graph.core import check_size
 from idaes_tnn.graph.discontinuities import Discontinuity
 from idaes_tnn.importers import scalers
 from idaes_tnn.importers.features import Features
 from idaes_tnn.importers.forecast import Forecast
-from idaes_tnn.importers.layers import (
-    activation,
-    array,
-    attend,
-    layer_norm,
-    linear,
-    split_heads,
-    unit_mean,
-)
+from idaes_tnn.importers.layers import LayerBuilder, activation, array
+from idaes_tnn.importers.wiring import Wiring
 
-Memory = tuple[Operand, Operand]  # Keys and values, each (heads, tokens, head width).
-Caches = dict[tuple[int, int], Memory]  # By Euler step and layer.
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
+    from transformers import TimeSeriesTransformerForPrediction as Model
+
 Part = tuple[Operand, Array]  # Some of each token's features, and their columns in the embedding.
 
 
@@ -35,7 +31,9 @@ class TimeSeriesTransformer:
 
     architecture = "TimeSeriesTransformerForPrediction"
 
-    def __init__(self, config: Any, forecast: dict[str, Any], features: dict[str, Any]) -> None:
+    def __init__(
+        self, config: PreTrainedConfig, forecast: dict[str, Any], features: dict[str, Any]
+    ) -> None:
         if not config.prediction_length or not config.lags_sequence:
             raise ValueError("The model's configuration needs a prediction_length and a lag.")
         if (lag := min(config.lags_sequence)) < 1:
@@ -51,23 +49,17 @@ class TimeSeriesTransformer:
         self.features = Features(config, self.forecast, **features)
         self.input_labels = self.forecast.history_labels + self.features.labels
 
-    def translate(self, model: Any, ot_steps: int = 0) -> tuple[Graph, list[Discontinuity]]:
+    def translate(self, model: Model, ot_steps: int = 0) -> tuple[Graph, list[Discontinuity]]:
         """The model's graph, and where it jumps. ``ot_steps`` wires it as an OT-Transformer."""
-        builder = GraphBuilder(len(self.input_labels))
+        builder = LayerBuilder(len(self.input_labels), model.config.activation_function)
         scaled, jumps = scalers.by_config(builder, self.forecast, model.config, model.model.scaler)
         unrolling = _Unrolling(builder, model, self.features, scaled, ot_steps)
         steps = unrolling.forecast(self.forecast.horizon)
         return builder.build(self.forecast.outputs(builder, steps)), jumps
 
-    def predict(self, model: Any, points: Array) -> Array:
+    def predict(self, model: Model, points: Array) -> Array:
         """The stock ``generate()`` fed its means, in the network's units. It alters ``model``."""
-        import torch
-
-        def certain(*args: Any, **kwargs: Any) -> Any:
-            distribution = type(model).output_distribution(model, *args, **kwargs)
-            return SimpleNamespace(sample=lambda: distribution.mean)
-
-        model.output_distribution = certain
+        generate_means(model)
         model.config.num_parallel_samples = 1
         model.config.prediction_length = self.forecast.horizon
         past = self.forecast.past_values(points)
@@ -91,19 +83,20 @@ class _Unrolling:
 
     def __init__(
         self,
-        builder: GraphBuilder,
-        model: Any,
+        builder: LayerBuilder,
+        model: Model,
         features: Features,
         scaled: scalers.Scaled,
         ot_steps: int,
     ) -> None:
         self.builder, self.features, self.scaled = builder, features, scaled
-        self.model, self.config, self.ot_steps = model, model.config, ot_steps
-        self.activate = activation(self.config.activation_function)
+        self.model, self.wiring = model, Wiring(builder, ot_steps=ot_steps)
+        self.config: PreTrainedConfig = model.config
+        self._shifted = self.config.distribution_output != "negative_binomial"
         # The embedding reads: lags within channels, categories, static reals, loc, scale, time.
         channels, lags = self.config.input_size, len(self.config.lags_sequence)
         embedded = [
-            array(model.model.embedder.embedders[k].weight)[category]
+            array(model.get_parameter(f"model.embedder.embedders.{k}.weight"))[category]
             for k, category in enumerate(features.categories)
         ]
         categories = np.concatenate([np.empty(0), *embedded])[None]
@@ -124,54 +117,26 @@ class _Unrolling:
 
     def forecast(self, horizon: int) -> list[Operand]:
         """Each step's mean, ``(1, channels)``."""
-        builder, decoder = self.builder, self.model.model.decoder
+        builder, encoder, decoder = self.builder, self.model.model.encoder, self.model.model.decoder
         context, lags = self.config.context_length, self.config.lags_sequence
         with builder.scope("encoder"):
-            encoded = self._encode()
-        memories = []
-        for number, layer in enumerate(decoder.layers):
-            with builder.scope(f"decoder.layers.{number}.encoder_attn"):
-                memories.append(self._memory(layer.encoder_attn, encoded))
-
-        caches: Caches = {}
+            lagged = [self._past(range(1 - context - lag, 1 - lag)) for lag in lags]
+            x, _ = self.wiring.stack(encoder, self._embed(encoder, lagged, slice(0, context)))
+        memories = self.wiring.memories(decoder, x)
         fed: list[Operand] = []
         means = []
         for step in range(1, horizon + 1):
             with builder.scope(f"decoder[{step}]"):
                 lagged = [fed[-lag] if lag < step else self._past([step - lag]) for lag in lags]
                 x = self._embed(decoder, lagged, slice(context + step - 1, context + step))
-                x = self._stack(decoder, x, caches, memories)
+                x, _ = self.wiring.stack(decoder, x, memories)
+                x = builder.distribution_mean(self.model, "parameter_projection", x)
                 with builder.scope("parameter_projection"):
-                    mean, standardised = self._head(x)
-                means.append(mean)
-                fed.append(standardised)
+                    means.append(scalers.unscaled(builder, x, self.scaled, self._shifted))
+                    if not self._shifted and isinstance(self.scaled.loc, Tensor):
+                        x = builder.subtract(x, builder.divide(self.scaled.loc, self.scaled.scale))
+                fed.append(x)  # (mean - loc) / scale
         return means
-
-    def _encode(self) -> Operand:
-        encoder, context = self.model.model.encoder, self.config.context_length
-        lagged = [
-            self._past(range(1 - context - lag, 1 - lag)) for lag in self.config.lags_sequence
-        ]
-        return self._stack(encoder, self._embed(encoder, lagged, slice(0, context)), {}, [])
-
-    def _stack(self, stack: Any, x: Operand, caches: Caches, memories: list[Memory]) -> Operand:
-        """The stock layers, or Euler steps whose velocity is the layers and then a norm."""
-        builder = self.builder
-
-        def layers(x: Operand, depth: int) -> Operand:
-            for number, layer in enumerate(stack.layers):
-                with builder.scope(f"layers.{number}"):
-                    memory = memories[number] if memories else None
-                    x = self._layer(layer, x, caches, (depth, number), memory)
-            return x
-
-        if not self.ot_steps:
-            return layers(layer_norm(builder, stack, "layernorm_embedding", x), 0)
-        for depth in range(self.ot_steps):
-            with builder.scope(f"euler[{depth + 1}]"):
-                velocity = layer_norm(builder, stack, "layernorm_embedding", layers(x, depth))
-                x = builder.add(x, builder.scale(velocity, 1 / self.ot_steps))
-        return x
 
     def _past(self, steps: Sequence[int]) -> Operand:
         """The scaled history at steps of 0 or less."""
@@ -183,7 +148,7 @@ class _Unrolling:
             return np.empty(positions.shape)
         return self.builder.gather(self.builder.input, positions)
 
-    def _embed(self, stack: Any, lagged: list[Operand], tokens: slice) -> Operand:
+    def _embed(self, stack: torch.nn.Module, lagged: list[Operand], tokens: slice) -> Operand:
         """The embedding of some tokens. All that is constant goes into one bias."""
         builder, features = self.builder, self.features
         controls = self._inputs(features.time_positions[tokens])
@@ -193,8 +158,8 @@ class _Unrolling:
             (features.time[max(self.config.lags_sequence) :][tokens], self.time_columns),
             (controls, self.time_columns[features.time_columns]),
         ]
-        weight = array(stack.value_embedding.value_projection.weight)
-        bias = array(stack.embed_positions.weight)[tokens]
+        weight = array(stack.get_parameter("value_embedding.value_projection.weight"))
+        bias = array(stack.get_parameter("embed_positions.weight"))[tokens]
         bias = bias + sum(x @ weight[:, k].T for x, k in parts if not isinstance(x, Tensor))
         moving = [(x, k) for x, k in parts if isinstance(x, Tensor)]
         with builder.scope("value_embedding"):
@@ -203,63 +168,8 @@ class _Unrolling:
             )
             return builder.affine(x, weight[:, np.concatenate([k for _, k in moving])], bias)
 
-    def _memory(self, attention: Any, x: Operand) -> Memory:
-        key, value = (linear(self.builder, attention, name, x) for name in ("k_proj", "v_proj"))
-        heads = attention.num_heads
-        return split_heads(self.builder, key, heads), split_heads(self.builder, value, heads)
 
-    def _layer(
-        self, layer: Any, x: Operand, caches: Caches, slot: tuple[int, int], memory: Memory | None
-    ) -> Operand:
-        builder = self.builder
-
-        def own(x: Operand) -> Operand:
-            key, value = self._memory(layer.self_attn, x)
-            if slot in caches:
-                key = builder.concatenate([caches[slot][0], key], -2)
-                value = builder.concatenate([caches[slot][1], value], -2)
-            caches[slot] = key, value
-            return self._attention(layer.self_attn, x, caches[slot])
-
-        def residual(name: str, norm: str, branch: Callable[..., Operand], x: Operand) -> Operand:
-            read = layer_norm(builder, layer, norm, x) if self.ot_steps else x
-            with builder.scope(name):
-                x = builder.add(x, branch(read))
-            return x if self.ot_steps else layer_norm(builder, layer, norm, x)
-
-        x = residual("self_attn", "self_attn_layer_norm", own, x)
-        if memory is not None:
-            cross = partial(self._attention, layer.encoder_attn, memory=memory)
-            x = residual("encoder_attn", "encoder_attn_layer_norm", cross, x)
-        return residual("", "final_layer_norm", partial(self._feed_forward, layer), x)
-
-    def _attention(self, attention: Any, x: Operand, memory: Memory) -> Operand:
-        builder = self.builder
-        query = builder.scale(linear(builder, attention, "q_proj", x), attention.scaling)
-        mixed = attend(builder, split_heads(builder, query, attention.num_heads), *memory)
-        return linear(builder, attention, "out_proj", mixed)
-
-    def _feed_forward(self, layer: Any, x: Operand) -> Operand:
-        builder = self.builder
-        hidden = linear(builder, layer, "fc1", x)
-        with builder.scope("activation_fn"):
-            hidden = self.activate(builder, hidden)
-        return linear(builder, layer, "fc2", hidden)
-
-    def _head(self, x: Operand) -> tuple[Operand, Operand]:
-        """The distribution's mean, and ``(mean - loc) / scale``, which the decoder is fed."""
-        builder, head = self.builder, self.model.parameter_projection
-        _, loc, scale = self.scaled
-        unit = unit_mean(builder, head, x)
-        if self.config.distribution_output != "negative_binomial":
-            return builder.add(builder.multiply(unit, scale), loc), unit
-        # This head applies scale, but not loc.
-        if isinstance(loc, Tensor):
-            return builder.multiply(unit, scale), builder.subtract(unit, builder.divide(loc, scale))
-        return builder.multiply(unit, scale), unit
-
-
-def _check_size(config: Any, length: int, horizon: int) -> None:
+def _check_size(config: PreTrainedConfig, length: int, horizon: int) -> None:
     """Refuse by a low estimate. The builder counts exactly, but only as it works."""
     width, context = config.d_model, config.context_length
     encoders, decoders = config.encoder_layers, config.decoder_layers

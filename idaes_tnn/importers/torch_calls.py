@@ -7,31 +7,33 @@ operations. So two runs that make the same calls with the same numbers differ on
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from idaes_tnn.importers.torch_tracing import TorchDispatchMode, rms_norm_eps, tensors_in
+from idaes_tnn._compat.torch import OpOverload, TorchDispatchMode, operator_name
+from idaes_tnn.importers.torch_tracing import Args, Kwargs, rms_norm_eps, tensors_in
 
-_CASTS = ("to", "_to_copy", "type_as", "detach", "detach_", "alias")
+_CASTS = ("to", "to_copy", "type_as", "detach", "alias")
 
 
-class Calls(TorchDispatchMode):
+class CallLog(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.made: list[str] = []
         self.precision = 0.0  # The machine epsilon of the coarsest result.
         self._literals: list[torch.Tensor] = []
 
-    def same_as(self, coarser: Calls) -> bool:
+    def same_as(self, coarser: CallLog) -> bool:
         return self.made == coarser.made and all(
             ours.to(theirs.dtype).equal(theirs) and ours.bool().equal(theirs.bool())
             for ours, theirs in zip(self._literals, coarser._literals)
         )
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = func.overloadpacket.__name__, kwargs or {}
+    def __torch_dispatch__(
+        self, func: OpOverload, types: object, args: Args = (), kwargs: Kwargs | None = None
+    ) -> object:
+        name, kwargs = operator_name(func) or str(func), kwargs or {}
         result = func(*args, **kwargs)
         if name not in _CASTS:
             eps = rms_norm_eps(*args) if name == "rms_norm" else None
@@ -52,16 +54,18 @@ class Unfused(TorchFunctionMode):
     This one also removes the step of 2e-9 at which torch's softplus turns linear.
     """
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, func: Callable, types: object, args: Args = (), kwargs: Kwargs | None = None
+    ) -> object:
         if func is torch.nn.functional.softplus:  # The trace refuses a threshold below 20.
             return func(*args[:2], **(kwargs or {}) | {"threshold": 40})
         return func(*args, **kwargs or {})
 
 
-def calls_of(model: Callable[[torch.Tensor], object], example: torch.Tensor) -> Calls:
+def calls_of(model: Callable[[torch.Tensor], object], example: torch.Tensor) -> CallLog:
     with torch.inference_mode():
         x = example.clone()
-        with Unfused(), Calls() as calls:
+        with Unfused(), CallLog() as calls:
             model(x)
     return calls
 

@@ -3,31 +3,35 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from types import CellType, FunctionType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from idaes_tnn.importers.torch_calls import Calls, calls_of
+from idaes_tnn._compat.torch import unwrapped
+from idaes_tnn.importers.torch_calls import CallLog, calls_of
+from idaes_tnn.importers.torch_tracing import Args, Kwargs
 
 
-class Runnable(NamedTuple):
+class ModuleCopy(NamedTuple):
     """A copy in eval mode on the CPU, an input that it takes, and what it asks of torch."""
 
     model: torch.nn.Module
     example: torch.Tensor
-    calls: Calls
+    calls: CallLog
 
 
-def own_copy(module: torch.nn.Module, example: torch.Tensor, given: torch.dtype | None) -> Runnable:
+def own_copy(
+    module: torch.nn.Module, example: torch.Tensor, given: torch.dtype | None
+) -> ModuleCopy:
     """The module as the user runs it: on the example's ``given`` type, or else on its weights'.
 
     One that mixes types so that it cannot run as it is, is converted to a single one.
     """
-    weights = _types(module.parameters()) + _types(module.buffers())
+    weights = [x.dtype for x in (*module.parameters(), *module.buffers())]
     inputs = [given, *weights, torch.get_default_dtype(), torch.float32, torch.float64]
     attempts: list[tuple[torch.dtype | None, torch.dtype]] = [
         (None, dtype) for dtype in dict.fromkeys(inputs) if dtype and dtype.is_floating_point
@@ -36,7 +40,7 @@ def own_copy(module: torch.nn.Module, example: torch.Tensor, given: torch.dtype 
     for converted, dtype in attempts:
         model, x = _copy(module, converted), example.to(dtype)
         try:
-            return Runnable(model, x, calls_of(model, x))
+            return ModuleCopy(model, x, calls_of(model, x))
         except Exception as error:  # The user's code may raise anything.
             failure = error
     raise ValueError(
@@ -46,33 +50,27 @@ def own_copy(module: torch.nn.Module, example: torch.Tensor, given: torch.dtype 
     ) from failure
 
 
-def double_copy(module: torch.nn.Module, example: torch.Tensor, own: Runnable) -> Runnable | None:
+def double_copy(
+    module: torch.nn.Module, example: torch.Tensor, own: ModuleCopy
+) -> ModuleCopy | None:
     """The module in float64, unless it then fails, or takes another constant or branch."""
     model = _copy(module, torch.float64)
     try:
         calls = calls_of(model, example)
     except Exception:  # The user's code may raise anything.
         return None
-    # A module that differs from one call to the next is left to the strictest comparison.
-    if calls.same_as(own.calls) or _keeps_state(own):
-        return Runnable(model, example, calls)
-    return None
+    if not calls.same_as(own.calls):
+        # The first call may have filled a cache. A module whose later calls still differ keeps
+        # state, and is left to the strictest comparison.
+        second, third = (calls_of(own.model, own.example) for _ in range(2))
+        if second.made == third.made:
+            return None
+    return ModuleCopy(model, example, calls)
 
 
-def _keeps_state(own: Runnable) -> bool:
-    """The first call, which may fill a cache, has been made."""
-    second, third = (calls_of(own.model, own.example) for _ in range(2))
-    return second.made != third.made
-
-
-def _types(tensors: Iterable[torch.Tensor]) -> list[torch.dtype]:
-    return [x.dtype for x in tensors if x.is_floating_point()]
-
-
-def _copy(module: Any, dtype: torch.dtype | None) -> Any:
-    while isinstance(module, torch.nn.DataParallel) or hasattr(module, "_orig_mod"):
-        (module,) = module.children()  # The wrappers of DataParallel and torch.compile.
-    copies: dict[int, Any] = {}
+def _copy(module: torch.nn.Module, dtype: torch.dtype | None) -> torch.nn.Module:
+    module = unwrapped(module)
+    copies: dict[int, object] = {}
     try:
         with _Detaching():
             model = copy.deepcopy(module, copies)
@@ -96,9 +94,9 @@ def _copy(module: Any, dtype: torch.dtype | None) -> Any:
     return model.cpu().double() if dtype == torch.float64 else model.cpu().float()
 
 
-def _rebound(function: Any, copies: dict[int, Any]) -> Any:
+def _rebound(function: FunctionType, copies: dict[int, object]) -> FunctionType:
     """A closure on the copies. ``deepcopy`` leaves ``lambda x: self.norm(x)`` on the original."""
-    cells = list(function.__closure__)
+    cells = list(function.__closure__ or ())
     for position, cell in enumerate(cells):
         with suppress(KeyError, ValueError):  # Not part of the model, or an empty cell.
             cells[position] = CellType(copies[id(cell.cell_contents)])
@@ -112,7 +110,9 @@ def _rebound(function: Any, copies: dict[int, Any]) -> Any:
 class _Detaching(TorchFunctionMode):
     """Lets ``deepcopy`` pass computed tensors, such as weight norm's and saved attention maps."""
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, func: Callable, types: object, args: Args = (), kwargs: Kwargs | None = None
+    ) -> object:
         if func is torch.Tensor.__deepcopy__ and not args[0].is_leaf:
             return args[0].detach().clone()
         return func(*args, **kwargs or {})

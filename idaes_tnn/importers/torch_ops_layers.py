@@ -31,14 +31,14 @@ def _addmm(
     return b.add(product, b.scale(bias, beta)) if beta else product
 
 
-def _linear(b: GraphBuilder, x: Operand, weight: Operand, bias: Any = None) -> Operand:
+def _linear(b: GraphBuilder, x: Operand, weight: Operand, bias: Operand | None = None) -> Operand:
     weight = b.reshape(weight, (-1, x.shape[-1]))
     if isinstance(weight, Tensor) or isinstance(bias, Tensor):
         return b.add(_matmul(b, x, b.swap(weight)), 0.0 if bias is None else bias)
     return b.affine(x, weight, bias)
 
 
-def _einsum(b: GraphBuilder, equation: str, operands: list[Operand], **_: Any) -> Operand:
+def _einsum(b: GraphBuilder, equation: str, operands: list[Operand], **_: object) -> Operand:
     """Pair by pair, with batch axes left apart so that attention keeps its pattern."""
     inputs, arrow, output = equation.replace(" ", "").partition("->")
     terms = inputs.split(",")
@@ -83,7 +83,7 @@ def _attention(
     query: Operand,
     key: Operand,
     value: Operand,
-    mask: Any = None,
+    mask: Operand | None = None,
     dropout_p: float = 0.0,
     is_causal: bool = False,
     scale: float | None = None,
@@ -109,21 +109,21 @@ def _attention(
     return b.scale(b.matmul(weights, value), sees)
 
 
-def _gain(b: GraphBuilder, x: Operand, weight: Any, bias: Any) -> Operand:
-    weight, bias = 1.0 if weight is None else weight, 0.0 if bias is None else bias
-    if isinstance(weight, Tensor) or isinstance(bias, Tensor):
-        return b.add(b.multiply(x, weight), bias)
-    return b.scale(x, weight, bias)
+def _gain(b: GraphBuilder, x: Operand, weight: Operand | None, bias: Operand | None) -> Operand:
+    factor, shift = 1.0 if weight is None else weight, 0.0 if bias is None else bias
+    if isinstance(factor, Tensor) or isinstance(shift, Tensor):
+        return b.add(b.multiply(x, factor), shift)
+    return b.scale(x, factor, shift)
 
 
 def _layer_norm(
     b: GraphBuilder,
     x: Operand,
     shape: Sequence[int],
-    weight: Any = None,
-    bias: Any = None,
+    weight: Operand | None = None,
+    bias: Operand | None = None,
     eps: float = 1e-5,
-    *_: Any,
+    *_: object,
     centre: bool = True,
 ) -> Operand:
     y = along(b, x, range(-len(shape), 0), partial(b.layer_norm, eps=eps, centre=centre))
@@ -131,12 +131,14 @@ def _layer_norm(
 
 
 def _rms_norm(
-    b: GraphBuilder, x: Operand, shape: Sequence[int], weight: Any, eps: float
+    b: GraphBuilder, x: Operand, shape: Sequence[int], weight: Operand | None, eps: float
 ) -> Operand:
     return _layer_norm(b, x, shape, weight, None, eps, centre=False)
 
 
-def _by_channel(b: GraphBuilder, x: Operand, weight: Any, bias: Any) -> Operand:
+def _by_channel(
+    b: GraphBuilder, x: Operand, weight: Operand | None, bias: Operand | None
+) -> Operand:
     """Scale axis 1. It is moved last, where a transformer's features were and will be again."""
     return b.swap(_gain(b, b.swap(x, 1), weight, bias), 1)
 
@@ -145,10 +147,10 @@ def _group_norm(
     b: GraphBuilder,
     x: Operand,
     groups: int,
-    weight: Any = None,
-    bias: Any = None,
+    weight: Operand | None = None,
+    bias: Operand | None = None,
     eps: float = 1e-5,
-    *_: Any,
+    *_: object,
 ) -> Operand:
     y = b.layer_norm(b.reshape(x, (x.shape[0], groups, -1)), eps)
     return _by_channel(b, b.reshape(y, x.shape), weight, bias)
@@ -157,14 +159,14 @@ def _group_norm(
 def _batch_norm(
     b: GraphBuilder,
     x: Operand,
-    weight: Any,
-    bias: Any,
-    mean: Any,
-    variance: Any,
+    weight: Operand | None,
+    bias: Operand | None,
+    mean: Array,
+    variance: Array,
     own_statistics: bool,
     momentum: float,
     eps: float,
-    *_: Any,
+    *_: object,
     instance: bool = False,
 ) -> Operand:
     if own_statistics and instance:
@@ -182,7 +184,7 @@ def _convolution(
     b: GraphBuilder,
     x: Operand,
     weight: Operand,
-    bias: Any,
+    bias: Operand | None,
     stride: list[int],
     padding: list[int],
     dilation: list[int],
@@ -217,7 +219,7 @@ def _convolution(
     return b.swap(b.concatenate(parts, -1))
 
 
-def _matrix(name: str, shape: Sequence[int], *args: Any) -> tuple[Array, tuple[int, ...]]:
+def _matrix(name: str, shape: Sequence[int], *args: object) -> tuple[Array, tuple[int, ...]]:
     """An operation's response to each unit input, ``(outputs, inputs)``, and its result's shape."""
     size = math.prod(shape)
     check_size(values=size * size)
@@ -227,14 +229,14 @@ def _matrix(name: str, shape: Sequence[int], *args: Any) -> tuple[Array, tuple[i
     return result.reshape(size, -1).numpy().T, tuple(result.shape[1:])
 
 
-def _resample(name: str, rank: int, b: GraphBuilder, x: Operand, *args: Any) -> Operand:
+def _resample(name: str, rank: int, b: GraphBuilder, x: Operand, *args: object) -> Operand:
     """Any linear map of the last ``rank`` axes: averaging and interpolation."""
     matrix, _ = _matrix(name, (1, *x.shape[-rank:]), *args)
     tokens = b.swap(b.reshape(x, (-1, matrix.shape[1])))
     return b.swap(b.matmul(matrix, tokens))
 
 
-def _max_pool(name: str, rank: int, b: GraphBuilder, x: Operand, *args: Any) -> Operand:
+def _max_pool(name: str, rank: int, b: GraphBuilder, x: Operand, *args: object) -> Operand:
     member = _matrix(name, (1, *x.shape[-rank:]), *args)[0] > 0
     # A window cut short by an edge repeats its entries.
     index = np.array([np.resize(np.flatnonzero(row), member.sum(axis=1).max()) for row in member])

@@ -12,7 +12,7 @@ import numpy as np
 from idaes_tnn.graph import GraphBuilder, Operand, Tensor
 from idaes_tnn.importers import torch_patterns as patterns
 from idaes_tnn.importers.layers import ACTIVATIONS
-from idaes_tnn.importers.torch_ops_moves import Rule, operand
+from idaes_tnn.importers.torch_ops_moves import Rule, Value, operand
 from idaes_tnn.maths.functions import FUNCTIONS
 
 Axes = int | Sequence[int] | None
@@ -22,11 +22,11 @@ def _apply(function: str, b: GraphBuilder, x: Operand) -> Operand:
     return b.elementwise(function, x)
 
 
-def _add(b: GraphBuilder, x: Any, y: Any, alpha: float = 1) -> Operand:
+def _add(b: GraphBuilder, x: Value, y: Value, alpha: float = 1) -> Operand:
     return b.add(operand(x), b.scale(operand(y), alpha))
 
 
-def _multiply(b: GraphBuilder, x: Any, y: Any) -> Operand:
+def _multiply(b: GraphBuilder, x: Value, y: Value) -> Operand:
     if isinstance(x, Tensor) and isinstance(y, Tensor):
         return patterns.multiply(b, x, y)
     return b.multiply(operand(x), operand(y))
@@ -42,13 +42,13 @@ def complex_product(b: GraphBuilder, x: Operand, y: Operand) -> Operand:
     return b.add(b.multiply(x, pick(y, 0, 0)), crossed)
 
 
-def _divide(b: GraphBuilder, x: Any, y: Any, rounding_mode: str | None = None) -> Operand:
+def _divide(b: GraphBuilder, x: Value, y: Value, rounding_mode: str | None = None) -> Operand:
     if rounding_mode is not None:
         raise ValueError("rounding makes it jump")
     return _multiply(b, x, b.elementwise("reciprocal", operand(y)))
 
 
-def _power(b: GraphBuilder, x: Any, exponent: Any) -> Operand:
+def _power(b: GraphBuilder, x: Value, exponent: Value) -> Operand:
     x, exponent = operand(x), operand(exponent)
     if isinstance(exponent, Tensor) or exponent.ndim:
         if not isinstance(exponent, Tensor) and not np.ptp(exponent):
@@ -65,7 +65,7 @@ def _power(b: GraphBuilder, x: Any, exponent: Any) -> Operand:
     return b.elementwise("exp", b.multiply(exponent, b.elementwise("log", x)))
 
 
-def _leaky_relu(b: GraphBuilder, x: Operand, slope: Any = 0.01) -> Operand:
+def _leaky_relu(b: GraphBuilder, x: Operand, slope: Value = 0.01) -> Operand:
     return b.add(b.multiply(x, slope), b.multiply(b.elementwise("relu", x), b.subtract(1, slope)))
 
 
@@ -73,13 +73,15 @@ def _abs(b: GraphBuilder, x: Operand) -> Operand:
     return _leaky_relu(b, x, -1.0)
 
 
-def _extreme(sign: float, b: GraphBuilder, x: Any, y: Any) -> Operand:
+def _extreme(sign: float, b: GraphBuilder, x: Value, y: Value) -> Operand:
     """The greater of two values, or the lesser if ``sign`` is -1."""
     x, y = (x, y) if isinstance(x, Tensor) else (y, x)
-    return b.extreme(sign, x, y)
+    return b.extreme(sign, operand(x), y)
 
 
-def _clamp(b: GraphBuilder, x: Operand, low: Any = None, high: Any = None) -> Operand:
+def _clamp(
+    b: GraphBuilder, x: Operand, low: Value | None = None, high: Value | None = None
+) -> Operand:
     x = x if low is None else _extreme(1, b, x, low)
     return x if high is None else _extreme(-1, b, x, high)
 
@@ -132,20 +134,27 @@ def _axes(x: Operand, dim: Axes) -> list[int]:
 
 
 # The tracer gives each result its shape, so reductions need not read keepdim.
-def _sum(mean: bool, b: GraphBuilder, x: Operand, dim: Axes = None, *_: Any) -> Operand:
+def _sum(mean: bool, b: GraphBuilder, x: Operand, dim: Axes = None, *_: object) -> Operand:
     for axis in reversed(_axes(x, dim)):
         x = b.mean(x, axis) if mean else b.sum(x, axis)
     return x
 
 
-def _max(sign: float, b: GraphBuilder, x: Operand, dim: Any = None, *_: Any) -> Operand:
+def _max(
+    sign: float, b: GraphBuilder, x: Operand, dim: Axes | Operand = None, *_: object
+) -> Operand:
     if isinstance(dim, (Tensor, np.ndarray)):
         return _extreme(sign, b, x, dim)
     return along(b, x, dim, lambda rows: b.scale(patterns.maximum(b, b.scale(rows, sign)), sign))
 
 
 def _variance(
-    b: GraphBuilder, x: Operand, dim: Any = None, unbiased: bool = True, *_: Any, **options: Any
+    b: GraphBuilder,
+    x: Operand,
+    dim: Axes = None,
+    unbiased: bool = True,
+    *_: object,
+    **options: float,
 ) -> Operand:
     dim, unbiased = (None, dim) if isinstance(dim, bool) else (dim, unbiased)
     correction = unbiased if options.get("correction") is None else options["correction"]
@@ -164,14 +173,20 @@ def _deviation(b: GraphBuilder, *args: Any, **options: Any) -> Operand:
 
 
 def _with_mean(
-    rule: Rule, b: GraphBuilder, x: Operand, dim: Any = None, *args: Any, **options: Any
-) -> Any:
-    return rule(b, x, dim, *args, **options), _sum(
-        True, b, x, None if isinstance(dim, bool) else dim
-    )
+    rule: Callable[..., Operand],
+    b: GraphBuilder,
+    x: Operand,
+    dim: Axes = None,
+    *args: object,
+    **options: object,
+) -> tuple[Operand, Operand]:
+    axes = None if isinstance(dim, bool) else dim
+    return rule(b, x, dim, *args, **options), _sum(True, b, x, axes)
 
 
-def _vector_norm(b: GraphBuilder, x: Operand, order: Any = 2, dim: Axes = None, *_: Any) -> Operand:
+def _vector_norm(
+    b: GraphBuilder, x: Operand, order: float | None = 2, dim: Axes = None, *_: object
+) -> Operand:
     if order == math.inf:
         return _max(1, b, _abs(b, x), dim)
     if order not in (1, 2, None):
@@ -181,11 +196,11 @@ def _vector_norm(b: GraphBuilder, x: Operand, order: Any = 2, dim: Axes = None, 
     return b.elementwise("sqrt", _sum(False, b, b.elementwise("square", x), dim))
 
 
-def _log_softmax(b: GraphBuilder, x: Operand, dim: int, *_: Any) -> Operand:
+def _log_softmax(b: GraphBuilder, x: Operand, dim: int, *_: object) -> Operand:
     return b.subtract(x, _logsumexp(b, x, dim))
 
 
-def _logsumexp(b: GraphBuilder, x: Operand, dim: Axes, *_: Any) -> Operand:
+def _logsumexp(b: GraphBuilder, x: Operand, dim: Axes, *_: object) -> Operand:
     def how(rows: Operand) -> Operand:
         # Halving with log(e^u + e^v) = u + softplus(v - u) is smooth, and cannot overflow.
         while (half := rows.shape[-1] // 2) > 0:
@@ -199,7 +214,7 @@ def _logsumexp(b: GraphBuilder, x: Operand, dim: Axes, *_: Any) -> Operand:
     return along(b, x, dim, how)
 
 
-def _softmax(b: GraphBuilder, x: Operand, dim: int, *_: Any) -> Operand:
+def _softmax(b: GraphBuilder, x: Operand, dim: int, *_: object) -> Operand:
     return along(b, x, dim, partial(patterns.softmax, b))
 
 
@@ -207,7 +222,7 @@ def _cumsum(b: GraphBuilder, x: Operand, dim: int) -> Operand:
     return along(b, x, dim, lambda rows: b.affine(rows, np.tri(rows.shape[-1])))
 
 
-def _product(b: GraphBuilder, x: Operand, dim: Axes = None, *_: Any) -> Operand:
+def _product(b: GraphBuilder, x: Operand, dim: Axes = None, *_: object) -> Operand:
     def how(rows: Operand) -> Operand:
         total: Operand = np.ones(1)
         for column in range(rows.shape[-1]):
@@ -254,7 +269,7 @@ RULES: dict[str, Rule] = {
     "hardsigmoid": _hardsigmoid,
     "hardswish": lambda b, x: b.multiply(x, _hardsigmoid(b, x)),
     "softshrink": lambda b, x, limit=0.5: b.subtract(x, _clamp(b, x, -limit, limit)),
-    **dict.fromkeys(("leaky_relu", "_prelu_kernel"), _leaky_relu),
+    **dict.fromkeys(("leaky_relu", "prelu_kernel"), _leaky_relu),
     "elu": _elu,
     "celu": lambda b, x, alpha=1: _elu(b, x, alpha, 1, 1 / alpha),
     "gelu": lambda b, x, approximate="none": ACTIVATIONS[
@@ -276,6 +291,6 @@ RULES: dict[str, Rule] = {
     "prod": _product,
     "cumsum": _cumsum,
     "logsumexp": _logsumexp,
-    "_softmax": _softmax,
-    "_log_softmax": _log_softmax,
+    "softmax": _softmax,
+    "log_softmax": _log_softmax,
 }

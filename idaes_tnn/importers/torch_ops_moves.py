@@ -15,14 +15,15 @@ import torch
 
 from idaes_tnn.graph import Array, GraphBuilder, Operand, Tensor
 
+Value = Operand | float
 Rule = Callable[..., Operand | tuple[Operand, ...]]
 
 
-def operand(x: Operand | float) -> Operand:
+def operand(x: Value) -> Operand:
     return x if isinstance(x, Tensor) else np.asarray(x, dtype=float)
 
 
-def to_torch(x: Any) -> Any:
+def to_torch(x: object) -> Any:
     """An argument with its arrays as tensors again."""
     if isinstance(x, list):
         return [to_torch(item) for item in x]
@@ -31,23 +32,23 @@ def to_torch(x: Any) -> Any:
 
 def assemble(b: GraphBuilder, parts: Sequence[Operand], index: Array) -> Operand:
     """The entries at ``index`` of all the parts, flattened and laid end to end."""
-    sizes = [math.prod(part.shape) for part in parts]
+    sizes = list(map(_size, parts))
     # Bounds follow errors along the last axis, so rows stay whole where they can.
     widths = [part.shape[-1] for part in parts if isinstance(part, Tensor) and part.shape]
     width = math.gcd(*widths[:1], *sizes)
     return b.gather(b.concatenate([b.reshape(part, (-1, width)) for part in parts], 0), index)
 
 
-def _moved(name: str, b: GraphBuilder, *args: Any, **options: Any) -> Operand:
+def _moved(name: str, b: GraphBuilder, *args: object, **options: object) -> Operand:
     """Let torch move the entries' positions. Position 0 is for the zeros that it fills in."""
     parts: list[Operand] = []
 
-    def numbered(x: Any) -> Any:
+    def numbered(x: object) -> object:
         if isinstance(x, float):
             raise ValueError("give the value as a tensor")
         if not (isinstance(x, Tensor) or (isinstance(x, np.ndarray) and x.dtype.kind == "f")):
             return to_torch(x)
-        start = 1 + sum(math.prod(part.shape) for part in parts)
+        start = 1 + sum(map(_size, parts))
         parts.append(x)
         return torch.arange(start, start + math.prod(x.shape)).double().reshape(x.shape)
 
@@ -63,14 +64,20 @@ def _size(x: Operand) -> int:
 
 
 def _index_put(
-    b: GraphBuilder, x: Operand, indices: Any, values: Operand, accumulate: bool = False
+    b: GraphBuilder,
+    x: Operand,
+    indices: list[Array | None],
+    values: Operand,
+    accumulate: bool = False,
 ) -> Operand:
     if accumulate:
         raise ValueError("it accumulates")
     return _moved("index_put", b, x, indices, values)
 
 
-def _scatter(b: GraphBuilder, x: Operand, dim: int, index: Array, src: Any, **more: Any) -> Operand:
+def _scatter(
+    b: GraphBuilder, x: Operand, dim: int, index: Array, src: Value, **more: object
+) -> Operand:
     src = src if isinstance(src, (Tensor, np.ndarray)) else np.full(index.shape, float(src))
     return _moved("scatter", b, x, dim, index, src, **more)
 
@@ -87,7 +94,7 @@ def pad(b: GraphBuilder, x: Operand, amounts: Sequence[int], value: float = 0.0)
     return x
 
 
-def _where(b: GraphBuilder, condition: Array, x: Any, y: Any) -> Operand:
+def _where(b: GraphBuilder, condition: Array, x: Value, y: Value) -> Operand:
     x, y, condition = operand(x), operand(y), condition.astype(bool)
     if not isinstance(y, Tensor):
         return b.scale(x, condition, np.where(condition, 0.0, y))
@@ -97,7 +104,7 @@ def _where(b: GraphBuilder, condition: Array, x: Any, y: Any) -> Operand:
 
 
 _MOVES = (
-    *("flip", "roll", "repeat", "index", "_unsafe_index", "index_select", "gather", "take"),
+    *("flip", "roll", "repeat", "index", "index_select", "gather", "take"),
     *("embedding", "masked_select", "masked_scatter", "index_copy", "slice_scatter"),
     *("select_scatter", "tril", "triu", "diag_embed", "im2col", "pixel_shuffle", "pixel_unshuffle"),
     *(f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)),
@@ -105,7 +112,7 @@ _MOVES = (
 
 RULES: dict[str, Rule] = {
     **{name: partial(_moved, name) for name in _MOVES},
-    **dict.fromkeys(("clone", "_to_copy", "lift_fresh_copy"), lambda b, x, **_: x),
+    **dict.fromkeys(("clone", "to_copy", "lift_fresh_copy"), lambda b, x, **_: x),
     "copy": lambda b, x, source, *_: operand(source),
     "fill": lambda b, x, value: operand(value),
     "zero": lambda b, x: np.zeros(x.shape),

@@ -10,7 +10,7 @@ test of whether its mask is causal.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from idaes_tnn._compat.torch import OpOverload, TorchDispatchMode, operator_name
 from idaes_tnn.graph import Array, Graph, GraphBuilder, Operand, evaluate
 from idaes_tnn.importers import torch_ops_layers, torch_ops_maths, torch_ops_moves
 from idaes_tnn.importers.agreement import Trials, output_sizes
@@ -39,21 +39,23 @@ _BRANCHES = (
 )
 _CHOICES = {
     *("gt", "ge", "lt", "le", "eq", "ne", "equal", "allclose", "isnan", "isinf", "any", "all"),
-    *("_local_scalar_dense", "nonzero", "argmax", "argmin", "sort", "topk", "sign"),
+    *("item", "nonzero", "argmax", "argmin", "sort", "topk", "sign"),
 }
 _ESCAPES = {"numpy", "tolist", "__array__", "__dlpack__", "data_ptr", "apply_", "__reduce_ex__"}
 _CONSTRUCTORS = {"tensor", "as_tensor", "asarray", "new_tensor"}
 _SHAPE_ONLY = {
     *("zeros_like", "ones_like", "full_like", "empty_like"),
     *("new_zeros", "new_ones", "new_full", "new_empty", "new_empty_strided"),
-    "_nested_tensor_from_mask_left_aligned",
+    "mask_is_left_aligned",
 }
 
 
+Args = Sequence[Any]  # Of whichever torch function is called.
+Kwargs = dict[str, Any]
 Forward = Callable[[torch.Tensor], torch.Tensor]
 
 
-class Refusal(ValueError):
+class TraceError(ValueError):
     """The model does something that a graph cannot hold."""
 
 
@@ -66,7 +68,7 @@ def trace(forward: Forward, example: torch.Tensor, root: torch.nn.Module, at: Tr
     """The graph of ``forward``, from its flattened input to its flattened result.
 
     Clamps and maxima become ReLUs, unless that loses digits at the trial points. Nodes and
-    refusals are named after the modules of ``root``. Raises ``Refusal``.
+    refusals are named after the modules of ``root``. Raises ``TraceError``.
     """
     builder = GraphBuilder(example.numel())
     traced = _trace(forward, example, root, builder)
@@ -82,7 +84,7 @@ def trace(forward: Forward, example: torch.Tensor, root: torch.nn.Module, at: Tr
 
 
 def rms_norm_eps(
-    x: torch.Tensor, shape: Any, weight: Any = None, eps: float | None = None
+    x: torch.Tensor, shape: object, weight: object = None, eps: float | None = None
 ) -> float:
     """The ``eps`` of a call. The default is measured, as it depends on the type and the release."""
     if eps is not None:
@@ -96,11 +98,11 @@ def _trace(
     forward: Forward, example: torch.Tensor, root: torch.nn.Module, builder: GraphBuilder
 ) -> Traced:
     recorder = _Recorder(builder, type(root).__name__)
-    with torch.inference_mode(), np.errstate(all="ignore"), recorder.following(root):
+    with torch.inference_mode(), np.errstate(all="ignore"), recorder.tracking(root):
         x = example.detach().clone(memory_format=torch.contiguous_format)
         recorder.write(x, builder.reshape(builder.input, tuple(x.shape)))
         try:
-            with _Guard(recorder), recorder:
+            with _EscapeGuard(recorder), recorder:
                 result = forward(x)
         finally:
             # The model's own code may have caught the refusal, or wrapped it in another error.
@@ -114,20 +116,20 @@ class _Recorder(TorchDispatchMode):
         super().__init__()
         self.builder = builder
         self.precision = 0.0
-        self.refusal: Refusal | None = None
+        self.refusal: TraceError | None = None
         self._modules = [("", kind)]
         self._calls: list[str] = []
         # By storage, which the key keeps alive. A name stands for a result that has no rule.
         self._memory: dict[torch.UntypedStorage, Operand | str] = {}
 
     @contextmanager
-    def following(self, root: torch.nn.Module) -> Iterator[None]:
+    def tracking(self, root: torch.nn.Module) -> Iterator[None]:
         """Keep track of which of the modules in ``root`` is running."""
 
-        def enter(name: str, module: Any, _: Any) -> None:
+        def enter(name: str, module: torch.nn.Module, _: object) -> None:
             self._modules.append((name, type(module).__name__))
 
-        def leave(*_: Any) -> None:
+        def leave(*_: object) -> None:
             self._modules.pop()
 
         with ExitStack() as hooks:
@@ -137,20 +139,20 @@ class _Recorder(TorchDispatchMode):
                     hooks.enter_context(part.register_forward_hook(leave, always_call=True))
             yield
 
-    def refuse(self, operation: str, reason: str) -> Refusal:
+    def refuse(self, operation: str, reason: str) -> TraceError:
         name, kind = self._modules[-1]
         where = f"{name!r} ({kind})" if name else kind
         within = f" (in {self._calls[0]!r})" if self._calls else ""
-        self.refusal = self.refusal or Refusal(
+        self.refusal = self.refusal or TraceError(
             f"Cannot import the module {where}: the operation {operation!r}{within} {reason}."
         )
         return self.refusal
 
-    def follows(self, value: Any) -> bool:
+    def depends_on_input(self, value: object) -> bool:
         """Whether ``value`` holds a tensor in memory that the input has reached."""
         return any(x.untyped_storage() in self._memory for x in tensors_in(value))
 
-    def read(self, x: Any) -> Any:
+    def read(self, x: object) -> Any:
         """An argument as the rules take it: each tensor becomes a graph value or an array."""
         if isinstance(x, (list, tuple)):
             return [self.read(item) for item in x]
@@ -178,11 +180,14 @@ class _Recorder(TorchDispatchMode):
         self._memory[storage] = value
         self.precision = max(self.precision, torch.finfo(x.dtype).eps)
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        name = func.overloadpacket.__name__.removesuffix("_") if func.namespace == "aten" else ""
+    def __torch_dispatch__(
+        self, func: OpOverload, types: object, args: Args = (), kwargs: Kwargs | None = None
+    ) -> object:
+        name, kwargs = operator_name(func), kwargs or {}
         random = torch.Tag.nondeterministic_seeded in func.tags
-        if not random and (name in _SHAPE_ONLY or not self.follows([args, *kwargs.values()])):
+        if not random and (
+            name in _SHAPE_ONLY or not self.depends_on_input([args, *kwargs.values()])
+        ):
             result = func(*args, **kwargs)
             # Memory that is written piece by piece must not bring its old contents into the graph.
             return result.zero_() if "empty" in name.split("_") else result
@@ -199,15 +204,15 @@ class _Recorder(TorchDispatchMode):
             return result
         if random:
             raise self.refuse(name, "is random, even in eval mode. Tie it to self.training")
-        if func.is_view or torch.Tag.inplace_view in func.tags or name.startswith("_unsafe_view"):
+        if func.is_view or torch.Tag.inplace_view in func.tags or name == "unsafe_view":
             result = func(*args, **kwargs)
             if all(x.dtype.to_real() == args[0].dtype.to_real() for x in tensors_in(result)):
                 return result
         if name in _CHOICES:
-            raise self.refuse(name.replace("_local_scalar_dense", "item"), _BRANCHES)
+            raise self.refuse(name, _BRANCHES)
         raise self.refuse(name or str(func), f"is not supported. {_SUPPORTED}")
 
-    def _record(self, name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _record(self, name: str, func: OpOverload, args: Args, kwargs: Kwargs) -> object:
         if any(x.is_complex() for x in tensors_in(args)):
             return self._record_complex(name, func, args, kwargs)
         operands = self.read(args)
@@ -232,7 +237,7 @@ class _Recorder(TorchDispatchMode):
             self._memory[output.untyped_storage()] = name
         return result
 
-    def _record_complex(self, name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _record_complex(self, name: str, func: OpOverload, args: Args, kwargs: Kwargs) -> object:
         factors = [x for x in tensors_in(args) if x.is_complex() and not x.is_conj()]
         if name != "mul" or len(factors) != 2:
             raise self.refuse(name, "is not supported on complex numbers; the product of two is")
@@ -243,18 +248,20 @@ class _Recorder(TorchDispatchMode):
         return result
 
 
-class _Guard(TorchFunctionMode):
+class _EscapeGuard(TorchFunctionMode):
     """Refuses the ways in which numbers leave a tensor unseen by torch's dispatcher."""
 
     def __init__(self, recorder: _Recorder) -> None:
         super().__init__()
         self._recorder = recorder
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, func: Callable, types: object, args: Args = (), kwargs: Kwargs | None = None
+    ) -> object:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         lists = [x for x in (*args, *kwargs.values()) if isinstance(x, (list, tuple))]
         leaving = args if name in _ESCAPES else lists if name in _CONSTRUCTORS else ()
-        if self._recorder.follows(leaving):
+        if self._recorder.depends_on_input(leaving):
             raise self._recorder.refuse(
                 name,
                 "takes values that depend on the data out of torch, where they cannot be traced. "
@@ -263,7 +270,7 @@ class _Guard(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def tensors_in(value: Any) -> Iterator[torch.Tensor]:
+def tensors_in(value: object) -> Iterator[torch.Tensor]:
     if isinstance(value, (list, tuple)):
         for item in value:
             yield from tensors_in(item)

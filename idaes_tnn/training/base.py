@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import pandas as pd
 from idaes.core.surrogate.base.surrogate_base import SurrogateTrainer
@@ -29,7 +28,7 @@ class TableTrainer(SurrogateTrainer):
         training_dataframe: pd.DataFrame,
         validation_dataframe: pd.DataFrame | None = None,
         input_bounds: GivenBounds | None = None,
-        **settings: Any,
+        **settings: object,
     ) -> None:
         inputs = checked_labels(input_labels, "input_labels")
         outputs = checked_labels(output_labels, "output_labels")

@@ -7,7 +7,6 @@ import json
 import os
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,13 +16,13 @@ from idaes_tnn.graph import Array, Graph, GraphBuilder, inline
 from idaes_tnn.importers.agreement import TOLERANCE, disagreement, trials
 from idaes_tnn.importers.time_series_transformer import TimeSeriesTransformer
 from idaes_tnn.training.layout import ABSENT
-from idaes_tnn.training.network import Network
+from idaes_tnn.training.network import ForecastNetwork
 from idaes_tnn.training.scaling import Examples, Scaling
 
 _TRIALS = 16
 
 
-def to_graph(network: Network, table: Array) -> Graph:
+def to_graph(network: ForecastNetwork, table: Array) -> Graph:
     """The network's graph. It agrees with the torch model in the box of ``table``, or raises."""
     scaling = network.scaling
     layout, model = scaling.layout, network.stock_model()
@@ -41,7 +40,9 @@ def to_graph(network: Network, table: Array) -> Graph:
     return graph
 
 
-def _check_agreement(graph: Graph, network: Network, inputs: Array, dtype: torch.dtype) -> None:
+def _check_agreement(
+    graph: Graph, network: ForecastNetwork, inputs: Array, dtype: torch.dtype
+) -> None:
     """Errors count in standard deviations."""
     scaling, layout = network.scaling, network.scaling.layout
     box = dict(zip(layout.labels, zip(inputs.min(axis=0), inputs.max(axis=0))))
@@ -65,7 +66,7 @@ def _check_agreement(graph: Graph, network: Network, inputs: Array, dtype: torch
         )
 
 
-def export(network: Network, bounds: Bounds, folder: Path) -> None:
+def export(network: ForecastNetwork, bounds: Bounds, folder: Path) -> None:
     """Write the checkpoint, ``import.json`` and ``labels.json`` to a new folder, or nothing."""
     scaling, layout = network.scaling, network.scaling.layout
     sources = [None if column == ABSENT else layout.labels[column] for column in layout.sources]
@@ -92,7 +93,7 @@ def export(network: Network, bounds: Bounds, folder: Path) -> None:
         os.rename(draft, folder)
 
 
-def _arguments(scaling: Scaling) -> tuple[dict[str, Any], dict[str, Any]]:
+def _arguments(scaling: Scaling) -> tuple[dict[str, object], dict[str, object]]:
     """Those of ``from_huggingface`` that describe the forecast, and those for the features."""
     layout, (offset, factor) = scaling.layout, scaling.offset_and_factor
     time = np.pad(layout.time, ((1, 0), (0, len(layout.control_names)))).tolist()

@@ -5,34 +5,37 @@ from __future__ import annotations
 import copy
 import math
 import time
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from pyomo.common.config import ConfigDict
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from idaes_tnn.graph import Array
 from idaes_tnn.training.layout import ABSENT
-from idaes_tnn.training.network import Network
+from idaes_tnn.training.network import Batch, ForecastNetwork
 from idaes_tnn.training.scaling import Examples, Scaling
 from idaes_tnn.training.soap import Soap
 
 _STEPS, _LEAST_EPOCHS = 1500, 10  # The default length of a run.
 _WARM_UP = 20  # steps
 _FORCED, _DECAY = 0.25, 0.6  # The first and the last share of a run.
-_BLENDED = 0.6  # The first share of a run on a log.
+_MIXUP = 0.6  # The first share of a run on a log.
 _LONGEST = 4000  # Steps. A longer run has the same opening.
 _CHUNK = 2048  # Rows that are forecast at once.
 
 
-def fit(network: Network, training: Examples, held_out: Examples, settings: Any) -> pd.DataFrame:
-    """Leave in ``network`` the weights that forecast ``held_out`` best. Returns the history."""
+def fit(
+    network: ForecastNetwork, fitted: Examples[Array], unseen: Examples[Array], settings: ConfigDict
+) -> pd.DataFrame:
+    """Leave in ``network`` the weights that forecast ``unseen`` best. Returns the history."""
     scaling, device = network.scaling, _device(settings.device)
     network.to(device)
     training, held_out = (
         Examples(*(torch.tensor(part, dtype=torch.float32, device=device) for part in examples))
-        for examples in (training, held_out)
+        for examples in (fitted, unseen)
     )
     known = torch.tensor(scaling.layout.targets != ABSENT, device=device)
     count = len(training.past)
@@ -51,9 +54,9 @@ def fit(network: Network, training: Examples, held_out: Examples, settings: Any)
             for rows in np.array_split(rng.permutation(count), batches):
                 batch = training.rows(torch.as_tensor(rows, device=device))
                 age = max(done, step / _LONGEST)
-                forced, blended = age < _FORCED, scaling.centred and age < _BLENDED
-                if blended:
-                    batch = _blend(batch, training, 1 - age / _BLENDED, rng)
+                forced, mixup = age < _FORCED, scaling.centred and age < _MIXUP
+                if mixup:
+                    batch = _mixup(batch, training, 1 - age / _MIXUP, rng)
                 network.zero_grad()
                 with torch.enable_grad():
                     forecast, transport = network(batch, forced)
@@ -88,19 +91,19 @@ def fit(network: Network, training: Examples, held_out: Examples, settings: Any)
             if not best or error < history[best_epoch - 1][2]:
                 best, least, best_epoch = copy.deepcopy(network.state_dict()), squares, epoch
             bar.set_postfix_str(f"held-out error {history[best_epoch - 1][2]:.2e}", refresh=False)
-            if forced or blended:
+            if forced or mixup:
                 opening = epoch
             # A stalled run may only be noisy, so the rate fades before the run is given up.
             brake = min(brake, 2 * (1 - (epoch - max(best_epoch, opening)) / patience))
             if done >= 1 or brake <= 0:
                 break
     network.load_state_dict(best)
-    network.settle(((least * known).sum(0) / known.sum(0)).sqrt())
+    network.finalise(((least * known).sum(0) / known.sum(0)).sqrt())
     names = ["epoch", "training_error", "validation_error", "seconds"]
     return pd.DataFrame(history, columns=names).set_index("epoch")
 
 
-def _blend(batch: Examples, pool: Examples, amount: float, rng: np.random.Generator) -> Examples:
+def _mixup(batch: Batch, pool: Batch, amount: float, rng: np.random.Generator) -> Batch:
     """Add differences of random rows, which only a linear model fits.
 
     A log visits few operating points, and a free network memorises them. As ``amount`` fades the
@@ -112,7 +115,7 @@ def _blend(batch: Examples, pool: Examples, amount: float, rng: np.random.Genera
 
 
 @torch.no_grad()
-def _mean_squares(network: Network, examples: Examples) -> Tensor:
+def _mean_squares(network: ForecastNetwork, examples: Batch) -> Tensor:
     """Of the forecast's error, ``(steps, channels)``."""
     count = len(examples.past)
     chunks = (examples.rows(slice(k, k + _CHUNK)) for k in range(0, count, _CHUNK))

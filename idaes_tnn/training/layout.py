@@ -12,7 +12,7 @@ from idaes_tnn.graph import Array
 ABSENT = -1  # In place of a column: the network is given the channel's mean.
 
 
-class Layout:
+class TokenLayout:
     """Reads ``channel[step]`` labels. Every input is read, and any labels have a layout.
 
     ``past``, ``targets``, ``controls`` and ``static`` hold a column of the table, or ``ABSENT``,
@@ -43,10 +43,10 @@ class Layout:
 
         self._taken = {*series, *driving}
         placed = {c for steps in (*series.values(), *given.values()) for c in steps.values()}
-        loose = [c for c in range(len(self.labels)) if c not in placed]
-        self.static = np.array([c for c in loose if c < len(inputs)], dtype=int)
+        unplaced = [c for c in range(len(self.labels)) if c not in placed]
+        self.static = np.array([c for c in unplaced if c < len(inputs)], dtype=int)
         # An output with no step of its own is a channel, read when every input has been seen.
-        for column in loose[len(self.static) :]:
+        for column in unplaced[len(self.static) :]:
             name = self.labels[column].replace("[", "_").replace("]", "")
             series[self._unused(name)] = {future[-1]: column}
         self.channels, self.control_names = list(series), list(driving)

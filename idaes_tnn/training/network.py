@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import torch
+from pyomo.common.config import ConfigDict
 from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import TimeSeriesTransformerConfig, TimeSeriesTransformerForPrediction
+from transformers.models.time_series_transformer import modeling_time_series_transformer as stock
 
+from idaes_tnn.importers.wiring import Wiring
 from idaes_tnn.training.layout import ABSENT
 from idaes_tnn.training.scaling import MINIMUM_SCALE, Examples, Scaling, reciprocal
 
-Memory = tuple[Tensor, Tensor]  # Keys and values, each (rows, heads, tokens, head width).
+Batch = Examples[Tensor]
+Stack = stock.TimeSeriesTransformerEncoder | stock.TimeSeriesTransformerDecoder
 
 
-class Network(nn.Module):
-    """``model`` holds the weights. With ``ot_steps`` they are wired as an OT-Transformer's.
+class ForecastNetwork(nn.Module):
+    """``model`` holds the weights. With ``ot_steps`` they are wired as an OT-Transformer's."""
 
-    That has pre-norm layers, and ``layernorm_embedding`` serves as each stack's final layer norm.
-    """
-
-    def __init__(self, scaling: Scaling, settings: Any) -> None:
+    def __init__(self, scaling: Scaling, settings: ConfigDict) -> None:
         super().__init__()
         self.scaling, self.ot_steps, layout = scaling, settings.ot_steps, scaling.layout
         self.errors = np.ones(len(layout.channels))
@@ -53,7 +57,7 @@ class Network(nn.Module):
         config.update({"minimum_scale": MINIMUM_SCALE})
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             torch.default_generator.manual_seed(settings.seed)
-            self.model: Any = TimeSeriesTransformerForPrediction(config).float()
+            self.model = TimeSeriesTransformerForPrediction(config).float()
             # Small weights leave every layer norm nearly linear: smooth, and cheap to bound.
             for layer in self.model.modules():
                 if isinstance(layer, nn.Linear):
@@ -63,76 +67,34 @@ class Network(nn.Module):
         unused = slice(loc + channels * scaling.centred, loc + 2 * channels)
         self.read = np.delete(np.arange(config.feature_size), unused).tolist()
 
-    def forward(self, examples: Examples, forced: bool = False) -> tuple[Tensor, Tensor]:
+    def forward(self, examples: Batch, forced: bool = False) -> tuple[Tensor, Tensor]:
         """The forecast, and the transport cost. If ``forced``, each step is fed the true state."""
         encoder, decoder = self.model.model.encoder, self.model.model.decoder
         past, features, targets = examples
         channels, context = past.shape[-1], past.shape[1] - 1
         head = self.model.parameter_projection.proj[0]
 
-        def embedding(stack: Any, tokens: slice) -> tuple[Tensor, Tensor]:
+        def embedding(stack: Stack, tokens: slice) -> tuple[Tensor, Tensor]:
             weight = stack.value_embedding.value_projection.weight[:, self.read].T
             rest = features[:, tokens] @ weight[channels:] + stack.embed_positions.weight[tokens]
             return weight[:channels], rest
 
+        wiring = Wiring(TorchBackend(), ot_steps=self.ot_steps)
         weight, rest = embedding(encoder, slice(0, context))
-        encoded, cost = self._stack(encoder, past[:, :-1] @ weight + rest, {}, [])
-        memories = [_memory(layer.encoder_attn, encoded) for layer in decoder.layers]
+        encoded, velocities = wiring.stack(encoder, past[:, :-1] @ weight + rest)
+        cost, memories = transport_cost(velocities), wiring.memories(decoder, encoded)
         weight, rest = embedding(decoder, slice(context, features.shape[1]))
-        state = past[:, -1:]
-        if forced and self.complete:
-            fed = torch.cat([state, targets[:, :-1]], 1)
-            x, own = self._stack(decoder, fed @ weight + rest, {}, memories)
-            return head(x), cost + own
-        caches: dict[Any, Memory] = {}
-        states = []
-        for token in rest.split(1, dim=1):
-            x, own = self._stack(decoder, state @ weight + token, caches, memories)
-            states.append(state := head(x))
-            cost = cost + own / rest.shape[1]
-        return torch.cat(states, 1), cost
-
-    def _stack(
-        self, stack: Any, x: Tensor, caches: dict[Any, Memory], memories: list[Memory]
-    ) -> tuple[Tensor, Tensor]:
-        def layers(x: Tensor, depth: int) -> Tensor:
-            for number, layer in enumerate(stack.layers):
-                memory = memories[number] if memories else None
-                x = self._layer(layer, x, caches, (depth, number), memory)
-            return x
-
-        cost = x.new_zeros(())
-        if not self.ot_steps:
-            return layers(stack.layernorm_embedding(x), 0), cost
-        for depth in range(self.ot_steps):
-            velocity = stack.layernorm_embedding(layers(x, depth))
-            x = x + velocity / self.ot_steps
-            cost = cost + velocity.square().mean() / self.ot_steps
-        return x, cost
-
-    def _layer(
-        self, layer: Any, x: Tensor, caches: dict[Any, Memory], slot: Any, memory: Memory | None
-    ) -> Tensor:
-        def own(x: Tensor) -> Tensor:
-            key, value = _memory(layer.self_attn, x)
-            if slot in caches:
-                key, value = (torch.cat(pair, 2) for pair in zip(caches[slot], (key, value)))
-            caches[slot] = key, value
-            return _attend(layer.self_attn, x, key, value, memory is not None and x.shape[1] > 1)
-
-        def residual(norm: Any, branch: Any, x: Tensor) -> Tensor:
-            return x + branch(norm(x)) if self.ot_steps else norm(x + branch(x))
-
-        x = residual(layer.self_attn_layer_norm, own, x)
-        if memory is not None:
-            norm = layer.encoder_attn_layer_norm
-            x = residual(norm, lambda x: _attend(layer.encoder_attn, x, *memory), x)
-        return residual(
-            layer.final_layer_norm, lambda x: layer.fc2(layer.activation_fn(layer.fc1(x))), x
-        )
+        states, parts = [past[:, -1:]], rest.split(1, dim=1)
+        if forced and self.complete:  # Every token is known, so one pass takes them all.
+            states, parts = [torch.cat([*states, targets[:, :-1]], 1)], (rest,)
+        for part in parts:
+            x, velocities = wiring.stack(decoder, states[-1] @ weight + part, memories)
+            states.append(head(x))
+            cost = cost + transport_cost(velocities) / len(parts)
+        return torch.cat(states[1:], 1), cost
 
     @torch.no_grad()
-    def settle(self, errors: Tensor) -> None:
+    def finalise(self, errors: Tensor) -> None:
         """Move to float64 on the CPU, silence constant channels, and keep each channel's error."""
         self.to("cpu", torch.float64).eval()
         self.errors = errors.double().cpu().numpy()
@@ -141,7 +103,7 @@ class Network(nn.Module):
         mean.weight[flat], mean.bias[flat] = 0.0, 0.0
 
     @torch.no_grad()
-    def stock_model(self) -> Any:
+    def stock_model(self) -> TimeSeriesTransformerForPrediction:
         """A copy of ``model`` whose weights do all the scaling but the channels' own."""
         model, scaling = copy.deepcopy(self.model), self.scaling
         mean, spread = np.hstack([[0 * scaling.change, scaling.change], scaling.features])
@@ -161,22 +123,27 @@ class Network(nn.Module):
         return model
 
 
-def _heads(attention: Any, x: Tensor) -> Tensor:
-    return x.unflatten(-1, (attention.num_heads, -1)).transpose(1, 2)
+def transport_cost(velocities: list[Tensor]) -> Tensor:
+    """The mean square of a stack's velocities over its Euler steps, or 0 if it takes none."""
+    return torch.stack(velocities).square().mean() if velocities else torch.zeros(())
 
 
-def _memory(attention: Any, x: Tensor) -> Memory:
-    return _heads(attention, attention.k_proj(x)), _heads(attention, attention.v_proj(x))
+class TorchBackend:
+    """Runs a ``Wiring`` on batches of tensors."""
 
+    scope, add, scale, concatenate = nullcontext, torch.add, torch.mul, torch.cat
 
-def _attend(attention: Any, x: Tensor, key: Tensor, value: Tensor, causal: bool = False) -> Tensor:
-    if key.shape[2] > 1:  # A lone key takes all the weight.
-        query = _heads(attention, attention.q_proj(x)) * attention.scaling
-        if query.shape[2] == 1:  # For one token, these sums beat batches of tiny matrix products.
-            weights = (query * key).sum(-1, keepdim=True).softmax(2)
-            value = (weights * value).sum(2, keepdim=True)
-        else:
-            value = nn.functional.scaled_dot_product_attention(
-                query, key, value, is_causal=causal, scale=1.0
-            )
-    return attention.out_proj(value.transpose(1, 2).flatten(2))
+    def linear(self, parent: nn.Module, name: str, x: Tensor) -> Tensor:
+        return getattr(parent, name)(x)
+
+    normalise = activate = linear
+
+    def rearrange(self, x: Tensor, how: Callable[..., Any]) -> Tensor:
+        return how(x)
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, causal: bool) -> Tensor:
+        if query.shape[2] > 1:
+            return scaled_dot_product_attention(query, key, value, is_causal=causal, scale=1.0)
+        # For one token, these sums beat batches of tiny matrix products.
+        weights = (query * key).sum(-1, keepdim=True).softmax(2)
+        return (weights * value).sum(2, keepdim=True)

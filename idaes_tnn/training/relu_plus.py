@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pyomo.common.config import ConfigValue, ListOf, NonNegativeInt, PositiveFloat, PositiveInt
@@ -15,6 +15,9 @@ from idaes_tnn.graph import Array, GraphBuilder, Operand
 from idaes_tnn.importers.agreement import DOUBLE, disagreement, trials
 from idaes_tnn.surrogate import TransformerSurrogate
 from idaes_tnn.training.base import TableTrainer
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _log = logging.getLogger(__name__)
 
@@ -88,7 +91,7 @@ class ReluPlusTrainer(TableTrainer):
             arrays = np.hstack([on_inputs, on_relus]), bias
             layers.append([torch.tensor(array, requires_grad=True) for array in arrays])
 
-        def errors(table: Array) -> Any:
+        def errors(table: Array) -> Tensor:
             return (
                 (_forward(layers, table[:, :n]) - torch.from_numpy(table[:, n:]))
                 .square()
@@ -118,7 +121,7 @@ class ReluPlusTrainer(TableTrainer):
         return best, least
 
 
-def _forward(layers: Sequence[Sequence[Any]], inputs: Array) -> Any:
+def _forward(layers: Sequence[Sequence[Array | Tensor]], inputs: Array) -> Tensor:
     """The network in torch, from each layer's weight and bias."""
     import torch
 

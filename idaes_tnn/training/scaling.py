@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from idaes_tnn.graph import Array
-from idaes_tnn.training.layout import ABSENT, Layout
+from idaes_tnn.training.layout import ABSENT, TokenLayout
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+T = TypeVar("T", bound="Array | Tensor")
 
 _NOISE = 1e-13  # A column whose relative range is below this is a constant, rounded.
 _SLOW = 0.5  # A slow channel moves by less than this share of its spread within a row.
 # The stock "std" scaler tells the network a history's level as log(1 + |level|). Lifting every
 # level by many standard deviations makes that smooth and nearly linear.
-_LIFT = 50.0
+_LEVEL_SHIFT = 50.0
 MINIMUM_SCALE = 1.0  # Added to the variance by that scaler. So large, it does little but centre.
 
 
-class Examples(NamedTuple):
+class Examples(NamedTuple, Generic[T]):
     """Scaled rows, each part shaped ``(rows, steps, columns)``."""
 
-    past: Any
-    features: Any
-    targets: Any
+    past: T
+    features: T
+    targets: T
 
-    def rows(self, which: Any) -> Examples:
+    def rows(self: Examples[Tensor], which: Tensor | slice) -> Examples[Tensor]:
         return Examples(*(part[which] for part in self))
 
 
@@ -35,7 +40,7 @@ class Scaling:
     history, so that the network learns changes. ``change`` is then their size, and otherwise 1.
     """
 
-    def __init__(self, layout: Layout, table: Array) -> None:
+    def __init__(self, layout: TokenLayout, table: Array) -> None:
         self.layout = layout
         self.mean, self.spread = np.zeros(table.shape[1]), np.zeros(table.shape[1])
         self.channels = self._pool(table, np.vstack([layout.past, layout.targets]))
@@ -52,16 +57,16 @@ class Scaling:
         self.centred = bool(states.any() and np.median(change[states]) < _SLOW)
         self.change = np.where(change > 1e-9, change, 0.0) if self.centred else varying * 1.0
 
-    def examples(self, table: Array) -> Examples:
+    def examples(self, table: Array) -> Examples[Array]:
         """The features are in the stock order: static inputs, levels, time, controls."""
         layout, values = self.layout, self._standardised(table)
         level, scale = self._level(values)
-        told = np.log1p(np.abs(level + _LIFT)) if self.centred else level[..., :0]
+        told = np.log1p(np.abs(level + _LEVEL_SHIFT)) if self.centred else level[..., :0]
         parts = values[:, None, layout.static], told, layout.time, values[:, layout.controls]
         shape = len(table), len(layout.time)
         features = np.concatenate([np.broadcast_to(p, (*shape, p.shape[-1])) for p in parts], -1)
         levels = features[..., len(layout.static) :][..., : told.shape[-1]]
-        levels[:] = (levels - self._told[0]) * reciprocal(self._told[1])
+        levels[:] = (levels - self._level_statistics[0]) * reciprocal(self._level_statistics[1])
         past, targets = (
             (values[:, columns] - level) / scale * reciprocal(self.change)
             for columns in (layout.past, layout.targets)
@@ -77,19 +82,19 @@ class Scaling:
     def features(self) -> Array:
         """The mean and spread of each feature as the stock model is given it, ``(2, features)``."""
         time = np.repeat([[0.0], [1.0]], self.layout.time.shape[1], axis=1)
-        return np.hstack([self.static, self._told, time, self.controls])
+        return np.hstack([self.static, self._level_statistics, time, self.controls])
 
     @property
     def offset_and_factor(self) -> tuple[Array, Array]:
         """The stock model reads ``(value - offset) / factor`` of each channel."""
         mean, spread = self.channels
         factor = np.where(spread > 0, spread, np.where(mean == 0, 1.0, np.abs(mean)))
-        return mean - self.centred * _LIFT * factor, factor
+        return mean - self.centred * _LEVEL_SHIFT * factor, factor
 
     @property
-    def _told(self) -> Array:
-        spread = (self.channels[1] > 0) / (1 + _LIFT)
-        both = np.stack([np.full(spread.shape, np.log1p(_LIFT)), spread])
+    def _level_statistics(self) -> Array:
+        spread = (self.channels[1] > 0) / (1 + _LEVEL_SHIFT)
+        both = np.stack([np.full(spread.shape, np.log1p(_LEVEL_SHIFT)), spread])
         return both if self.centred else both[:, :0]
 
     def _standardised(self, table: Array) -> Array:

@@ -6,12 +6,14 @@ import errno
 import logging
 import math
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 from pyomo.common.config import (
     Bool,
+    ConfigDict,
     ConfigValue,
     In,
     NonNegativeFloat,
@@ -22,15 +24,18 @@ from pyomo.common.config import (
 
 from idaes_tnn.surrogate import TransformerSurrogate
 from idaes_tnn.training.base import TableTrainer
-from idaes_tnn.training.layout import Layout
+from idaes_tnn.training.layout import TokenLayout
 from idaes_tnn.training.scaling import Scaling
 from idaes_tnn.training.splitting import split
+
+if TYPE_CHECKING:
+    from idaes_tnn.training.network import ForecastNetwork
 
 _log = logging.getLogger(__name__)
 
 _FEW = 200  # rows
 _POOR_FIT = 0.7  # The held-out error, where a guess scores about 1.
-_SETTINGS: dict[str, tuple[Any, Any, str]] = {
+_SETTINGS: dict[str, tuple[object, Callable[..., object], str]] = {
     "width": (24, PositiveInt, "Of each token"),
     "layers": (1, PositiveInt, "In the encoder, and as many in the decoder"),
     "heads": (2, PositiveInt, "Of attention. They must divide the width"),
@@ -66,7 +71,7 @@ class TransformerTrainer(TableTrainer):
     training_rows: pd.DataFrame | None = None
     validation_rows: pd.DataFrame | None = None
     n_parameters: int | None = None
-    _trained: Any = None
+    _trained: ForecastNetwork | None = None
 
     def train_surrogate(self) -> TransformerSurrogate:
         """The surrogate that forecasts the held-out rows best, with the labels as they were given.
@@ -75,7 +80,7 @@ class TransformerTrainer(TableTrainer):
         state moves.
         """
         config = self._checked_config()
-        layout = Layout(self.input_labels(), self.output_labels())
+        layout = TokenLayout(self.input_labels(), self.output_labels())
         frame, training, held_out = self._training_dataframe, self._training, self._validation
         rows = frame, self._validation_dataframe
         if held_out is None:
@@ -88,10 +93,10 @@ class TransformerTrainer(TableTrainer):
 
         from idaes_tnn.training.conversion import to_graph
         from idaes_tnn.training.fitting import fit
-        from idaes_tnn.training.network import Network
+        from idaes_tnn.training.network import ForecastNetwork
 
         scaling = Scaling(layout, training)
-        network = Network(scaling, config)
+        network = ForecastNetwork(scaling, config)
         examples = scaling.examples(training), scaling.examples(held_out)
         history = fit(network, *examples, config)
         surrogate = self._surrogate(to_graph(network, training))
@@ -130,7 +135,7 @@ class TransformerTrainer(TableTrainer):
 
         export(self._trained, self.input_bounds(), path)
 
-    def _checked_config(self) -> Any:
+    def _checked_config(self) -> ConfigDict:
         config = self.config
         for name, (default, _, _) in _SETTINGS.items():
             value = config[name]

@@ -58,3 +58,14 @@ def test_a_keras_archive(huge, tmp_path):
         os.truncate(path, 2**30 + 1)
     with pytest.raises(ValueError, match="is too large"):
         TransformerSurrogate.from_keras(path)
+
+
+def test_a_keras_archive_that_only_declares_giant_layers(tmp_path):
+    functional((2,), layers.Dense(12345)).save(small := tmp_path / "small.keras")
+    path = tmp_path / "giant.keras"
+    with zipfile.ZipFile(small) as source, zipfile.ZipFile(path, "w") as archive:
+        for name in source.namelist():
+            units = b"12345" if name != "config.json" else b"1000000000000"
+            archive.writestr(name, source.read(name).replace(b"12345", units))
+    with pytest.raises(ValueError, match="describes is too large"):
+        TransformerSurrogate.from_keras(path)

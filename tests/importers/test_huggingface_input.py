@@ -10,7 +10,7 @@ import pytest
 import torch
 from forecasters import arguments, forecaster, imported
 
-from idaes_tnn.importers.checkpoint import Checkpoint
+from idaes_tnn.importers.checkpoint import ModelSource
 from idaes_tnn.surrogate import TransformerSurrogate
 
 BOX = {"a[0]": (1, 2), "b[0]": (1, 2)}
@@ -29,7 +29,7 @@ def folder(model, tmp_path):
 
 @pytest.fixture
 def no_weights(monkeypatch):
-    monkeypatch.setattr(Checkpoint, "private_model", lambda *_: pytest.fail("weights were read"))
+    monkeypatch.setattr(ModelSource, "private_model", lambda *_: pytest.fail("weights were read"))
 
 
 def text(surrogate):
@@ -99,7 +99,10 @@ def test_a_bad_argument_is_refused_before_the_weights_are_read(model, no_weights
         ({"d_model": 100_000}, "too large"),
         ({"context_length": 10**9}, "too large"),
         ({"prediction_length": 5000}, "too large"),
-        ({"d_model": "wide"}, "config.json is invalid"),
+        ({"d_model": "wide"}, "config.json is invalid: d_model must be numeric"),
+        ({"encoder_layers": None}, "config.json is invalid: encoder_layers"),
+        ({"context_length": "long"}, "config.json is invalid: context_length"),
+        ({"lags_sequence": [1, "2"]}, "config.json is invalid: lags_sequence"),
     ],
 )
 def test_a_bad_configuration_is_refused_likewise(model, folder, no_weights, changes, message):

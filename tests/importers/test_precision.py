@@ -129,3 +129,10 @@ def test_limits_lose_no_digits(name, dtype):
 def test_ordinary_limits_stay_relus():
     graph = imported(lambda x: F.relu6(x) + x.clamp(-1, 100), (-2, 2)).graph
     assert graph.has_kinks and "max" not in {node.op for node in graph.nodes}
+
+
+def test_a_limit_on_memory_that_no_longer_depends_on_the_input():
+    def function(x):
+        return x + x.clone().zero_().clamp(min=1)
+
+    assert_same(imported(function, (0, 1)), function, torch.rand(2, 3).double(), 1e-12)

@@ -13,9 +13,10 @@ from sklearn.metrics import r2_score
 from transformers import TimeSeriesTransformerForPrediction
 
 from idaes_tnn import TransformerSurrogate, TransformerTrainer
+from idaes_tnn.importers.wiring import Wiring
 from idaes_tnn.tables import from_log, labels_of
-from idaes_tnn.training.layout import Layout
-from idaes_tnn.training.network import Network
+from idaes_tnn.training.layout import TokenLayout
+from idaes_tnn.training.network import ForecastNetwork, TorchBackend, transport_cost
 from idaes_tnn.training.scaling import Examples, Scaling
 
 TINY = {"width": 8, "epochs": 2}
@@ -102,9 +103,9 @@ def test_a_nonlinear_log_is_fitted_better_than_by_least_squares_and_causally():
 def test_teacher_forcing_on_its_own_forecast_repeats_it(ot_steps):
     inputs, outputs = (labels.split() for labels in LAYOUTS["controls"])
     table = noise(inputs + outputs)
-    scaling = Scaling(Layout(inputs, outputs), table.to_numpy())
+    scaling = Scaling(TokenLayout(inputs, outputs), table.to_numpy())
     config = TransformerTrainer(inputs, outputs, table, layers=2, ot_steps=ot_steps).config
-    network = Network(scaling, config).double()
+    network = ForecastNetwork(scaling, config).double()
     examples = Examples(*map(torch.tensor, scaling.examples(table.to_numpy())))
     forecast, cost = network(examples)
     torch.testing.assert_close(network(examples._replace(targets=forecast), True), (forecast, cost))
@@ -113,7 +114,7 @@ def test_teacher_forcing_on_its_own_forecast_repeats_it(ot_steps):
 def test_the_ot_encoder_takes_euler_steps_of_torchs_pre_norm_stack():
     table = noise(["x", "y"])
     config = TransformerTrainer(["x"], ["y"], table, width=8, ot_steps=3).config
-    network = Network(Scaling(Layout(["x"], ["y"]), table.to_numpy()), config)
+    network = ForecastNetwork(Scaling(TokenLayout(["x"], ["y"]), table.to_numpy()), config)
     encoder = network.model.model.encoder
     ours, attention = encoder.layers[0], encoder.layers[0].self_attn
     layer = torch.nn.TransformerEncoderLayer(
@@ -127,7 +128,8 @@ def test_the_ot_encoder_takes_euler_steps_of_torchs_pre_norm_stack():
     for _ in range(3):
         velocity = encoder.layernorm_embedding(layer(x))
         x, cost = x + velocity / 3, cost + velocity.square().mean() / 3
-    torch.testing.assert_close(network._stack(encoder, start, {}, []), (x, cost))
+    found, velocities = Wiring(TorchBackend(), ot_steps=3).stack(encoder, start)
+    torch.testing.assert_close((found, transport_cost(velocities)), (x, cost))
 
 
 def test_the_transport_penalty_shortens_the_path():

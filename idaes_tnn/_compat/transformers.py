@@ -1,0 +1,30 @@
+"""What the project assumes of transformers beyond its public interface.
+
+The importers also read a model's layers by the names in its checkpoints, and compare every import
+with the model itself.
+"""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+from typing import TYPE_CHECKING
+
+from torch import nn
+
+if TYPE_CHECKING:
+    from transformers import TimeSeriesTransformerForPrediction
+
+
+def generate_means(model: TimeSeriesTransformerForPrediction) -> None:
+    """Make this model's ``generate()`` take each step's mean in place of a sample."""
+
+    def certain(*args: object, **kwargs: object) -> SimpleNamespace:
+        distribution = type(model).output_distribution(model, *args, **kwargs)
+        return SimpleNamespace(sample=lambda: distribution.mean)
+
+    vars(model)["output_distribution"] = certain
+
+
+def parameter_layers(head: nn.Module) -> dict[str, str]:
+    """For each parameter of a distribution, the name of its linear layer in the head."""
+    return {name: f"proj.{position}" for position, name in enumerate(vars(head)["args_dim"])}
