@@ -63,6 +63,12 @@ class GraphBuilder:
             batches = (_floats(x)[None] for x in operands)
             return np.asarray(OPERATIONS[op].value(Node(op, (), shape, params), *batches)[0])
 
+    def copy(self, node: Node, operands: Sequence[Operand]) -> Tensor:
+        """A node of another graph on new arguments, without the cost of looking for repeats."""
+        args = tuple(self._tensor(x).position for x in operands)
+        self._nodes.append(Node(node.op, args, node.shape, node.params, self._scope))
+        return Tensor(len(self._nodes) - 1, node.shape)
+
     def affine(self, x: Operand, weight: ArrayLike, bias: ArrayLike | None = None) -> Operand:
         """``x @ weight.T + bias``."""
         bias = 0.0 if bias is None else bias

@@ -13,9 +13,6 @@ from idaes_tnn.graph.core import Graph
 from idaes_tnn.graph.node import Node
 from idaes_tnn.graph.operations import OPERATIONS
 
-# Of a node: how to build its replacement from a builder and its arguments, or ``None`` to keep it.
-Replacements = Callable[[Node], Callable[..., Operand] | None]
-
 # The operations that the builder simplifies. Any other is applied as it stands.
 _SIMPLIFIED: dict[str, Callable[..., Operand]] = {
     "constant": lambda builder, value: value,
@@ -37,27 +34,37 @@ _SELECTED: WeakKeyDictionary[Graph, dict[tuple[int, ...], Graph]] = WeakKeyDicti
 _MOST_SELECTED = 8
 
 
+def _simplified(builder: GraphBuilder, node: Node, *arguments: Operand) -> Operand:
+    if node.op in _SIMPLIFIED:
+        return _SIMPLIFIED[node.op](builder, *arguments, **node.params)
+    return builder.apply(node.op, arguments, **node.params)
+
+
 def inline(
-    builder: GraphBuilder, graph: Graph, x: Operand, replace: Replacements = lambda node: None
+    builder: GraphBuilder, graph: Graph, x: Operand, rule: Callable[..., Operand] = _simplified
 ) -> Operand:
-    """Apply ``graph`` to the flat vector ``x`` inside ``builder``, keeping the layers' names."""
+    """Apply ``graph`` to the flat vector ``x`` inside ``builder``, keeping the layers' names.
+
+    ``rule(builder, node, *arguments)`` builds each node.
+    """
 
     def replay(position: int, node: Node, *arguments: Operand) -> Operand:
         with builder.scope(node.name):
-            if replacement := replace(node):
-                return replacement(builder, *arguments)
-            if node.op in _SIMPLIFIED:
-                return _SIMPLIFIED[node.op](builder, *arguments, **node.params)
-            return builder.apply(node.op, arguments, **node.params)
+            return rule(builder, node, *arguments)
 
     *_, output = graph.walk(replay, x)
     return output
 
 
-def rewrite(graph: Graph, replace: Replacements) -> Graph:
-    """The graph with some of its nodes replaced."""
+def rewrite(graph: Graph, replacement: Callable[[Node], Callable[..., Operand] | None]) -> Graph:
+    """The graph with ``replacement(node)(builder, *arguments)`` for each node that has one."""
+
+    def rule(builder: GraphBuilder, node: Node, *arguments: Operand) -> Operand:
+        build = replacement(node)
+        return build(builder, *arguments) if build else builder.copy(node, arguments)
+
     builder = GraphBuilder(graph.n_inputs)
-    return builder.build(inline(builder, graph, builder.input, replace))
+    return builder.build(inline(builder, graph, builder.input, rule))
 
 
 def smoothed(graph: Graph, width: float) -> Graph:
