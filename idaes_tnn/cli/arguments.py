@@ -6,6 +6,7 @@ import argparse
 import math
 import re
 from collections.abc import Callable
+from importlib.metadata import version
 from typing import Any, NoReturn
 
 _EXIT_CODES = (
@@ -25,21 +26,19 @@ class _Parser(argparse.ArgumentParser):
 class _Names(argparse.Action):
     """Names separated by spaces or commas, over any number of uses of the flag."""
 
-    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+    def __call__(self, parser: object, namespace: object, values: Any, flag: object = None) -> None:
         names = [name.strip() for word in values for name in re.split(r",(?![^(\[]*[)\]])", word)]
         setattr(namespace, self.dest, [*getattr(namespace, self.dest), *filter(None, names)])
 
 
 class _Version(argparse.Action):
-    def __call__(self, parser: Any, *_: Any, **__: Any) -> None:
-        from importlib.metadata import version
-
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         print("idaes-tnn", version("idaes-tnn"))
         parser.exit()
 
 
-def _number(kind: type, what: str, fits: Callable[[float], bool]) -> Callable[[str], Any]:
-    def convert(text: str) -> Any:
+def _number(kind: type, what: str, fits: Callable[[float], bool]) -> Callable[[str], float]:
+    def convert(text: str) -> float:
         try:
             if math.isfinite(value := kind(text)) and fits(value):
                 return value
@@ -58,7 +57,7 @@ _SHARE = _number(float, "a number between 0 and 1", lambda x: 0 < x < 1)
 _R2 = _number(float, "a number, 1 or less", lambda x: x <= 1)
 
 # TransformerTrainer's settings of the same names. It holds the defaults.
-TRAINING: dict[str, tuple[Any, str]] = {
+TRAINING: dict[str, tuple[Callable[[str], object], str]] = {
     "width": (_COUNT, "of each token; small networks certify faster"),
     "layers": (_COUNT, "in the encoder, and as many in the decoder"),
     "heads": (_COUNT, "of attention; they must divide the width"),
@@ -114,12 +113,12 @@ def _attached(words: list[str]) -> list[str]:
     return joined
 
 
-def _info(command: Any) -> None:
+def _info(command: argparse.ArgumentParser) -> None:
     command.add_argument("data", metavar="FILE", help="a saved surrogate or a data file")
     _table(command)
 
 
-def _train(command: Any) -> None:
+def _train(command: argparse.ArgumentParser) -> None:
     command.add_argument("data", metavar="DATA", help="a CSV, TSV, whitespace or xlsx file")
     command.add_argument(
         "-o", "--out", required=True, metavar="FILE", help="where to save the surrogate"
@@ -133,7 +132,7 @@ def _train(command: Any) -> None:
         group.add_argument(f"--{name.replace('_', '-')}", type=kind, help=text)
 
 
-def _validate(command: Any) -> None:
+def _validate(command: argparse.ArgumentParser) -> None:
     command.add_argument("surrogate", metavar="SURROGATE", help="a saved surrogate")
     command.add_argument("data", metavar="DATA", help="a CSV, TSV, whitespace or xlsx file")
     _report(command)
@@ -145,12 +144,12 @@ def _validate(command: Any) -> None:
     _table(command, labelled=True)
 
 
-def _report(command: Any) -> None:
+def _report(command: argparse.ArgumentParser) -> None:
     command.add_argument("--report", metavar="FILE", help="write an HTML report with plots")
     command.add_argument("--overwrite", action="store_true", help="replace files that exist")
 
 
-def _table(command: Any, labelled: bool = False) -> None:
+def _table(command: argparse.ArgumentParser, labelled: bool = False) -> None:
     """The flags that say how to read a data file. A ``labelled`` command has a surrogate."""
     group = command.add_argument_group(
         "the data file",
@@ -158,7 +157,7 @@ def _table(command: Any, labelled: bool = False) -> None:
         "and position. Log (--time or --log): a row for each sample.",
     )
     add = group.add_argument
-    names = {"action": _Names, "nargs": "+", "default": [], "metavar": "NAME"}
+    names: dict[str, Any] = {"action": _Names, "nargs": "+", "default": [], "metavar": "NAME"}
     if labelled:
         command.set_defaults(inputs=[], outputs=[], history=None, horizon=None)
     else:
@@ -182,7 +181,7 @@ def _table(command: Any, labelled: bool = False) -> None:
     add("--encoding", metavar="NAME", help="such as gbk, if neither Unicode nor Windows-1252")
 
 
-def _optimize(command: Any) -> None:
+def _optimize(command: argparse.ArgumentParser) -> None:
     from idaes_tnn.domains.kinds import KINDS
 
     add = command.add_argument
@@ -191,7 +190,7 @@ def _optimize(command: Any) -> None:
     goal.add_argument("--maximize", metavar="EXPR", help="such as 'CH3OH[8] - 1e-4*P[0]'")
     goal.add_argument("--minimize", metavar="EXPR", help="likewise")
     add("--limit", action="append", default=[], metavar="EXPR", help="such as 'CO[8] <= 0.02'")
-    many = {"action": "extend", "nargs": "+", "default": []}
+    many: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
     add("--fix", **many, metavar="LABEL=VALUE", help="fix an input, or every step of a channel")
     add("--bounds", **many, metavar="LABEL=LOW:HIGH", help="narrow the range of one, likewise")
     add(
@@ -208,7 +207,7 @@ def _optimize(command: Any) -> None:
     add("--quiet", action="store_true", help="show no progress")
 
 
-def _demo(command: Any) -> None:
+def _demo(command: argparse.ArgumentParser) -> None:
     command.add_argument("--list", action="store_true", help="list the case studies")
     command.add_argument("name", nargs="?", default="reactor", help="(default: the reactor)")
     command.add_argument("rest", nargs=argparse.REMAINDER, help="flags for the case study")

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -119,7 +118,9 @@ def _renamed(options: Namespace, role: str) -> dict[str, str]:
     return {pair[0]: pair[-1] for pair in pairs}
 
 
-def _windows(options: Namespace, names: dict[str, Any], history: int, horizon: Any) -> pd.DataFrame:
+def _windows(
+    options: Namespace, names: dict[str, dict[str, str]], history: int, horizon: int | None
+) -> pd.DataFrame:
     return cut(
         open_table(options, [column for group in names.values() for column in group.values()]),
         run=options.run,
@@ -155,7 +156,7 @@ def _wide(table: Table, labels: list[str], run: str | None) -> pd.DataFrame:
     """The labels' columns, in an order that does not depend on that of the file's rows."""
     wide = table.select(labels)
     if run:
-        seen: dict[Any, int] = {}
+        seen: dict[Hashable, int] = {}
         for place, key in enumerate(table.keys(run)):
             if seen.setdefault(key, place) != place:
                 earlier = wide.index[seen[key]]

@@ -8,6 +8,7 @@ from argparse import Namespace
 from importlib import import_module, resources
 
 from idaes_tnn.cli.outcome import Outcome
+from idaes_tnn.common.choices import check_choice
 
 _PACKAGE = "idaes_tnn.flowsheets"
 
@@ -29,10 +30,8 @@ def run(options: Namespace) -> Outcome:
         width = max(map(len, studies))
         return Outcome("\n".join(f"{k:{width}}  {text}" for k, text in studies.items()), studies)
     name = options.name.lower().replace("-", "_")
-    if name == "reactor":
-        name = "methanol_reactor"
-    if name not in studies:
-        raise ValueError(f"No case study is called {options.name!r}. Try {', '.join(studies)}.")
+    name = "methanol_reactor" if name == "reactor" else name
+    check_choice("case study", name, studies)
     program, sys.argv[0] = sys.argv[0], f"idaes-tnn demo {name}"  # for the study's own usage line
     try:
         return Outcome("", {}, import_module(f"{_PACKAGE}.{name}").main(options.rest) or 0)

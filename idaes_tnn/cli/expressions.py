@@ -1,23 +1,31 @@
-"""Arithmetic over a surrogate's labels. The text is parsed here and never run as code."""
+"""Arithmetic over a surrogate's labels. ``ast`` parses it, and it is never run as code."""
 
 from __future__ import annotations
 
+import ast
 import math
 import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import pairwise
-from typing import Any
+from typing import TypeAlias
 
-from pyomo.core.expr import exp, log, log10, sqrt
+from pyomo.core.base.var import VarData
+from pyomo.core.expr import NumericValue, exp, log, log10, sqrt
+from pyomo.core.expr.relational_expr import RelationalExpression
 
 from idaes_tnn.common.choices import check_known
 
+Term: TypeAlias = float | NumericValue
 MAX_LENGTH = 100_000  # characters
-MAX_DEPTH = 100  # Our parser, and some of Pyomo's walkers, recurse once for each level.
+MAX_DEPTH = 100  # Our walk, and some of Pyomo's, recurse once for each level.
 _FUNCTIONS = {"abs": abs, "exp": exp, "log": log, "log10": log10, "sqrt": sqrt}
-_SUMS = {"+": operator.add, "-": operator.sub}
-_PRODUCTS = {"*": operator.mul, "/": operator.truediv}
+_SIGNS = ("+", "-")
+_CHAINED = {name: getattr(operator, name) for name in ("add", "sub", "mul", "truediv")}
+# Python nests a + b + c a level for each term, and fails on a long sum. It keeps a chain of `or`
+# or of `and` flat, at the same precedence, so a - b * c is written `a or sub or b and mul and c`.
+_INFIX = {"+": " or add or ", "-": " or sub or ", "*": " and mul and ", "/": " and truediv and "}
+_INFIX |= {"**": "**", "^": "**"}
 _COMPARISONS = {
     "<=": operator.le,
     "<": operator.le,
@@ -29,10 +37,11 @@ _COMPARISONS = {
 _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _SYMBOL = re.compile(r"\*\*|[<>=]=|[-+*/^()<>=]|(" + "|".join(_FUNCTIONS) + r")(?=\s*\()")
 _QUOTED = re.compile(r'"([^"]*)"' + r"|'([^']*)'")
+_WORD = re.compile(r"(\w+(\[[^]]*\])?)")
 _TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "×": "*", "≤": "<", "≥": ">"})
 
 
-def expression(text: str, variables: Mapping[str, Any]) -> Any:
+def expression(text: str, variables: Mapping[str, VarData]) -> Term:
     """The value of ``text``, in which each label stands for its entry in ``variables``."""
     sides, signs = _parse(text, variables)
     if signs:
@@ -40,7 +49,7 @@ def expression(text: str, variables: Mapping[str, Any]) -> Any:
     return sides[0]
 
 
-def relations(text: str, variables: Mapping[str, Any]) -> list[Any]:
+def relations(text: str, variables: Mapping[str, VarData]) -> list[RelationalExpression]:
     """One relation for each comparison in a chain such as ``1 <= x <= 2``."""
     sides, signs = _parse(text, variables)
     if not signs:
@@ -55,111 +64,117 @@ def relations(text: str, variables: Mapping[str, Any]) -> list[Any]:
     return [_COMPARISONS[sign](a, b) for sign, (a, b) in zip(signs, pairwise(sides))]
 
 
-def _parse(text: str, variables: Mapping[str, Any]) -> tuple[list[Any], list[str]]:
+def _parse(text: str, variables: Mapping[str, VarData]) -> tuple[list[Term], list[str]]:
+    """The sides of a chain of comparisons, and the signs between them."""
     if len(text) > MAX_LENGTH:
         raise ValueError(
             f"{_brief(text)} is past the limit of {MAX_LENGTH:,} characters. Shorten it, or write "
             "the problem in Python."
         )
-    parser = _Parser(text, variables)
-    sides, signs = [parser.sum()], []
-    while sign := parser.take(*_COMPARISONS):
-        signs.append(sign)
-        sides.append(parser.sum())
-    if parser.rest:
-        raise parser.fault("an operator")
-    return sides, signs
+    try:
+        source, operands, signs = _translate(text, variables)
+        tree = ast.parse(source, mode="eval").body
+        assert isinstance(tree, ast.List)
+        return [_build(side, operands, 0)[0] for side in tree.elts], signs
+    except ArithmeticError:
+        raise ValueError(f"Part of {_brief(text)} is not a finite, real number.") from None
+    except (RecursionError, MemoryError):  # The second is how Python's parser says the first.
+        raise ValueError(
+            f"{_brief(text)} is nested too deeply: the limit is {MAX_DEPTH} levels of brackets, "
+            "functions, signs, powers and products. Simplify it."
+        ) from None
 
 
 def _brief(text: str) -> str:
     return repr(text) if len(text) <= 200 else f"{text[:60]!r}..."
 
 
-class _Parser:
-    """Recursive descent, with Python's precedence. ``rest`` is the text still to be read."""
+def _translate(text: str, variables: Mapping[str, VarData]) -> tuple[str, list[Term], list[str]]:
+    """A Python list of the sides, the operands that its integers stand for, and the signs.
 
-    def __init__(self, text: str, variables: Mapping[str, Any]) -> None:
-        self.text, self.rest, self.variables = text, text.strip(), variables
-        self.nesting = 0
-        self.depths: dict[int, tuple[int, object]] = {}  # by id, with the node that holds it
-        # Labels may hold spaces and operators, so the longest that fits is taken.
-        longest_first = sorted(variables, key=len, reverse=True)
-        self.label = re.compile(f"({'|'.join(map(re.escape, longest_first))})" + r"(?![\w\[])")
+    None of the user's labels or numbers is in that source, so a label may be any text.
+    """
+    # Labels may hold spaces and operators, so the longest that fits is taken.
+    longest_first = sorted(variables, key=len, reverse=True)
+    labels = re.compile(f"({'|'.join(map(re.escape, longest_first))})" + r"(?![\w\[])")
 
-    def fault(self, expected: str) -> ValueError:
-        where = f"at {_brief(self.rest)}" if self.rest else "at its end"
-        hint = " Write decimals with a point." if re.match(r",\d", self.rest) else ""
-        return ValueError(f"Cannot read {_brief(self.text)}: expected {expected} {where}.{hint}")
-
-    def skip(self, found: re.Match[str]) -> str:
-        self.rest = self.rest[found.end() :].lstrip()
-        return found[0]
-
-    def take(self, *symbols: str) -> str | None:
-        found = _SYMBOL.match(self.rest[:200].translate(_TYPOGRAPHY))
-        return self.skip(found) if found and found[0] in symbols else None
-
-    def apply(self, function: Any, *operands: Any) -> Any:
-        try:
-            result = function(*operands)
-        except (ArithmeticError, ValueError):
-            result = math.nan
-        if isinstance(result, complex) or (isinstance(result, float) and not math.isfinite(result)):
-            raise ValueError(f"Part of {_brief(self.text)} is not a finite, real number.")
-        if not isinstance(result, float) and all(result is not operand for operand in operands):
-            depths = [self.depths.get(id(operand), (0, None))[0] for operand in operands]
-            if function in _SUMS.values():  # Pyomo extends a sum, so a long one is not deep.
-                depths[0] -= 1
-            self.depths[id(result)] = self.checked(max(depths) + 1), result
-        return result
-
-    def checked(self, depth: int) -> int:
-        if depth > MAX_DEPTH:
-            raise ValueError(
-                f"{_brief(self.text)} is nested too deeply: the limit is {MAX_DEPTH} levels of "
-                "brackets, functions, signs, powers and products. Simplify it."
-            )
-        return depth
-
-    def sum(self) -> Any:
-        total = self.product()
-        while sign := self.take(*_SUMS):
-            total = self.apply(_SUMS[sign], total, self.product())
-        return total
-
-    def product(self) -> Any:
-        total = self.power()
-        while sign := self.take(*_PRODUCTS):
-            total = self.apply(_PRODUCTS[sign], total, self.power())
-        return total
-
-    def power(self) -> Any:
-        self.nesting = self.checked(self.nesting) + 1  # Every recursion passes through here.
-        if sign := self.take(*_SUMS):
-            result = self.power() if sign == "+" else self.apply(operator.neg, self.power())
-        else:
-            result = self.atom()
-            if self.take("**", "^"):
-                result = self.apply(operator.pow, result, self.power())
-        self.nesting -= 1
-        return result
-
-    def atom(self) -> Any:
-        label, number = self.label.match(self.rest), _NUMBER.match(self.rest)
+    def operand(rest: str, symbol: str) -> tuple[Term, int] | None:
+        label, number = labels.match(rest), _NUMBER.match(rest)
         if number and not (label and label.end() > number.end()):
-            return self.apply(float, self.skip(number))
-        if label and not (label[0] in _FUNCTIONS and _SYMBOL.match(self.rest)):
-            return self.variables[self.skip(label)]
-        if name := self.take(*_FUNCTIONS):
-            return self.apply(_FUNCTIONS[name], self.atom())
-        if self.take("("):
-            inner = self.sum()
-            if not self.take(")"):
-                raise self.fault("')'")
-            return inner
-        if found := _QUOTED.match(self.rest) or re.match(r"(\w+(\[[^]]*\])?)", self.rest):
-            name = found[1] or found[2] or ""
-            check_known([name], list(self.variables), _brief(self.text))
-            self.skip(found)
-            return self.variables[name]
-        raise self.fault("a label, a number or '('")
+            return _apply(float, (number[0], 0))[0], number.end()
+        if label and not (symbol and label[0] in _FUNCTIONS):
+            return variables[label[0]], label.end()
+        if symbol or not (found := _QUOTED.match(rest) or _WORD.match(rest)):
+            return None
+        check_known([name := found[1] or found[2] or ""], variables, _brief(text))
+        return variables[name], found.end()
+
+    source, signs, brackets = "", [], 0
+    operands: list[Term] = []
+    rest, after_operand = text.strip(), False
+    while rest or brackets or not after_operand:
+        match = _SYMBOL.match(rest[:200].translate(_TYPOGRAPHY))
+        symbol, end = (match[0], match.end()) if match else ("", 0)
+        if not after_operand and symbol not in _SIGNS and (found := operand(rest, symbol)):
+            source, end, after_operand = f"{source}({len(operands)})", found[1], True
+            operands.append(found[0])
+        elif not after_operand and symbol in ("(", *_SIGNS, *_FUNCTIONS):
+            source, brackets = source + symbol, _checked(brackets + (symbol == "("))
+        elif after_operand and symbol in _INFIX:
+            source, after_operand = source + _INFIX[symbol], False
+        elif after_operand and brackets and symbol == ")":
+            source, brackets = source + symbol, brackets - 1
+        elif after_operand and not brackets and symbol in _COMPARISONS:
+            source, after_operand = source + ",", False
+            signs.append(symbol)
+        else:
+            wanted = "')'" if brackets else "an operator"
+            wanted = wanted if after_operand else "a label, a number or '('"
+            where = f"at {_brief(rest)}" if rest else "at its end"
+            hint = " Write decimals with a point." if re.match(r",\d", rest) else ""
+            raise ValueError(f"Cannot read {_brief(text)}: expected {wanted} {where}.{hint}")
+        rest = rest[end:].lstrip()
+    return f"[{source}]", operands, signs
+
+
+def _build(node: ast.expr, operands: list[Term], nesting: int) -> tuple[Term, int]:
+    """A node's value, and the depth of that in Pyomo. ``nesting`` counts signs and powers."""
+    match node:
+        case ast.Constant(int(position)):
+            return operands[position], 0
+        case ast.Call(ast.Name(name), [argument]):
+            return _apply(_FUNCTIONS[name], _build(argument, operands, nesting))
+        case ast.UnaryOp(sign, argument):
+            inner = _build(argument, operands, _checked(nesting + 1))
+            return _apply(operator.neg, inner) if isinstance(sign, ast.USub) else inner
+        case ast.BinOp(left, ast.Pow(), right):
+            base = _build(left, operands, nesting)
+            return _apply(operator.pow, base, _build(right, operands, _checked(nesting + 1)))
+        case ast.BoolOp(_, [first, *others]):
+            total = _build(first, operands, nesting)
+            for name, other in zip(others[::2], others[1::2]):
+                total = _apply(_CHAINED[ast.unparse(name)], total, _build(other, operands, nesting))
+            return total
+    raise AssertionError(f"_translate wrote {ast.dump(node)}")
+
+
+def _apply(function: Callable[..., Term], *arguments: tuple[Term | str, int]) -> tuple[Term, int]:
+    values, depths = map(list, zip(*arguments))
+    try:
+        result = function(*values)
+    except ValueError:
+        result = math.nan
+    if isinstance(result, float | complex):
+        if isinstance(result, complex) or not math.isfinite(result):
+            raise ArithmeticError
+        return result, 0
+    if function in (operator.add, operator.sub):  # Pyomo extends a sum, so a long one is not deep.
+        depths[0] -= 1
+    unchanged = (argument for argument in arguments if argument[0] is result)  # as by x * 1
+    return next(unchanged, None) or (result, _checked(max(depths) + 1))
+
+
+def _checked(depth: int) -> int:
+    if depth > MAX_DEPTH:
+        raise RecursionError
+    return depth

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 import pyomo.environ as pyo
 from idaes.core.surrogate.surrogate_block import SurrogateBlock
+from pyomo.core.base.var import VarData
 
 from idaes_tnn import TransformerSurrogate, check_solution
 from idaes_tnn.cli.expressions import expression, relations
@@ -68,7 +69,7 @@ def run(options: Namespace) -> Outcome:
     return Outcome(_text(m, data, options), data, code)
 
 
-def _model(surrogate: TransformerSurrogate, options: Namespace) -> Any:
+def _model(surrogate: TransformerSurrogate, options: Namespace) -> pyo.ConcreteModel:
     m = pyo.ConcreteModel()
     m.surrogate = SurrogateBlock()
     m.surrogate.build_model(surrogate, domain=None if options.domain == "none" else options.domain)
@@ -93,7 +94,9 @@ def _model(surrogate: TransformerSurrogate, options: Namespace) -> Any:
     return m
 
 
-def _assigned(texts: list[str], inputs: dict[str, Any], flag: str) -> dict[str, tuple[str, str]]:
+def _assigned(
+    texts: list[str], inputs: dict[str, VarData], flag: str
+) -> dict[str, tuple[str, str]]:
     """Each input's ``NAME=VALUE`` and its value. A channel stands for its steps not named alone."""
     by_name: dict[str, tuple[str, str]] = {}
     channels = {label: split_label(label)[0] for label in inputs}
@@ -119,7 +122,7 @@ def _number(text: str, where: str) -> float:
     raise ValueError(f"{where}: {text!r} is not a finite number with a decimal point, as 0.43 is.")
 
 
-def _narrow(var: Any, label: str, text: str, given: str) -> None:
+def _narrow(var: VarData, label: str, text: str, given: str) -> None:
     """Intersect an input's bounds with ``LOWER:UPPER``, either side of which may be empty."""
     if len(sides := given.split(":")) != 2:
         raise ValueError(f"--bounds takes LABEL=LOWER:UPPER, not {text!r}.")
@@ -140,7 +143,7 @@ def _narrow(var: Any, label: str, text: str, given: str) -> None:
     var.value = start_value(low, high)
 
 
-def _text(m: Any, data: dict[str, Any], options: Namespace) -> str:
+def _text(m: pyo.ConcreteModel, data: dict[str, Any], options: Namespace) -> str:
     lines = [f"Status: {data['status']}. {data['message']}"]
     if data["inputs"] is not None:
         lines.append(f"Objective: {data['objective']:.10g}")
@@ -159,7 +162,7 @@ def _text(m: Any, data: dict[str, Any], options: Namespace) -> str:
     parts = [split_label(label) for label in data["outputs"]]
     outputs = pd.DataFrame({"output": data["outputs"]})
     if all(step is not None for _, step in parts):
-        steps: dict[str, dict[Any, float]] = {}
+        steps: dict[str, dict[int | None, float]] = {}
         for (name, step), value in zip(parts, data["outputs"].values()):
             steps.setdefault(name, {})[step] = value
         outputs = pd.DataFrame(steps).rename_axis(columns="step")

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Mapping
 from enum import IntEnum
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Exit(IntEnum):
@@ -25,13 +29,13 @@ class Outcome(NamedTuple):
     """A result for people (``text``) and for programs (``data``)."""
 
     text: str
-    data: dict[str, Any]
+    data: Mapping[str, object]
     code: int = Exit.OK
 
 
-def plain(data: Any) -> Any:
+def plain(data: object) -> object:
     """``data`` in the types of strict JSON, where NaN and the infinities are null."""
-    if hasattr(data, "columns"):
+    if hasattr(data, "to_dict"):
         data = data.to_dict("index")
     elif hasattr(data, "tolist"):
         data = data.tolist()
@@ -42,7 +46,7 @@ def plain(data: Any) -> Any:
     return None if isinstance(data, float) and not math.isfinite(data) else data
 
 
-def shown(frame: Any) -> str:
+def shown(frame: pd.DataFrame) -> str:
     """A whole DataFrame as text."""
     return frame.to_string(na_rep="-", float_format="{:.8g}".format)
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from idaes_tnn.cli import data
 from idaes_tnn.cli.arguments import TRAINING
 from idaes_tnn.cli.outcome import Outcome, check_targets
-from idaes_tnn.cli.validate import tables
 
 
 def run(options: Namespace) -> Outcome:
@@ -18,6 +17,7 @@ def run(options: Namespace) -> Outcome:
     wide, inputs, outputs = data.for_training(options)
 
     from idaes_tnn import TransformerTrainer, validate
+    from idaes_tnn.cli.validate import tables
 
     settings = {name: given for name in TRAINING if (given := getattr(options, name)) is not None}
     progress = False if options.quiet else None

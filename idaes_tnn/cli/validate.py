@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from typing import Any
 
 import idaes_tnn
 from idaes_tnn.cli import data
 from idaes_tnn.cli.outcome import Exit, Outcome, check_targets
 from idaes_tnn.common.choices import listing
+from idaes_tnn.validation import ValidationReport, agreement, validate
 
 
 def run(options: Namespace) -> Outcome:
     check_targets([options.report], [options.surrogate, options.data], options.overwrite)
     surrogate = idaes_tnn.TransformerSurrogate.load_from_file(options.surrogate)
     wide = data.for_surrogate(options, surrogate.input_labels(), surrogate.output_labels())
-    settings: dict[str, Any] = {"formulations": ()} if options.no_equations else {}
-    report = idaes_tnn.validate(surrogate, wide, **settings)
+    formulations = () if options.no_equations else agreement.FORMULATIONS
+    report = validate(surrogate, wide, formulations=formulations)
     errors, equations = report.errors, report.equations
     faults = {"The equations differ from the network": equations[equations.status == "failed"]}
     if (least := options.min_r2) is not None:
@@ -36,7 +36,7 @@ def run(options: Namespace) -> Outcome:
     )
 
 
-def tables(report: Any) -> dict[str, Any]:
+def tables(report: ValidationReport) -> dict[str, object]:
     """The parts of a validation report that ``--json`` prints."""
     names = ("errors", "by_channel", "equations", "coverage")
     return {"rows": len(report.data)} | {name: getattr(report, name) for name in names}

@@ -40,6 +40,8 @@ def test_a_chain_gives_a_relation_for_each_sign(labels):
     [
         ("T[2]", "Did you mean"),
         ("print(1)", "Unknown"),
+        ("T[1] or Heat", "expected an operator"),
+        ("(T[1] <= 1)", r"expected '\)'"),
         ("T[1].value", "expected an operator"),
         ("2 T[1]", "expected an operator"),
         ("0,5*T[1]", "with a point"),
@@ -63,6 +65,15 @@ def test_mistakes(labels, text, message):
         expression(text, labels)
 
 
+@pytest.mark.parametrize("label", ["(a)", "or", "add", "log", "exp(y)", "it's", "a<b", "温度", ")"])
+def test_a_label_may_be_any_text_even_pythons(label):
+    m = pyo.ConcreteModel()
+    m.x = pyo.Var(initialize=3)
+    text = f'{label} - 2*{label}^2/abs("{label}")'
+    assert pyo.value(expression(text, {label: m.x})) == -3
+
+
 def test_expressions_up_to_the_limits_are_read(labels):
     assert pyo.value(expression("abs(" * 100 + "Heat" + ")" * 100, labels)) == 11
     assert pyo.value(expression("-".join(["2*Heat*T[1]"] * 3000), labels)) == -2998 * 66
+    assert pyo.value(expression("1+" * 49_000 + "Heat", labels)) == 49_011
