@@ -191,7 +191,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     print(table.to_string(float_format="{:.4g}".format))
     print(f"\nThe transformer {'held' if held else 'BROKE'} the limits on the simulated tank.")
     plot(network, true_model, options.plot)
-    print(f"Saved {options.plot}")
     return 0 if held else 1
 
 

@@ -215,7 +215,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sep="\n",
     )
     plot(m, options.plot)
-    print(f"Saved {options.plot}")
     return 0 if report.ok else 1
 
 

@@ -19,6 +19,7 @@ def new_figure(**options: Any) -> Figure:
 
 
 def save(figure: Figure, path: Path) -> None:
-    """Write the figure whole or not at all, in the format of the file's suffix."""
+    """Write the figure whole or not at all, in the format of the file's suffix, and say so."""
     with atomic_write(path, binary=True) as stream:
         figure.savefig(stream, format=path.suffix[1:] or "png", dpi=120)
+    print(f"Saved {path}")

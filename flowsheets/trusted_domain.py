@@ -108,7 +108,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     optima = optimise(reactor)
     print(f"Methanol net of hydrogen, in mol/s:\n{optima.to_string()}")
     plot(reactor, optima, options.plot)
-    print(f"Saved {options.plot}")
     return 0
 
 

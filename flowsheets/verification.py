@@ -170,7 +170,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if verdict.answer != "counterexample":
         print(f"No class leads by more than {verdict.bound:.6g}.")
     plot(image, verdict, options.plot)
-    print(f"Saved {options.plot}")
     return int(verdict.answer == "unknown")
 
 

@@ -116,16 +116,16 @@ def _translate(text: str, variables: Mapping[str, VarData]) -> tuple[str, list[T
         match = _SYMBOL.match(rest[:200].translate(_TYPOGRAPHY))
         symbol, end = (match[0], match.end()) if match else ("", 0)
         if not after_operand and symbol not in _SIGNS and (found := operand(rest, symbol)):
-            source, end, after_operand = f"{source}({len(operands)})", found[1], True
+            word, end, after_operand = f"({len(operands)})", found[1], True
             operands.append(found[0])
         elif not after_operand and symbol in ("(", *_SIGNS, *_FUNCTIONS):
-            source, brackets = source + symbol, _checked(brackets + (symbol == "("))
+            word, brackets = symbol, _checked(brackets + (symbol == "("))
         elif after_operand and symbol in _INFIX:
-            source, after_operand = source + _INFIX[symbol], False
+            word, after_operand = _INFIX[symbol], False
         elif after_operand and brackets and symbol == ")":
-            source, brackets = source + symbol, brackets - 1
+            word, brackets = symbol, brackets - 1
         elif after_operand and not brackets and symbol in _COMPARISONS:
-            source, after_operand = source + ",", False
+            word, after_operand = ",", False
             signs.append(symbol)
         else:
             wanted = "')'" if brackets else "an operator"
@@ -133,6 +133,7 @@ def _translate(text: str, variables: Mapping[str, VarData]) -> tuple[str, list[T
             where = f"at {_brief(rest)}" if rest else "at its end"
             hint = " Write decimals with a point." if re.match(r",\d", rest) else ""
             raise ValueError(f"Cannot read {_brief(text)}: expected {wanted} {where}.{hint}")
+        source += word
         rest = rest[end:].lstrip()
     return f"[{source}]", operands, signs
 
@@ -153,7 +154,8 @@ def _build(node: ast.expr, operands: list[Term], nesting: int) -> tuple[Term, in
         case ast.BoolOp(_, [first, *others]):
             total = _build(first, operands, nesting)
             for name, other in zip(others[::2], others[1::2]):
-                total = _apply(_CHAINED[ast.unparse(name)], total, _build(other, operands, nesting))
+                assert isinstance(name, ast.Name)
+                total = _apply(_CHAINED[name.id], total, _build(other, operands, nesting))
             return total
     raise AssertionError(f"_translate wrote {ast.dump(node)}")
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import logging
-from typing import Any
 
-from pyomo.core import Var
+from pyomo.core import Block, Var
 from pyomo.core.base.block import BlockData, declare_custom_block
+from pyomo.core.base.var import VarData
+from pyomo.core.expr import NumericValue
 
 from idaes_tnn.domains.block import DomainBlockData
 from idaes_tnn.domains.kinds.box import Box
 from idaes_tnn.validation.solutions import check_block
 
-InputBox: Any  # declare_custom_block defines it
+InputBox: type[Block]  # declare_custom_block defines it
 _log = logging.getLogger(__name__)
 
 
@@ -55,12 +56,12 @@ class InputBoxData(DomainBlockData):
                 _log.warning(fault)
 
 
-def _given(var: Any) -> tuple[Any, Any]:
+def _given(var: VarData) -> tuple[NumericValue | None, NumericValue | None]:
     """The bounds as they were set: ``var.bounds`` would turn a mutable parameter into a number."""
     return var.lower, var.upper
 
 
-def extrapolation(network: Any) -> str:
+def extrapolation(network: BlockData) -> str:
     """A sentence naming what is outside a block's bounds or domain, or else an empty one."""
     lines, bounds = check_block(network), network.surrogate.input_bounds()
     faults = [

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from idaes.core import StateBlockData
 from idaes.core.util.exceptions import (
     ConfigurationError,
     PropertyNotSupportedError,
@@ -12,9 +14,11 @@ from idaes.core.util.exceptions import (
 )
 from pyomo.core import value
 from pyomo.core.base.units_container import units as pyunits
+from pyomo.core.expr import NumericValue
 
 from idaes_tnn.common.choices import check_known, listing
 from idaes_tnn.common.labels import checked_mapping, split_label
+from idaes_tnn.surrogate import TransformerSurrogate
 
 _OFFSET_SCALES = ("degC", "degF")  # given by name, because Pyomo has no such units
 
@@ -24,16 +28,16 @@ class Property:
     """One number of a state block, such as ``flow_mol_comp["CO"]``."""
 
     name: str
-    index: tuple[Any, ...] = ()
+    index: tuple[Hashable, ...] = ()
 
     @property
     def extensive(self) -> bool:
         return self.name.startswith("flow")
 
-    def of(self, state: Any) -> Any:
+    def of(self, state: StateBlockData) -> NumericValue:
         return self.members(state)[self.index]
 
-    def members(self, state: Any) -> dict[tuple[Any, ...], Any]:
+    def members(self, state: StateBlockData) -> dict[tuple[Hashable, ...], NumericValue]:
         """Every number of this name, by index. Component flows are made if the package has none."""
         try:
             found = getattr(state, self.name)
@@ -61,12 +65,14 @@ class Channel:
     output: str | None
 
 
-def as_tuple(index: Any) -> tuple[Any, ...]:
+def as_tuple(index: Hashable) -> tuple[Hashable, ...]:
     """A Pyomo index of any length as a tuple. That of a scalar is empty."""
     return () if index is None else index if isinstance(index, tuple) else (index,)
 
 
-def read_channels(given: Any, surrogate: Any, state: Any) -> dict[str, Channel]:
+def read_channels(
+    given: Mapping[str, object] | None, surrogate: TransformerSurrogate, state: StateBlockData
+) -> dict[str, Channel]:
     """The mapped channels. Raises an error that names any that is missing or does not fit."""
     inputs, outputs = _by_channel(surrogate.input_labels()), _by_channel(surrogate.output_labels())
     given = checked_mapping(given, "channels")
@@ -106,7 +112,9 @@ def read_channels(given: Any, surrogate: Any, state: Any) -> dict[str, Channel]:
     return channels
 
 
-def read_passed(given: Any, channels: dict[str, Channel], state: Any) -> list[Property]:
+def read_passed(
+    given: str | Iterable[str], channels: dict[str, Channel], state: StateBlockData
+) -> list[Property]:
     """The properties that leave as they came, from names of components, phases or properties."""
     taken = [channel.property for channel in channels.values() if channel.output]
     by_phase = any(target.name.endswith("phase_comp") for target in taken)
@@ -131,7 +139,9 @@ def _by_channel(labels: list[str]) -> dict[str, dict[int | None, str]]:
     return found
 
 
-def _read_entry(name: str, entry: Any, state: Any) -> tuple[Property, Any]:
+def _read_entry(
+    name: str, entry: Any, state: StateBlockData
+) -> tuple[Property, NumericValue | str]:
     shaped = isinstance(entry, tuple | list) and len(entry) > 1 and isinstance(entry[0], str)
     if not shaped or not (hasattr(entry[-1], "is_expression_type") or entry[-1] in _OFFSET_SCALES):
         raise ConfigurationError(
@@ -144,7 +154,7 @@ def _read_entry(name: str, entry: Any, state: Any) -> tuple[Property, Any]:
     return _checked(target, state, f"The channel {name!r} is mapped to {target}"), entry[-1]
 
 
-def _checked(target: Property, state: Any, context: str) -> Property:
+def _checked(target: Property, state: StateBlockData, context: str) -> Property:
     package = state.params.name
     try:
         keys = target.members(state)
@@ -160,7 +170,9 @@ def _checked(target: Property, state: Any, context: str) -> Property:
     return target
 
 
-def _conversion(name: str, units: Any, target: Property, state: Any) -> tuple[float, float]:
+def _conversion(
+    name: str, units: NumericValue | str, target: Property, state: StateBlockData
+) -> tuple[float, float]:
     """The factor and the offset from the channel's units to the property's."""
     theirs = str(pyunits.get_units(target.of(state)))
     named = isinstance(units, str)

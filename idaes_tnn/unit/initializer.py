@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
+from idaes.core import StateBlock, UnitModelBlockData
 from idaes.core.initialization import InitializationStatus, ModularInitializerBase
 from idaes.core.util.exceptions import InitializationError
 from idaes.core.util.model_statistics import large_residuals_set
 from pyomo.core import Constraint, Var, value
-from pyomo.opt import SolverFactory, check_optimal_termination
+from pyomo.core.base.var import VarData
+from pyomo.opt import OptSolver, SolverFactory, check_optimal_termination
 from pyomo.util.calc_var_value import calculate_variable_from_constraint
 from pyomo.util.subsystems import TemporarySubsystemManager, create_subsystem_block
 
+from idaes_tnn._compat.idaes import set_status
 from idaes_tnn.common.choices import listing
 from idaes_tnn.common.labels import interval
 from idaes_tnn.graph import evaluate
@@ -36,7 +39,7 @@ class TransformerUnitInitializer(ModularInitializerBase):
     CONFIG.get("solver").set_default_value("tnn_local")
     _estimated = False
 
-    def precheck(self, model: Any) -> None:
+    def precheck(self, model: UnitModelBlockData) -> None:
         fed = {label for channel in model._channels.values() for label in channel.inputs}
         free = [var for (_, k), var in model.inputs.items() if k not in fed and not var.fixed]
         try:
@@ -47,7 +50,7 @@ class TransformerUnitInitializer(ModularInitializerBase):
             names = listing(var.index() for var in free)
             raise InitializationError(f"{error} Fix {names} in {model.name}.inputs.") from None
 
-    def initialization_routine(self, model: Any) -> None:
+    def initialization_routine(self, model: UnitModelBlockData) -> None:
         self._estimated = False
         with use_in_idaes():
             self._initialize_states(model.properties_in)
@@ -73,13 +76,15 @@ class TransformerUnitInitializer(ModularInitializerBase):
                 # An outlet or the duty is specified, and an input or the tubes are free.
                 self._make_solver().solve(model)
 
-    def postcheck(self, model: Any, *args: Any, **kwargs: Any) -> InitializationStatus:
+    def postcheck(
+        self, model: UnitModelBlockData, *args: object, **kwargs: object
+    ) -> InitializationStatus:
         if not self._estimated:
             return super().postcheck(model, *args, **kwargs)
-        self._update_summary(model, "status", InitializationStatus.Ok)
+        set_status(self, model, InitializationStatus.Ok)
         return InitializationStatus.Ok
 
-    def _initialize_states(self, states: Any) -> None:
+    def _initialize_states(self, states: StateBlock) -> None:
         """By the package's own routine, at the state variables' values."""
         parts = (part for state in states.values() for part in state.define_state_vars().values())
         free = [var for part in parts for var in part.values() if not var.fixed]
@@ -98,10 +103,10 @@ class TransformerUnitInitializer(ModularInitializerBase):
             for row in rows:
                 row.activate()
 
-    def _make_solver(self) -> Any:
+    def _make_solver(self) -> OptSolver:
         return SolverFactory(self.config.solver, options=dict(self.config.solver_options))
 
-    def _solve_outlet(self, model: Any, t: float) -> bool:
+    def _solve_outlet(self, model: UnitModelBlockData, t: float) -> bool:
         """Solve the outlet state with the network's outputs held."""
         state = model.properties_out[t]
         rows = list(state.component_data_objects(Constraint, active=True))
@@ -116,7 +121,7 @@ class TransformerUnitInitializer(ModularInitializerBase):
             return bool(check_optimal_termination(self._make_solver().solve(system)))
 
 
-def _feed(unit: Any, t: float) -> None:
+def _feed(unit: UnitModelBlockData, t: float) -> None:
     """Set the network's inputs from the inlet, and all else in its block from those."""
     block = unit.network[t]
     for channel in unit._channels.values():
@@ -133,16 +138,18 @@ def _feed(unit: Any, t: float) -> None:
         block.domain.initialize()
 
 
-def _start(var: Any, x: float) -> None:
+def _start(var: VarData, x: float) -> None:
     if not var.fixed and np.isfinite(x):
         var.set_value(float(x), skip_validation=True)
 
 
-def _count(unit: Any, target: Property) -> float:
+def _count(unit: UnitModelBlockData, target: Property) -> float:
     return value(unit.tubes) if target.extensive else 1.0
 
 
-def _outlet(unit: Any, t: float, outputs: Any = None) -> dict[Property, float]:
+def _outlet(
+    unit: UnitModelBlockData, t: float, outputs: Mapping[str, float] | None = None
+) -> dict[Property, float]:
     """What the network's outputs, or others in their place, make of the outlet's properties."""
     outputs = unit.network[t].outputs if outputs is None else outputs
     found = {target: value(target.of(unit.properties_in[t])) for target in unit._passed}
@@ -153,7 +160,7 @@ def _outlet(unit: Any, t: float, outputs: Any = None) -> dict[Property, float]:
     return found
 
 
-def _is_possible(unit: Any, outlet: dict[Property, float], t: float) -> bool:
+def _is_possible(unit: UnitModelBlockData, outlet: dict[Property, float], t: float) -> bool:
     for target, x in outlet.items():
         quantity = target.of(unit.properties_out[t])
         lower, upper = interval(*quantity.bounds) if quantity.is_variable_type() else (0, np.inf)
@@ -162,7 +169,7 @@ def _is_possible(unit: Any, outlet: dict[Property, float], t: float) -> bool:
     return True
 
 
-def _estimate(unit: Any, t: float) -> dict[Property, float]:
+def _estimate(unit: UnitModelBlockData, t: float) -> dict[Property, float]:
     """The inlet plus the change at the nearest point of the bounds, cut short to stay possible.
 
     The whole change is shortened alike, so the balances that the surrogate keeps still hold.
@@ -184,7 +191,7 @@ def _estimate(unit: Any, t: float) -> dict[Property, float]:
     return outlet
 
 
-def _guess_outlet(unit: Any, t: float) -> None:
+def _guess_outlet(unit: UnitModelBlockData, t: float) -> None:
     """Set the outlet's state variables: to what the network implies, or else to the inlet's."""
     inlet, state = unit.properties_in[t], unit.properties_out[t]
     known = _outlet(unit, t)

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import math
 import sys
-from typing import Any
+from typing import Any, TextIO
 
 import idaes.logger as idaeslog
-from idaes.core import UnitModelBlockData, declare_process_block_class, useDefault
+from idaes.core import StateBlockData, UnitModelBlockData, declare_process_block_class, useDefault
 from idaes.core.surrogate.surrogate_block import SurrogateBlock
 from idaes.core.util import scaling
 from idaes.core.util.config import is_physical_parameter_block
 from idaes.core.util.exceptions import ConfigurationError
 from pyomo.common.collections import ComponentSet
 from pyomo.common.config import Bool, ConfigDict, ConfigValue
-from pyomo.core import Constraint, Reference, Var
+from pyomo.core import Block, Constraint, Reference, Var
 from pyomo.core.base.units_container import units as pyunits
-from pyomo.core.expr import identify_variables
+from pyomo.core.base.var import VarData
+from pyomo.core.expr import EqualityExpression, identify_variables
 from pyomo.dae import ContinuousSet
 
+from idaes_tnn._compat.idaes import ReportingUnit, resolve_property_package
 from idaes_tnn.common.choices import listing
 from idaes_tnn.common.labels import split_label
 from idaes_tnn.surrogate import TransformerSurrogate
@@ -27,7 +29,7 @@ from idaes_tnn.unit.channels import Channel, Property, read_channels, read_passe
 from idaes_tnn.unit.initializer import TransformerUnitInitializer
 from idaes_tnn.unit.scaler import TransformerUnitScaler, scaling_factors
 
-TransformerUnit: Any  # declare_process_block_class defines it
+TransformerUnit: type[Block]  # declare_process_block_class defines it
 """A steady IDAES unit whose inlet is a surrogate's step 0. docs/unit.md lists its options."""
 
 
@@ -49,7 +51,7 @@ def _configuration() -> ConfigDict:
 
 
 @declare_process_block_class("TransformerUnit")
-class TransformerUnitData(UnitModelBlockData):
+class TransformerUnitData(ReportingUnit):
     """A steady unit whose inlet is a surrogate's step 0, and whose outlet is its last step."""
 
     CONFIG = _configuration()
@@ -91,7 +93,7 @@ class TransformerUnitData(UnitModelBlockData):
                 f"{self.name} makes its network's variables, so block_options takes no input_vars "
                 "or output_vars. Link yours to the unit's inputs and outputs by constraints."
             )
-        self._get_property_package()
+        resolve_property_package(self)
 
     def _add_states(self) -> None:
         config, time = self.config, self.flowsheet().time
@@ -116,8 +118,8 @@ class TransformerUnitData(UnitModelBlockData):
         self.tubes = Var(initialize=self.config.tubes, bounds=(0, None), doc="Parallel tubes")
         self.tubes.fix()
         self.network = SurrogateBlock(self.flowsheet().time)
-        inputs: dict[tuple[float, str], Any] = {}
-        outputs: dict[tuple[float, str], Any] = {}
+        inputs: dict[tuple[float, str], VarData] = {}
+        outputs: dict[tuple[float, str], VarData] = {}
         profile = {}
         forecast = {split_label(label)[0] for label in self.config.surrogate.output_labels()}
         for t, block in self.network.items():
@@ -149,11 +151,11 @@ class TransformerUnitData(UnitModelBlockData):
             shares = []
 
         @self.Constraint(time, list(fed), doc="The network's inputs are the inlet of one tube")
-        def inlet_link(unit: Any, t: float, label: str) -> Any:
+        def inlet_link(unit: TransformerUnitData, t: float, label: str) -> EqualityExpression:
             return unit._link(fed[label], unit.properties_in[t], unit.inputs[t, label])
 
         @self.Constraint(time, [name for name in setting if name not in shares[-1:]])
-        def outlet_link(unit: Any, t: float, name: str) -> Any:
+        def outlet_link(unit: TransformerUnitData, t: float, name: str) -> EqualityExpression:
             channel, state = setting[name], unit.properties_out[t]
             if name not in shares:
                 return unit._link(channel, state, unit.outputs[t, channel.output])
@@ -161,12 +163,12 @@ class TransformerUnitData(UnitModelBlockData):
             return channel.property.of(state) * sum(parts.values()) == parts[name]
 
         @self.Constraint(time, list(passed))
-        def passed_through(unit: Any, t: float, name: str) -> Any:
+        def passed_through(unit: TransformerUnitData, t: float, name: str) -> EqualityExpression:
             return passed[name].of(unit.properties_out[t]) == passed[name].of(unit.properties_in[t])
 
         self._check_outlet([channel.property for channel in setting.values()] + self._passed)
 
-    def _link(self, channel: Channel, state: Any, var: Any) -> Any:
+    def _link(self, channel: Channel, state: StateBlockData, var: VarData) -> EqualityExpression:
         """The row is in the network's units, and has no division by a variable."""
         quantity = channel.property.of(state)
         ours = var + channel.offset / channel.factor
@@ -205,7 +207,7 @@ class TransformerUnitData(UnitModelBlockData):
         self.heat_duty = Var(time, initialize=0.0, units=power, doc="Heat added to all the tubes")
 
         @self.Constraint(time)
-        def energy_balance(unit: Any, t: float) -> Any:
+        def energy_balance(unit: TransformerUnitData, t: float) -> EqualityExpression:
             entering, leaving = (
                 sum(state.get_enthalpy_flow_terms(phase) for phase in state.phase_list)
                 for state in (unit.properties_in[t], unit.properties_out[t])
@@ -217,7 +219,7 @@ class TransformerUnitData(UnitModelBlockData):
         state_args: dict[str, Any] | None = None,
         outlvl: int = idaeslog.NOTSET,
         solver: str | None = None,
-        optarg: dict[str, Any] | None = None,
+        optarg: dict[str, object] | None = None,
     ) -> None:
         """IDAES's older interface to the default Initializer. ``state_args`` guess the inlet."""
         for state in self.properties_in.values():
@@ -238,18 +240,21 @@ class TransformerUnitData(UnitModelBlockData):
             else:
                 scaling.set_scaling_factor(component, factor, overwrite=False)
 
-    def _get_performance_contents(self, time_point: float = 0) -> dict[str, Any]:
+    def reported_variables(self, time_point: float) -> dict[str, VarData]:
         shown = {"Tubes": self.tubes}
         if self.config.has_heat_duty:
             shown["Heat Duty"] = self.heat_duty[time_point]
         fed = {label for channel in self._channels.values() for label in channel.inputs}
         block = self.network[time_point]
         shown |= {label: var for label, var in block.inputs.items() if label not in fed}
-        shown |= {k: var for k, var in block.outputs.items() if split_label(k)[1] is None}
-        return {"vars": shown}
+        return shown | {k: var for k, var in block.outputs.items() if split_label(k)[1] is None}
 
     def report(
-        self, time_point: float = 0, dof: bool = False, ostream: Any = None, prefix: str = ""
+        self,
+        time_point: float = 0,
+        dof: bool = False,
+        ostream: TextIO | None = None,
+        prefix: str = "",
     ) -> None:
         """IDAES's report, followed by whatever in the feed is outside the surrogate's domain."""
         super().report(time_point, dof, ostream, prefix)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
+from idaes.core import UnitModelBlockData
 from idaes.core.scaling import CustomScalerBase
 from idaes.core.scaling.custom_scaler_base import DefaultScalingRecommendation
 from pyomo.common.collections import ComponentMap
@@ -13,12 +13,14 @@ from pyomo.core import Constraint, value
 
 from idaes_tnn.common.labels import split_label
 from idaes_tnn.graph import evaluate
+from idaes_tnn.modeling.feasibility import Condition
 from idaes_tnn.modeling.inputs import start_value, surrogate_bounds
+from idaes_tnn.surrogate import TransformerSurrogate
 
 _MOLAR_HEAT = 1e4  # J/mol: the order of a duty for each mole fed
 
 
-def scaling_factors(unit: Any) -> Iterator[tuple[Any, float]]:
+def scaling_factors(unit: UnitModelBlockData) -> Iterator[tuple[Condition, float]]:
     """A factor for each of the unit's own variables and rows. It needs no initialisation."""
     sizes, tubes = _sizes(unit.config.surrogate), value(unit.tubes)
 
@@ -44,7 +46,7 @@ def scaling_factors(unit: Any) -> Iterator[tuple[Any, float]]:
             yield unit.energy_balance[t], factor
 
 
-def _sizes(surrogate: Any) -> dict[str, float]:
+def _sizes(surrogate: TransformerSurrogate) -> dict[str, float]:
     """Each channel's largest magnitude, with the inputs in the middle of their bounds."""
     middle = [start_value(*bounds) for bounds in surrogate_bounds(surrogate)]
     labels = surrogate.input_labels() + surrogate.output_labels()
@@ -55,7 +57,7 @@ def _sizes(surrogate: Any) -> dict[str, float]:
     return sizes
 
 
-def _total_flow(unit: Any) -> float:
+def _total_flow(unit: UnitModelBlockData) -> float:
     """The size of the flow that the network models, in the package's units."""
     sizes = _sizes(unit.config.surrogate)
     flows = (sizes[name] * c.factor for name, c in unit._channels.items() if c.property.extensive)
@@ -70,7 +72,10 @@ class TransformerUnitScaler(CustomScalerBase):
     """Scales each channel by its size, and the state blocks by their own scalers."""
 
     def variable_scaling_routine(
-        self, model: Any, overwrite: bool = False, submodel_scalers: Any = None
+        self,
+        model: UnitModelBlockData,
+        overwrite: bool = False,
+        submodel_scalers: ComponentMap | None = None,
     ) -> None:
         self._scale_states(model, "variable_scaling_routine", overwrite, submodel_scalers)
         for part, factor in scaling_factors(model):
@@ -78,14 +83,19 @@ class TransformerUnitScaler(CustomScalerBase):
                 self.set_variable_scaling_factor(part, factor, overwrite=overwrite)
 
     def constraint_scaling_routine(
-        self, model: Any, overwrite: bool = False, submodel_scalers: Any = None
+        self,
+        model: UnitModelBlockData,
+        overwrite: bool = False,
+        submodel_scalers: ComponentMap | None = None,
     ) -> None:
         self._scale_states(model, "constraint_scaling_routine", overwrite, submodel_scalers)
         for part, factor in scaling_factors(model):
             if part.ctype is Constraint:
                 self.set_constraint_scaling_factor(part, factor, overwrite=overwrite)
 
-    def _scale_states(self, model: Any, method: str, overwrite: bool, scalers: Any) -> None:
+    def _scale_states(
+        self, model: UnitModelBlockData, method: str, overwrite: bool, scalers: ComponentMap | None
+    ) -> None:
         scalers = ComponentMap(scalers or {})
         chosen = hasattr(model.config.property_package, "default_state_scaler_object")
         for states in (model.properties_in, model.properties_out):

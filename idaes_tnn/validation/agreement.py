@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 from idaes.core.surrogate.surrogate_block import SurrogateBlock
+from pyomo.core.base.block import BlockData
+from pyomo.core.base.constraint import ConstraintData
 
 from idaes_tnn.common.choices import check_choice
 from idaes_tnn.graph import Array, Graph, evaluate
 from idaes_tnn.modeling.equations.gelu import gelu_layers
 from idaes_tnn.modeling.inputs import surrogate_bounds
+from idaes_tnn.surrogate import TransformerSurrogate
 
 FORMULATIONS = ("full_space", "minlp")
 MAX_TERMS = 300_000
@@ -23,12 +25,12 @@ _POINTS = 3
 
 
 def check_equations(
-    surrogate: Any,
+    surrogate: TransformerSurrogate,
     inputs: Array,
     formulations: str | Iterable[str],
     max_terms: float,
     tolerance: float = TOLERANCE,
-    **options: Any,
+    **options: object,
 ) -> pd.DataFrame:
     """One row for each formulation, whose status is ``ok``, ``failed`` or ``skipped``.
 
@@ -46,7 +48,7 @@ def check_equations(
     obstacle = _obstacle(surrogate.graph, max_terms, options)
     rows = []
     for name in names:
-        row: dict[str, Any] = {"status": "skipped", "points": 0, "rows": 0, "reason": obstacle}
+        row: dict[str, object] = {"status": "skipped", "points": 0, "rows": 0, "reason": obstacle}
         rows.append(row)
         if obstacle:
             continue
@@ -62,7 +64,7 @@ def check_equations(
     return pd.DataFrame(rows, index, ["status", "points", "rows", *MEASURES, "reason"])
 
 
-def _obstacle(graph: Graph, max_terms: float, options: dict[str, Any]) -> str:
+def _obstacle(graph: Graph, max_terms: float, options: dict[str, object]) -> str:
     if gelu_layers(graph) and not options.get("gelu"):
         return "The network applies GELU, which equations only approximate. Reduced space is exact."
     terms = 0
@@ -76,7 +78,9 @@ def _obstacle(graph: Graph, max_terms: float, options: dict[str, Any]) -> str:
     return ""
 
 
-def _build(surrogate: Any, lower: Array, upper: Array, **options: Any) -> pyo.ConcreteModel:
+def _build(
+    surrogate: TransformerSurrogate, lower: Array, upper: Array, **options: object
+) -> pyo.ConcreteModel:
     model = pyo.ConcreteModel()
     box = list(zip(lower.tolist(), upper.tolist()))
     model.x = pyo.Var(range(len(box)), bounds=lambda _, k: box[k])
@@ -85,7 +89,7 @@ def _build(surrogate: Any, lower: Array, upper: Array, **options: Any) -> pyo.Co
     return model
 
 
-def _measure(block: Any, point: Array) -> tuple[float, float, float]:
+def _measure(block: BlockData, point: Array) -> tuple[float, float, float]:
     """``MEASURES`` at one point. The outputs are set by the network, and not by the equations."""
     for var, x in zip(block.input_vars_as_dict().values(), point.tolist()):
         var.set_value(x)
@@ -110,14 +114,14 @@ def _measure(block: Any, point: Array) -> tuple[float, float, float]:
     )
 
 
-def _sides(row: Any) -> tuple[Any, Any, Any]:
+def _sides(row: ConstraintData) -> tuple[float | None, ...]:
     try:
         return row.lb, pyo.value(row.body, exception=False), row.ub
     except ArithmeticError:
         return row.lb, None, row.ub
 
 
-def _violations(triples: Iterable[tuple[Any, Any, Any]]) -> Array:
+def _violations(triples: Iterable[tuple[float | None, ...]]) -> Array:
     """How far each ``(lower, value, upper)`` is out of order: infinitely, if it has no value."""
     lower, value, upper = np.array(list(triples), dtype=float).T
     return np.where(np.isfinite(value), np.fmax(np.fmax(lower - value, value - upper), 0), np.inf)

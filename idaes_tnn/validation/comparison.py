@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
 import pandas as pd
 import pyomo.environ as pyo
+from pyomo.core.base.block import BlockData
 from pyomo.core.expr import identify_variables
 
 from idaes_tnn.solvers.base import check_number
@@ -21,12 +21,12 @@ _COLUMNS = (
 
 
 def compare_formulations(
-    build: Callable[..., Any],
-    configurations: Mapping[str, Mapping[str, Any]] | Iterable[str] = ("auto", "All"),
+    build: Callable[..., BlockData],
+    configurations: Mapping[str, Mapping[str, object]] | Iterable[str] = ("auto", "All"),
     *,
     solver: str = "tnn_scip",
     time_limit: float = 60.0,
-    options: Mapping[str, Any] | None = None,
+    options: Mapping[str, object] | None = None,
 ) -> pd.DataFrame:
     """Build and solve a new model for each configuration, and return one row for each.
 
@@ -53,7 +53,7 @@ def compare_formulations(
         raise ValueError(f"The solver {solver!r} is not available. Try 'tnn_scip'.")
     rows = []
     for chosen in configurations.values():
-        row: dict[str, Any] = {"solution_ok": False, "message": ""}
+        row: dict[str, object] = {"solution_ok": False, "message": ""}
         try:
             started = time.perf_counter()
             model = build(**chosen)
@@ -67,7 +67,7 @@ def compare_formulations(
     return pd.DataFrame(rows, index=index, columns=list(_COLUMNS))
 
 
-def _sizes(model: Any) -> dict[str, int]:
+def _sizes(model: BlockData) -> dict[str, int]:
     """The active rows, and the free variables in them."""
     rows = list(model.component_data_objects(pyo.Constraint, active=True))
     entries = [var for row in rows for var in identify_variables(row.expr, include_fixed=False)]
@@ -80,10 +80,12 @@ def _sizes(model: Any) -> dict[str, int]:
     }
 
 
-def _solve(model: Any, solver: str, limit: float, options: dict[str, Any]) -> dict[str, Any]:
+def _solve(
+    model: BlockData, solver: str, limit: float, options: dict[str, object]
+) -> dict[str, object]:
     # Pyomo's older interface to Ipopt enforces `timelimit` by killing it, which loses the point.
     if solver == "ipopt":
-        arguments: dict[str, Any] = {"options": {"max_cpu_time": limit} | options}
+        arguments: dict[str, object] = {"options": {"max_cpu_time": limit} | options}
     else:
         arguments = {"options": options, "timelimit": None if math.isinf(limit) else limit}
     started = time.perf_counter()

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from idaes_tnn.common.labels import columns, split_label
 from idaes_tnn.graph import Array
+from idaes_tnn.surrogate import TransformerSurrogate
 
 
-def compared(surrogate: Any, dataframe: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+def compared(
+    surrogate: TransformerSurrogate, dataframe: pd.DataFrame
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The checked inputs and outputs of the data, and the surrogate's outputs for them."""
     labels = surrogate.input_labels() + surrogate.output_labels()
     values = columns(dataframe, labels, "The validation data")

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -54,7 +55,7 @@ def _by_step(frame: pd.DataFrame, channel: str) -> pd.DataFrame:
     return frame[list(steps)].rename(columns=steps).sort_index(axis=1)
 
 
-def _profiles(axes: Any, data: pd.DataFrame, predicted: pd.DataFrame, order: Array) -> None:
+def _profiles(axes: Axes, data: pd.DataFrame, predicted: pd.DataFrame, order: Array) -> None:
     chosen = {order[len(order) // 2]: ("Median", "C0"), order[-1]: ("Worst", "C3")}
     for row, (name, colour) in chosen.items():
         axes.plot(data.columns, data.iloc[row], "o", color=colour, markersize=4, fillstyle="none")

@@ -12,7 +12,6 @@ import pandas as pd
 from idaes_tnn.common.files import atomic_write
 from idaes_tnn.surrogate import TransformerSurrogate
 from idaes_tnn.validation import agreement, errors
-from idaes_tnn.validation.coverage import coverage
 
 _PRINTED_ROWS = 60
 
@@ -48,10 +47,13 @@ class ValidationReport:
 
     def to_html(self, path: str | os.PathLike[str], title: str = "Surrogate validation") -> None:
         """Write the tables and plots as one self-contained file, whole or not at all."""
-        from idaes_tnn.validation.page import page
+        from idaes_tnn.validation.page import page  # which loads matplotlib
 
+        fields = {"title": title, "summary": self._summary(), "sections": self._sections()}
         with atomic_write(path) as stream:
-            stream.write(page(self, title, self._summary(), self._sections()))
+            stream.write(
+                page(self.data, self.predictions, self.by_channel.r2, report=self, **fields)
+            )
 
     def __repr__(self) -> str:
         parts = [self._summary()]
@@ -108,7 +110,16 @@ def validate(
         by_channel=errors.by_channel(data, predictions),
         by_step=errors.by_step(outputs),
         equations=agreement.check_equations(surrogate, inputs, formulations, max_terms),
-        coverage=coverage(surrogate, data, surrogate.domains),
+        coverage=_coverage(surrogate, data),
         data=data,
         predictions=predictions,
     )
+
+
+def _coverage(surrogate: TransformerSurrogate, data: pd.DataFrame) -> pd.DataFrame:
+    rows = []
+    for name in surrogate.domains:
+        share = surrogate.domain_coverage(data, name)
+        rows.append((round(share * len(data)), len(data), share, surrogate.domain_margin(name)))
+    index = pd.Index(list(surrogate.domains), name="domain")
+    return pd.DataFrame(rows, index, ["inside", "rows", "coverage", "margin"])

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,16 +11,17 @@ from idaes.core.surrogate.surrogate_block import SurrogateBlockData
 from pyomo.common.collections import ComponentSet
 from pyomo.core import ConcreteModel, Constraint, Objective, Var, value
 from pyomo.core.base.block import BlockData
-from pyomo.core.expr import identify_variables
+from pyomo.core.base.constraint import ConstraintData
+from pyomo.core.base.var import VarData
+from pyomo.core.expr import NumericValue, identify_variables
 from pyomo.gdp import Disjunct
 
 from idaes_tnn._compat.pyomo import applied_scaling
-from idaes_tnn.common.choices import listing
 from idaes_tnn.domains.block import ROOM
 from idaes_tnn.domains.kinds import FITTED
 from idaes_tnn.domains.regions import Region
 from idaes_tnn.graph import evaluate
-from idaes_tnn.modeling.blocks import Embedded
+from idaes_tnn.modeling.blocks import Embedded, has_network, surrogate_blocks
 from idaes_tnn.modeling.disjuncts import (
     ancestors,
     as_written,
@@ -30,125 +29,16 @@ from idaes_tnn.modeling.disjuncts import (
     enclosing_disjunct,
 )
 from idaes_tnn.modeling.embedding import origin, split_model
-from idaes_tnn.modeling.feasibility import Violation, violations
+from idaes_tnn.modeling.equations import relu
+from idaes_tnn.modeling.feasibility import Condition, Violation, violations
 from idaes_tnn.modeling.inputs import is_outside, surrogate_bounds
 from idaes_tnn.surrogate import TransformerSurrogate
+from idaes_tnn.validation.solution_report import EDGE, Finding, SolutionReport
 
-_SHOWN = 5
 _ROUNDING = 1e-10
-_EDGE = 1e-4  # of the data's extent: an interior-point method stops short of a bound
-_SLACK = (
-    "  ReLU+ only holds an output at or above the network's. It is exact where the model pushes "
-    "the output down; here the objective or a constraint gains from a higher value, nothing "
-    "depends on it, or the solver stopped early. Give the output a cost, or use relu='big_m'."
-)
-_UNBUILT = (
-    "  No network ties the outputs there. A Pyomo.DAE discretisation leaves the points that it "
-    "adds so. Call build_model on each, or deactivate those that you do not use."
-)
 
 
-class _Line(NamedTuple):
-    block: str
-    label: str
-    kind: str
-    value: float
-    network: float
-    error: float
-    distance: float
-    ok: bool
-    slack: bool = False
-    edge: bool = False
-    margin: float = math.nan
-
-
-@dataclass(frozen=True, repr=False)
-class SolutionReport:
-    """The result of ``check_solution``. Print it, or read ``ok`` and ``to_frame()``."""
-
-    _lines: tuple[_Line, ...]
-    violations: tuple[Violation, ...] = ()  # of the user's own rows and bounds, worst first
-    _undecided: tuple[str, ...] = ()  # blocks in disjuncts whose indicators have no value
-
-    @property
-    def ok(self) -> bool:
-        """Whether every output is the network's own, and each input within bounds and domain."""
-        return all(line.ok for line in self._lines)
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-    def to_frame(self) -> pd.DataFrame:
-        """One row for each input and output, for a fitted domain, and for an unbuilt block."""
-        return pd.DataFrame(list(self._lines), columns=list(_Line._fields))
-
-    def __repr__(self) -> str:
-        text, frame = [], self.to_frame()
-        for block, lines in frame[frame.kind != "unbuilt"].groupby("block", sort=False):
-            fitted = lines.kind.isin(["domain", "data"])
-            faults = lines[~lines.ok & ~fitted]
-            text.append(
-                f"{block}: {'ok' if lines.ok.all() else 'NOT OK'}. Largest output error "
-                f"{lines.error.max():.3g}; {_range(lines[lines.kind == 'input'])}."
-            )
-            text += [f"  {_fault(line)}" for line in faults.head(_SHOWN).itertuples()]
-            if len(faults) > _SHOWN:
-                text.append(f"  and {len(faults) - _SHOWN} more: see to_frame().")
-            if faults.slack.any():
-                text.append(_SLACK)
-            if len(edges := lines.label[lines.edge & ~fitted]):
-                text.append(f"  On the edge of the box: {listing(edges, _SHOWN)}.")
-            text += [f"  {_place(line)}" for line in lines[fitted].itertuples()]
-        if len(unbuilt := frame.block[frame.kind == "unbuilt"]):
-            text += [
-                f"NOT OK. These blocks were never built: {listing(unbuilt, _SHOWN)}.",
-                _UNBUILT,
-            ]
-        if self._undecided:
-            text.append(
-                "Not checked, because the disjunct's indicator_var has no value: "
-                f"{listing(self._undecided, _SHOWN)}."
-            )
-        text = text or ["The model has no active transformer surrogate."]
-        if self.violations:
-            text.append("The model's own rows and bounds do not all hold:")
-            text += [f"  {violation}" for violation in self.violations[:_SHOWN]]
-            if len(self.violations) > _SHOWN:
-                text.append(f"  and {len(self.violations) - _SHOWN} more: see violations.")
-        return "\n".join(text)
-
-
-def _range(inputs: pd.DataFrame) -> str:
-    if inputs.distance.notna().any():
-        return f"distance from the training range {inputs.distance.max():.3g}"
-    if inputs.value.isna().any():
-        return "distance from the training range unknown"
-    return "the surrogate has no input bounds, so extrapolation is not checked"
-
-
-def _place(line: Any) -> str:
-    if math.isnan(line.distance):
-        return "The distance from the training data is unknown."
-    far = f"Distance from the training data {line.distance:.3g} (margin {line.margin:.3g}):"
-    if line.edge:
-        return f"{far} on the edge of the domain {line.label!r}, which may limit the optimum."
-    if line.ok if line.kind == "domain" else line.distance <= line.margin + _EDGE:
-        return f"{far} inside the domain {line.label!r}."
-    far += f" outside the domain {line.label!r}, so the network extrapolates."
-    return far if line.kind == "domain" else f"{far} Build with domain={line.label!r} to stay in."
-
-
-def _fault(line: Any) -> str:
-    start = f"The {line.kind} {line.label}"
-    if math.isnan(line.value):
-        return f"{start} has no value."
-    if line.kind == "input":
-        return f"{start} is {line.value:.8g}, outside the surrogate's bounds."
-    state = "came out slack under ReLU+: it is" if line.slack else "is"
-    return f"{start} {state} {line.value:.8g}, but the network gives {line.network:.8g}."
-
-
-def check_solution(model: Any, tolerance: float = 1e-6) -> SolutionReport:
+def check_solution(model: BlockData, tolerance: float = 1e-6) -> SolutionReport:
     """Check each active surrogate block under ``model`` at its current values, changing nothing.
 
     An output passes within ``tolerance`` of the network's, relative to it where that exceeds 1.
@@ -157,7 +47,7 @@ def check_solution(model: Any, tolerance: float = 1e-6) -> SolutionReport:
     """
     if not tolerance >= 0:
         raise ValueError(f"The tolerance must be zero or more, not {tolerance!r}.")
-    lines: list[_Line] = []
+    lines: list[Finding] = []
     missed: list[Violation] = []
     undecided: list[str] = []
     for part in model.values() if model.is_indexed() else [model]:
@@ -166,10 +56,8 @@ def check_solution(model: Any, tolerance: float = 1e-6) -> SolutionReport:
         for use, outputs in _uses(part, blocks):
             lines += (compared := list(_compare(use, outputs, tolerance)))
             strays.update(var for var, line in zip(use.inputs, compared) if not line.ok)
-        nothing = (math.nan,) * 4
-        lines += [_Line(b.name, "", "unbuilt", *nothing, False) for b in blocks if _is_unbuilt(b)]
-        possible = blocks_in_force(part, undecided=True)
-        undecided += [b.name for b in possible if _has_network(b) and b not in blocks]
+        lines += [Finding(b.name, "", "unbuilt") for b in blocks if _is_unbuilt(b)]
+        undecided += [b.name for b in surrogate_blocks(part, undecided=True) if b not in blocks]
         missed += _users_violations(part, blocks, tolerance, strays)
     missed.sort(key=lambda violation: -violation.amount)
     return SolutionReport(tuple(lines), tuple(missed), tuple(undecided))
@@ -177,13 +65,7 @@ def check_solution(model: Any, tolerance: float = 1e-6) -> SolutionReport:
 
 def check_block(block: BlockData) -> pd.DataFrame:
     """The ``to_frame()`` of one surrogate block, without reading the rows of its equations."""
-    use = _as_declared(block)
-    lines = _compare(use, [_number(var) for var in use.outputs], 1e-6)
-    return SolutionReport(tuple(lines)).to_frame()
-
-
-def _has_network(block: BlockData | None) -> bool:
-    return isinstance(getattr(block, "surrogate", None), TransformerSurrogate)
+    return SolutionReport(tuple(_compare(*_as_declared(block), 1e-6))).to_frame()
 
 
 def _is_unbuilt(block: BlockData) -> bool:
@@ -192,11 +74,11 @@ def _is_unbuilt(block: BlockData) -> bool:
     return isinstance(block, SurrogateBlockData) and next(rows, None) is None
 
 
-def _is_ours(part: Any) -> bool:
+def _is_ours(part: Condition) -> bool:
     """Whether a surrogate made this row or inner variable, if only through a transformation."""
     part = as_written(part)
     return any(
-        _has_network(holder.parent_block())
+        has_network(holder.parent_block())
         and holder.local_name.removeprefix("scaled_") in ("network_rows", "equations", "domain")
         for holder in (part.parent_component(), *ancestors(part))
     )
@@ -209,7 +91,7 @@ def _users_violations(
     seen = ComponentSet()
     # A variable is judged where something reads it, and the surrogates' rows are not read.
     ends = ConcreteModel()
-    uses = [(b.input_vars_as_dict(), b.output_vars_as_dict()) for b in blocks if _has_network(b)]
+    uses = [(b.input_vars_as_dict(), b.output_vars_as_dict()) for b in blocks if has_network(b)]
     ends.all = Objective(expr=sum(var for use in uses for side in use for var in side.values()))
     for root in (ends, *(block for block in blocks if block is model or block.ctype is Disjunct)):
         ours = [row for row in root.component_data_objects(Constraint, True) if _is_ours(row)]
@@ -219,7 +101,7 @@ def _users_violations(
                 yield Violation(part, found.amount)
 
 
-def _uses(model: Any, blocks: ComponentSet) -> Iterator[tuple[Embedded, list[float]]]:
+def _uses(model: BlockData, blocks: ComponentSet) -> Iterator[tuple[Embedded, list[float]]]:
     """Each network, with the values that the model holds for its outputs."""
     uses, others = split_model(model) if model in blocks else ([], [])
     # GDP's copies of a disjunct's rows hold whether or not it is chosen, so they say nothing.
@@ -237,22 +119,21 @@ def _uses(model: Any, blocks: ComponentSet) -> Iterator[tuple[Embedded, list[flo
             covered.add(id(use.block))
             yield use, [_held(var, rewritten) for var in use.outputs]
     for block in blocks:
-        if _has_network(block) and id(block) not in covered:
+        if has_network(block) and id(block) not in covered:
             covered.add(id(block))
-            use = _as_declared(block)
-            yield use, [_number(var) for var in use.outputs]
+            yield _as_declared(block)
     for use in uses:
         if id(use.block) not in covered:
             yield use, [_number(var) for var in use.outputs]
 
 
-def _as_declared(block: Any) -> Embedded:
-    ends = block.input_vars_as_dict(), block.output_vars_as_dict()
-    inputs, outputs = ([_unscaled(var, block) for var in end.values()] for end in ends)
-    return Embedded(block, block.surrogate, inputs, outputs, list(range(len(outputs))))
+def _as_declared(block: BlockData) -> tuple[Embedded, list[float]]:
+    use = Embedded.declared_by(block)
+    use.inputs = [_unscaled(var, block) for var in use.inputs]
+    return use, [_number(_unscaled(var, block)) for var in use.outputs]
 
 
-def _unscaled(var: Any, block: Any) -> Any:
+def _unscaled(var: VarData, block: BlockData) -> VarData:
     """``var``, or a copy in the network's units if ``core.scale_model`` has rescaled it."""
     factors = applied_scaling(block)
     if not factors or var.value is None:
@@ -263,7 +144,7 @@ def _unscaled(var: Any, block: Any) -> Any:
     return copy
 
 
-def _held(var: Any, rows: dict[int, Any]) -> float:
+def _held(var: VarData, rows: dict[int, ConstraintData]) -> float:
     """An output's value. For a stand-in, that is the root of its row, which is linear in it."""
     if origin(var) is var or not rows[id(var)].equality:
         return _number(var)
@@ -276,15 +157,16 @@ def _held(var: Any, rows: dict[int, Any]) -> float:
     return start - residuals[1] / slope if slope else math.nan
 
 
-def _number(expression: Any) -> float:
+def _number(expression: NumericValue) -> float:
     number = value(expression, exception=False)
     return math.nan if number is None else float(number)
 
 
-def _compare(use: Embedded, outputs: list[float], tolerance: float) -> Iterator[_Line]:
+def _compare(use: Embedded, outputs: list[float], tolerance: float) -> Iterator[Finding]:
     surrogate, nan = use.surrogate, math.nan
+    assert isinstance(surrogate, TransformerSurrogate)
     point = [_number(var) for var in use.inputs]
-    domain: Any = None if use.block is None else use.block.component("domain")
+    domain = None if use.block is None else use.block.component("domain")
     kind = getattr(domain, "kind", None)
     boxed = kind is not None and kind.name == "box"
     margin = (kind.margin or 0.0) if kind is not None and boxed else 0.0
@@ -296,9 +178,9 @@ def _compare(use: Embedded, outputs: list[float], tolerance: float) -> Iterator[
         distance = abs(x - min(max(x, lower), upper)) / width if bounded else nan
         lower, upper = lower - margin * width, upper + margin * width
         ok = not is_outside(x, lower - 10 * ROOM * width * boxed, upper + 10 * ROOM * width * boxed)
-        edge = ok and not var.fixed and lower < upper and min(x - lower, upper - x) <= _EDGE * width
-        yield _Line(use.name, label, "input", x, nan, nan, distance, ok, False, edge, margin)
-    if kind is not None and not boxed:
+        edge = ok and not var.fixed and lower < upper and min(x - lower, upper - x) <= EDGE * width
+        yield Finding(use.name, label, "input", x, nan, nan, distance, ok, False, edge, margin)
+    if domain is not None and kind is not None and not boxed:
         yield _locate(use.name, kind.name, domain.region, point, enforced=True)
     elif name := next((name for name in FITTED if name in surrogate.domains), None):
         yield _locate(use.name, name, FITTED[name]().region(surrogate), point, enforced=False)
@@ -308,11 +190,14 @@ def _compare(use: Embedded, outputs: list[float], tolerance: float) -> Iterator[
     for position, y in zip(use.positions, outputs):
         error = abs(y - exact[position])
         ok = math.isfinite(error) and error <= tolerance * max(1.0, abs(exact[position]))
-        slack = not ok and y > exact[position] and _has_slack_units(use.block)
-        yield _Line(use.name, labels[position], "output", y, exact[position], error, nan, ok, slack)
+        above = not ok and y > exact[position]
+        slack = above and use.block is not None and relu.slack(use.block) > _ROUNDING
+        yield Finding(
+            use.name, labels[position], "output", y, exact[position], error, nan, ok, slack
+        )
 
 
-def _locate(block: str, label: str, region: Region, point: list[float], enforced: bool) -> _Line:
+def _locate(block: str, label: str, region: Region, point: list[float], enforced: bool) -> Finding:
     """Where the inputs lie in a fitted domain. One that was not asked for informs, and passes."""
     nan, rows = math.nan, np.array([point])
     distance, inside, edge = nan, False, False
@@ -320,12 +205,8 @@ def _locate(block: str, label: str, region: Region, point: list[float], enforced
         distance = float(region.distances(rows)[0])
         # The rows allow ROOM of an input's range, which along a thin axis is a longer distance.
         inside = distance <= region.margin + 10 * ROOM / region.frame.extent.min()
-        edge = enforced and inside and region.is_near_edge(rows[0], _EDGE)
+        edge = enforced and inside and region.is_near_edge(rows[0], EDGE)
     kind, ok = "domain" if enforced else "data", bool(inside or not enforced)
-    return _Line(block, label, kind, nan, nan, nan, distance, ok, False, bool(edge), region.margin)
-
-
-def _has_slack_units(block: Any) -> bool:
-    from idaes_tnn.modeling.equations import relu
-
-    return block is not None and relu.slack(block) > _ROUNDING
+    return Finding(
+        block, label, kind, nan, nan, nan, distance, ok, False, bool(edge), region.margin
+    )

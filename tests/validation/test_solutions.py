@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pyomo.environ as pyo
 import pytest
 from idaes.core.surrogate.surrogate_block import SurrogateBlock
@@ -87,3 +90,11 @@ def test_blocks_that_a_discretisation_left_unbuilt_fail_until_built_or_deactivat
     assert not check_solution(m.s).ok
     m.s[0.75].deactivate()
     assert check_solution(m).ok
+
+
+def test_checking_a_solution_loads_neither_plots_nor_torch():
+    script = (
+        "import sys; from idaes_tnn import check_solution, compare_formulations; "
+        "print(*{'matplotlib', 'torch'} & set(sys.modules))"
+    )
+    assert not subprocess.check_output([sys.executable, "-c", script]).strip()

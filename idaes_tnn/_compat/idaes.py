@@ -1,0 +1,30 @@
+"""What the project assumes of IDAES beyond its public interface."""
+
+from __future__ import annotations
+
+from idaes.core import UnitModelBlockData
+from idaes.core.initialization import InitializationStatus, InitializerBase
+from pyomo.core.base.block import BlockData
+from pyomo.core.base.var import VarData
+
+
+class ReportingUnit(UnitModelBlockData):
+    """A unit whose ``report`` lists ``reported_variables`` as its performance."""
+
+    def reported_variables(self, time_point: float) -> dict[str, VarData]:
+        raise NotImplementedError
+
+    def _get_performance_contents(self, time_point: float = 0) -> dict[str, dict[str, VarData]]:
+        return {"vars": self.reported_variables(time_point)}
+
+
+def resolve_property_package(unit: UnitModelBlockData) -> None:
+    """Put the flowsheet's default in ``unit.config.property_package``, if none was given."""
+    unit._get_property_package()
+
+
+def set_status(
+    initializer: InitializerBase, model: BlockData, status: InitializationStatus
+) -> None:
+    """Record ``status`` in ``initializer.summary[model]``."""
+    initializer._update_summary(model, "status", status)
