@@ -153,9 +153,9 @@ def _build(node: ast.expr, operands: list[Term], nesting: int) -> tuple[Term, in
             return _apply(operator.pow, base, _build(right, operands, _checked(nesting + 1)))
         case ast.BoolOp(_, [first, *others]):
             total = _build(first, operands, nesting)
-            for name, other in zip(others[::2], others[1::2]):
-                assert isinstance(name, ast.Name)
-                total = _apply(_CHAINED[name.id], total, _build(other, operands, nesting))
+            for word, other in zip(others[::2], others[1::2]):
+                assert isinstance(word, ast.Name)
+                total = _apply(_CHAINED[word.id], total, _build(other, operands, nesting))
             return total
     raise AssertionError(f"_translate wrote {ast.dump(node)}")
 

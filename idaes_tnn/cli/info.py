@@ -26,7 +26,7 @@ def run(options: Namespace) -> Outcome:
         wide, inputs, outputs = data.for_training(options)
         text, result, _ = _table(Table(wide))
         text += f"\n\nInputs: {listing(inputs)}\nOutputs: {listing(outputs)}"
-        return Outcome(text, result | {"inputs": inputs, "outputs": outputs})
+        return Outcome(text, {**result, "inputs": inputs, "outputs": outputs})
     return _table(data.open_table(options))
 
 
