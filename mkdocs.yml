@@ -43,4 +43,5 @@ nav:
   - Explanation:
       - architecture.md
       - bounds.md
+      - tape.md
   - contributing.md

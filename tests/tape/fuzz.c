@@ -65,7 +65,8 @@ static void evaluate_every_way(const Tape *tape)
 
     for (size_t i = 0; i < tape->n_inputs; i++) x[i] = inputs[below(wild ? 10 : 6)];
     for (size_t j = 0; j < n; j++) wrt[j] = below(tape->n_inputs);
-    for (size_t k = 0; k < count; k++) outputs[k] = below(m), triangles[k] = exactly(8 * TRIANGLE(n));
+    for (size_t k = 0; k < count; k++)
+        outputs[k] = below(m), triangles[k] = exactly(8 * TRIANGLE(n));
     tnn_values(work, x, y);
     assert(!tnn_jacobian(work, x, wrt, n, jacobian) && !tnn_gradient(work, x, wrt, n, y, gradient));
     assert(!tnn_hessian(work, x, wrt, n, y, hessian));

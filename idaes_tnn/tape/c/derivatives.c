@@ -1,4 +1,4 @@
-/* Jacobians and Hessians, each from the fewest passes of LANES derivatives that its shape allows. */
+/* Jacobians and Hessians, each by the mode that takes the fewest passes for its shape. */
 #include <string.h>
 
 #include "lanes.h"

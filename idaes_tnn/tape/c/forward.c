@@ -31,8 +31,8 @@ static void matmul(Workspace *work, const Instruction *op, Lanes *to, const Lane
 }
 
 /* dy = b da + a db + dc, and to second order also s(b) t(a) + s(a) t(b). */
-VECTORISED static void multiply_add(const Workspace *work, const Instruction *op, Lanes *lanes,
-                                    const SecondOrder *second)
+VECTORISED static void forward_multiply_add(const Workspace *work, const Instruction *op,
+                                            Lanes *lanes, const SecondOrder *second)
 {
     for (size_t r = 0; r < op->rows; r++) {
         const Slot a = op->a[r], b = op->b[r], y = op->y[r];
@@ -47,8 +47,8 @@ VECTORISED static void multiply_add(const Workspace *work, const Instruction *op
 }
 
 /* dy = f' da, and to second order also f'' s(a) t(a). */
-VECTORISED static void function(const Workspace *work, const Instruction *op, Lanes *lanes,
-                                const SecondOrder *second)
+VECTORISED static void forward_function(const Workspace *work, const Instruction *op,
+                                        Lanes *lanes, const SecondOrder *second)
 {
     for (size_t r = 0; r < op->rows; r++) {
         const Slot a = op->a[r], y = op->y[r];
@@ -69,13 +69,13 @@ void tnn_forward(Workspace *work, Lanes *lanes, const SecondOrder *second)
             matmul(work, op, lanes, lanes, NULL, 0);
             if (second) matmul(work, op, lanes, second->tangents, second->other, second->lane);
             break;
-        case MULTIPLY_ADD: multiply_add(work, op, lanes, second); break;
+        case MULTIPLY_ADD: forward_multiply_add(work, op, lanes, second); break;
         case MAXIMUM:
             for (size_t r = 0; r < op->rows; r++)
                 add_scaled(lanes, op->y[r], 1, lanes,
                            tnn_argmax(work->value, op->a + r * op->inner, op->inner));
             break;
-        default: function(work, op, lanes, second);
+        default: forward_function(work, op, lanes, second);
         }
     }
 }

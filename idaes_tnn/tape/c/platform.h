@@ -20,7 +20,8 @@
 #endif
 
 /* Compiles a static function twice. The loader picks the one with 256-bit fused multiply-adds
-   where the processor has them, so one binary serves every x86-64. */
+   where the processor has them, so one binary serves every x86-64. Clang 14 needs the name to be
+   unique across files. */
 #if defined(__x86_64__) && defined(__GLIBC__) && defined(__has_attribute)
 #if __has_attribute(target_clones) && !defined(__SANITIZE_THREAD__)
 #define VECTORISED __attribute__((target_clones("fma", "default")))

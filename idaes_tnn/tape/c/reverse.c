@@ -42,8 +42,8 @@ static inline double adjoint_of(const SecondOrder *second, Slot y)
 }
 
 /* a' += b y', and to second order also s(y) t(b); likewise b'; and c' += y'. */
-VECTORISED static void multiply_add(const Workspace *work, const Instruction *op, Lanes *lanes,
-                                    const SecondOrder *second)
+VECTORISED static void reverse_multiply_add(const Workspace *work, const Instruction *op,
+                                            Lanes *lanes, const SecondOrder *second)
 {
     for (size_t r = 0; r < op->rows; r++) {
         const Slot a = op->a[r], b = op->b[r], c = op->c[r], y = op->y[r];
@@ -58,8 +58,8 @@ VECTORISED static void multiply_add(const Workspace *work, const Instruction *op
 }
 
 /* a' += f' y', and to second order also f'' s(y) t(a). */
-VECTORISED static void function(const Workspace *work, const Instruction *op, Lanes *lanes,
-                                const SecondOrder *second)
+VECTORISED static void reverse_function(const Workspace *work, const Instruction *op,
+                                        Lanes *lanes, const SecondOrder *second)
 {
     for (size_t r = 0; r < op->rows; r++) {
         const Slot a = op->a[r], y = op->y[r];
@@ -77,13 +77,13 @@ void tnn_reverse(Workspace *work, Lanes *lanes, const SecondOrder *second)
         switch (op->primitive) {
         case AFFINE: left_term(work, op, lanes, op->a, op->y, op->weights); break;
         case MATMUL: matmul(work, op, lanes, second); break;
-        case MULTIPLY_ADD: multiply_add(work, op, lanes, second); break;
+        case MULTIPLY_ADD: reverse_multiply_add(work, op, lanes, second); break;
         case MAXIMUM:
             for (size_t r = 0; r < op->rows; r++)
                 add_scaled(lanes, tnn_argmax(work->value, op->a + r * op->inner, op->inner), 1,
                            lanes, op->y[r]);
             break;
-        default: function(work, op, lanes, second);
+        default: reverse_function(work, op, lanes, second);
         }
     }
 }
