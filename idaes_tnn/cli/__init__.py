@@ -12,7 +12,7 @@ from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
 
 from idaes_tnn.cli.arguments import parse
-from idaes_tnn.cli.outcome import Exit, Outcome, plain
+from idaes_tnn.cli.outcome import Exit, Reply, plain
 
 __all__ = ["main"]
 
@@ -35,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return outcome.code
 
 
-def _run(words: list[str]) -> Outcome:
+def _run(words: list[str]) -> Reply:
     try:
         options = parse(words)
         if options.command == "demo":
@@ -45,7 +45,7 @@ def _run(words: list[str]) -> Outcome:
     except KeyboardInterrupt:
         return _failure(Exit.INTERRUPTED, "Interrupted.")
     except BrokenPipeError:
-        return Outcome("", {})
+        return Reply("", {})
     except OSError as error:
         named = error.filename is not None and error.strerror
         return _failure(Exit.BAD_INPUT, f"{error.filename}: {error.strerror}." if named else error)
@@ -58,9 +58,9 @@ def _run(words: list[str]) -> Outcome:
         return _failure(Exit.DEFECT, f"{error!r}. This is a defect in idaes-tnn; please report it.")
 
 
-def _failure(code: Exit, message: object) -> Outcome:
+def _failure(code: Exit, message: object) -> Reply:
     print(f"idaes-tnn: error: {message}", file=sys.stderr)
-    return Outcome("", {"status": "error", "message": str(message)}, code)
+    return Reply("", {"status": "error", "message": str(message)}, code)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import sys
 from argparse import Namespace
 from importlib import import_module, resources
 
-from idaes_tnn.cli.outcome import Outcome
+from idaes_tnn.cli.outcome import Reply
 from idaes_tnn.common.choices import check_choice
 
 _PACKAGE = "idaes_tnn.flowsheets"
@@ -24,16 +24,16 @@ def case_studies() -> dict[str, str]:
     return found
 
 
-def run(options: Namespace) -> Outcome:
+def run(options: Namespace) -> Reply:
     studies = case_studies()
     if options.list:
         width = max(map(len, studies))
-        return Outcome("\n".join(f"{k:{width}}  {text}" for k, text in studies.items()), studies)
+        return Reply("\n".join(f"{k:{width}}  {text}" for k, text in studies.items()), studies)
     name = options.name.lower().replace("-", "_")
     name = "methanol_reactor" if name == "reactor" else name
     check_choice("case study", name, studies)
     program, sys.argv[0] = sys.argv[0], f"idaes-tnn demo {name}"  # for the study's own usage line
     try:
-        return Outcome("", {}, import_module(f"{_PACKAGE}.{name}").main(options.rest) or 0)
+        return Reply("", {}, import_module(f"{_PACKAGE}.{name}").main(options.rest) or 0)
     finally:
         sys.argv[0] = program

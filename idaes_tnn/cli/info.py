@@ -11,12 +11,12 @@ import pandas as pd
 
 import idaes_tnn
 from idaes_tnn.cli import data
-from idaes_tnn.cli.outcome import Outcome, shown
+from idaes_tnn.cli.outcome import Reply, shown
 from idaes_tnn.common.choices import listing
 from idaes_tnn.tables.reading import Table
 
 
-def run(options: Namespace) -> Outcome:
+def run(options: Namespace) -> Reply:
     path = Path(options.data)
     if path.is_file():  # A pipe can be read only once.
         with path.open("rb") as stream:
@@ -26,11 +26,11 @@ def run(options: Namespace) -> Outcome:
         wide, inputs, outputs = data.for_training(options)
         text, result, _ = _table(Table(wide))
         text += f"\n\nInputs: {listing(inputs)}\nOutputs: {listing(outputs)}"
-        return Outcome(text, {**result, "inputs": inputs, "outputs": outputs})
+        return Reply(text, {**result, "inputs": inputs, "outputs": outputs})
     return _table(data.open_table(options))
 
 
-def _surrogate(path: str) -> Outcome:
+def _surrogate(path: str) -> Reply:
     surrogate = idaes_tnn.TransformerSurrogate.load_from_file(path)
     inputs, outputs = surrogate.input_labels(), surrogate.output_labels()
     ranges = surrogate.input_bounds() or dict.fromkeys(inputs, (-math.inf, math.inf))
@@ -41,10 +41,10 @@ def _surrogate(path: str) -> Outcome:
         f"Outputs: {', '.join(outputs)}\nDomains: {', '.join(domains) or 'none'}"
     )
     result = {"status": "ok", "kind": "surrogate", "inputs": inputs, "outputs": outputs}
-    return Outcome(text, result | {"input_bounds": bounds, "domains": domains})
+    return Reply(text, result | {"input_bounds": bounds, "domains": domains})
 
 
-def _table(table: Table) -> Outcome:
+def _table(table: Table) -> Reply:
     columns = []
     for name, cells in table.frame.items():
         numbers = cells[cells.map(lambda cell: isinstance(cell, float))].astype(float)
@@ -63,7 +63,7 @@ def _table(table: Table) -> Outcome:
         )
     rows = len(table.frame)
     frame = pd.DataFrame(columns).set_index("name").rename_axis(None)
-    return Outcome(
+    return Reply(
         f"A table of {rows:,} rows and {len(columns)} columns.\n\n{shown(frame)}",
         {"status": "ok", "kind": "table", "rows": rows, "columns": columns},
     )

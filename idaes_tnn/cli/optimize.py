@@ -14,7 +14,7 @@ from pyomo.core.base.var import VarData
 
 from idaes_tnn import TransformerSurrogate, check_solution
 from idaes_tnn.cli.expressions import expression, relations
-from idaes_tnn.cli.outcome import Exit, Outcome, shown
+from idaes_tnn.cli.outcome import Exit, Reply, shown
 from idaes_tnn.common.choices import check_known
 from idaes_tnn.common.labels import interval, split_label
 from idaes_tnn.modeling.inputs import is_outside, start_value
@@ -27,7 +27,7 @@ _ENDINGS = {
 }
 
 
-def run(options: Namespace) -> Outcome:
+def run(options: Namespace) -> Reply:
     m = _model(TransformerSurrogate.load_from_file(options.surrogate), options)
     local = options.solver == "local"
     gaps = {key: getattr(options, key) for key in ("rel_gap", "abs_gap", "threads")}
@@ -66,7 +66,7 @@ def run(options: Namespace) -> Outcome:
         }
         if code == Exit.OK and not report.ok:
             code = Exit.FAILED
-    return Outcome(_text(m, data, options), data, code)
+    return Reply(_text(m, data, options), data, code)
 
 
 def _model(surrogate: TransformerSurrogate, options: Namespace) -> pyo.ConcreteModel:

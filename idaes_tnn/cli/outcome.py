@@ -25,7 +25,7 @@ class Exit(IntEnum):
     INTERRUPTED = 130
 
 
-class Outcome(NamedTuple):
+class Reply(NamedTuple):
     """A result for people (``text``) and for programs (``data``)."""
 
     text: str

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from idaes_tnn.cli import data
 from idaes_tnn.cli.arguments import TRAINING
-from idaes_tnn.cli.outcome import Outcome, check_targets
+from idaes_tnn.cli.outcome import Reply, check_targets
 
 
-def run(options: Namespace) -> Outcome:
+def run(options: Namespace) -> Reply:
     check_targets([options.out, options.report], [options.data], options.overwrite)
     if options.export is not None:
         _check_export(options)
@@ -43,7 +43,7 @@ def run(options: Namespace) -> Outcome:
         f"{result['training_rows']:,} of {len(wide):,} rows.\n"
         f"The figures below are for the held-out rows, which also chose when to stop.\n\n{report}"
     )
-    return Outcome(text, result | tables(report))
+    return Reply(text, result | tables(report))
 
 
 def _check_export(options: Namespace) -> None:

@@ -6,12 +6,12 @@ from argparse import Namespace
 
 import idaes_tnn
 from idaes_tnn.cli import data
-from idaes_tnn.cli.outcome import Exit, Outcome, check_targets
+from idaes_tnn.cli.outcome import Exit, Reply, check_targets
 from idaes_tnn.common.choices import listing
 from idaes_tnn.validation import ValidationReport, agreement, validate
 
 
-def run(options: Namespace) -> Outcome:
+def run(options: Namespace) -> Reply:
     check_targets([options.report], [options.surrogate, options.data], options.overwrite)
     surrogate = idaes_tnn.TransformerSurrogate.load_from_file(options.surrogate)
     wide = data.for_surrogate(options, surrogate.input_labels(), surrogate.output_labels())
@@ -29,7 +29,7 @@ def run(options: Namespace) -> Outcome:
     failures = [f"{why} for {listing(rows.index)}." for why, rows in faults.items() if len(rows)]
     if options.report:
         report.to_html(options.report)
-    return Outcome(
+    return Reply(
         "\n\n".join([str(report), *(f"FAILED: {failure}" for failure in failures)]),
         {"status": "failed" if failures else "ok", "failures": failures} | tables(report),
         Exit.FAILED if failures else Exit.OK,
