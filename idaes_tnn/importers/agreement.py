@@ -34,7 +34,7 @@ def trials(typical: Array, bounds: Bounds | None, origin: Array | float = 0.0) -
     They are corners and edges of the box, and points ever nearer to ``origin``, or to the point of
     the box that is closest to it.
     """
-    lower, upper = _ends(bounds, typical.shape[1])
+    lower, upper = box(bounds, typical.shape[1])
     low = np.where(np.isfinite(lower), lower, typical.min(axis=0))
     high = np.where(np.isfinite(upper), upper, typical.max(axis=0))
     rng = np.random.default_rng(1)
@@ -51,13 +51,14 @@ def trials(typical: Array, bounds: Bounds | None, origin: Array | float = 0.0) -
 
 def across_bounds(points: Array, shares: Array, bounds: Bounds | None) -> Array:
     """``points`` inside ``bounds``: at ``shares`` of each finite range, and otherwise clipped."""
-    lower, upper = _ends(bounds, points.shape[1])
+    lower, upper = box(bounds, points.shape[1])
     with np.errstate(invalid="ignore"):
         across = lower + shares * (upper - lower)
     return np.where(np.isfinite(across), across, points).clip(lower, upper)
 
 
-def _ends(bounds: Bounds | None, count: int) -> Array:
+def box(bounds: Bounds | None, count: int) -> Array:
+    """The lower and the upper bounds of ``count`` inputs."""
     return np.array([(-np.inf, np.inf)] * count if bounds is None else list(bounds.values())).T
 
 

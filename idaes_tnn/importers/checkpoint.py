@@ -67,7 +67,7 @@ class ModelSource:
             )
         return self._model.config
 
-    def private_model(self, architecture: str) -> PreTrainedModel:
+    def private_model(self, architecture: str) -> Any:
         """A finite float64 copy on the CPU, in evaluation mode, that the caller may alter."""
         if self._model is not None:
             self.dtype = self._model.dtype

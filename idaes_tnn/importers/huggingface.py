@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,9 +24,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from transformers import PreTrainedModel
 
-Importer = TimeSeriesTransformer | PatchTST
 # By config.model_type. A new architecture is one class with the same members as these.
-IMPORTERS: dict[str, type[Importer]] = {
+IMPORTERS: dict[str, type[TimeSeriesTransformer | PatchTST]] = {
     "time_series_transformer": TimeSeriesTransformer,
     "patchtst": PatchTST,
 }
@@ -71,7 +72,8 @@ def import_model(
             "input_bounds: the network sees (value - offset) / factor."
         )
     for dtype in dict.fromkeys([model.dtype, checkpoint.dtype]):
-        _check_agreement(graph, importer, model.to(dtype), at)
+        run = partial(importer.predict, model.to(dtype))
+        _check_agreement(graph, importer.forecast, run, dtype, at)
     return Imported(graph, labels, importer.forecast.output_labels, bounds, jumps)
 
 
@@ -85,14 +87,16 @@ def _trial_points(forecast: Forecast, n_inputs: int, bounds: Bounds | None) -> T
     return trials(across_bounds(points, shares, bounds), bounds, origin)
 
 
-def _check_agreement(graph: Graph, importer: Importer, model: PreTrainedModel, at: Trials) -> None:
+def _check_agreement(
+    graph: Graph, forecast: Forecast, run: Callable[[Array], Array], dtype: torch.dtype, at: Trials
+) -> None:
     """Errors count in the network's units, relative to a channel's magnitude if above 1."""
-    forecast, precision = importer.forecast, torch.finfo(model.dtype).eps
+    precision = torch.finfo(dtype).eps
 
     def predict(points: Array) -> Array:
         """NaN where the model's distribution refuses its own parameters, as after an overflow."""
         try:
-            return importer.predict(model, points)
+            return run(points)
         except ValueError:
             if len(points) == 1:
                 return np.full((1, forecast.horizon, len(forecast.channels)), np.nan)
@@ -105,7 +109,7 @@ def _check_agreement(graph: Graph, importer: Importer, model: PreTrainedModel, a
     size = np.tile(unit * np.abs(forecast.factor), forecast.horizon)[chosen]
     if found := disagreement(graph, at, expected, size, precision, forecast.output_labels):
         raise ValueError(
-            f"The imported network differs from the model's own generate(), in {model.dtype}, "
+            f"The imported network differs from the model's own generate(), in {dtype}, "
             f"{found}. Either the model is not stock (a subclass, a hook, a patched or unknown "
             "release of transformers), or it magnifies rounding: then check offset, factor and "
             "input_bounds."

@@ -11,11 +11,17 @@ from numpy.typing import ArrayLike
 from idaes_tnn.common.choices import listing
 from idaes_tnn.common.labels import Bounds, GivenBounds, checked_bounds, checked_labels
 from idaes_tnn.graph import Graph
-from idaes_tnn.importers.agreement import Trials, across_bounds, disagreement, output_sizes, trials
+from idaes_tnn.importers.agreement import (
+    Trials,
+    across_bounds,
+    box,
+    disagreement,
+    output_sizes,
+    trials,
+)
 from idaes_tnn.importers.base import Imported
-from idaes_tnn.importers.torch_calls import Unfused
-from idaes_tnn.importers.torch_copies import ModuleCopy, double_copy, own_copy
-from idaes_tnn.importers.torch_tracing import Forward, TraceError, trace
+from idaes_tnn.importers.torch_copies import ModuleCopy, double_copy, own_copy, unfused
+from idaes_tnn.importers.torch_tracing import Forward, Intercept, TraceError, trace
 
 Labels = Sequence[str] | None
 
@@ -70,7 +76,7 @@ def check_agreement(
     be finite at ``finite`` of the typical points, or more.
     """
     points = torch.tensor(at.points).to(example.dtype)
-    with torch.inference_mode(), Unfused():
+    with torch.inference_mode(), Intercept(unfused):
         results = [forward(x.reshape(example.shape).clone()).double().flatten() for x in points]
     theirs = torch.stack(results).numpy()
     if np.isfinite(theirs[: at.typical]).all(axis=1).sum() < finite:
@@ -94,9 +100,7 @@ def trial_points(example: torch.Tensor, bounds: Bounds | None) -> Trials:
     shares = np.random.default_rng(0).random((_TRIALS, centre.size))
     reach = np.geomspace(0.01, 2, _TRIALS)[:, None] * np.where(centre == 0, 1, np.abs(centre))
     points = across_bounds(centre + (2 * shares - 1) * reach, shares, bounds)
-    if bounds is not None:
-        centre = centre.clip(*np.array(list(bounds.values())).T)
-    return trials(np.vstack([centre, points]), bounds)
+    return trials(np.vstack([centre.clip(*box(bounds, centre.size)), points]), bounds)
 
 
 def _forward(runnable: ModuleCopy) -> Forward:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,8 +11,11 @@ from idaes_tnn.graph.discontinuities import Discontinuity
 from idaes_tnn.importers.forecast import Forecast
 
 if TYPE_CHECKING:
-    from torch import nn
     from transformers import PreTrainedConfig
+
+
+class _Scaler(Protocol):
+    minimum_scale: float
 
 
 class Scaled(NamedTuple):
@@ -24,17 +27,16 @@ class Scaled(NamedTuple):
 
 
 def by_config(
-    builder: GraphBuilder, forecast: Forecast, config: PreTrainedConfig, scaler: nn.Module
+    builder: GraphBuilder, forecast: Forecast, config: PreTrainedConfig, scaler: _Scaler
 ) -> tuple[Scaled, list[Discontinuity]]:
     """The history as the model's ``scaler`` module leaves it, and where that jumps."""
     with builder.scope("scaler"):
         history, context = forecast.history(builder), config.context_length
-        least = vars(scaler).get("minimum_scale", 0.0)
         if config.scaling == "std":
-            return _std_scaler(builder, history, context, least), []
+            return _std_scaler(builder, history, context, scaler.minimum_scale), []
         if config.scaling == "mean" or config.scaling is True:
-            jumps = _mean_scaler_jumps(forecast, context, least)
-            return _mean_scaler(builder, history, context, least), jumps
+            jumps = _mean_scaler_jumps(forecast, context, scaler.minimum_scale)
+            return _mean_scaler(builder, history, context, scaler.minimum_scale), jumps
     channels = (1, history.shape[1])
     return Scaled(history, np.zeros(channels), np.ones(channels)), []
 

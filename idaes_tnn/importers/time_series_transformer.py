@@ -66,7 +66,7 @@ class TimeSeriesTransformer:
         time, static = self.features.at(points)
         categories = self.features.categories
         real = partial(torch.tensor, dtype=model.dtype)
-        sequences = model.generate(
+        result = model.generate(
             past_values=real(past[..., 0] if model.config.input_size == 1 else past),
             past_time_features=real(time[:, : self.forecast.length]),
             future_time_features=real(time[:, self.forecast.length :]),
@@ -74,8 +74,8 @@ class TimeSeriesTransformer:
             static_categorical_features=(
                 torch.tensor([categories] * len(points)) if categories else None
             ),
-        ).sequences
-        return array(sequences).reshape(len(points), self.forecast.horizon, -1)
+        )
+        return array(result["sequences"]).reshape(len(points), self.forecast.horizon, -1)
 
 
 class _Unrolling:

@@ -102,7 +102,7 @@ def _trace(
         x = example.detach().clone(memory_format=torch.contiguous_format)
         recorder.write(x, builder.reshape(builder.input, tuple(x.shape)))
         try:
-            with _EscapeGuard(recorder), recorder:
+            with Intercept(recorder.refuse_escapes), recorder:
                 result = forward(x)
         finally:
             # The model's own code may have caught the refusal, or wrapped it in another error.
@@ -212,6 +212,19 @@ class _Recorder(TorchDispatchMode):
             raise self.refuse(name, _BRANCHES)
         raise self.refuse(name or str(func), f"is not supported. {_SUPPORTED}")
 
+    def refuse_escapes(self, func: Callable, args: Args, kwargs: Kwargs) -> object:
+        """Refuse the ways in which numbers leave a tensor unseen by torch's dispatcher."""
+        name = getattr(func, "__name__", "")
+        lists = [x for x in (*args, *kwargs.values()) if isinstance(x, (list, tuple))]
+        leaving = args if name in _ESCAPES else lists if name in _CONSTRUCTORS else ()
+        if self.depends_on_input(leaving):
+            raise self.refuse(
+                name,
+                "takes values that depend on the data out of torch, where they cannot be traced. "
+                "Keep them in tensors, and join tensors with torch.stack or torch.cat",
+            )
+        return func(*args, **kwargs)
+
     def _record(self, name: str, func: OpOverload, args: Args, kwargs: Kwargs) -> object:
         if any(x.is_complex() for x in tensors_in(args)):
             return self._record_complex(name, func, args, kwargs)
@@ -248,26 +261,17 @@ class _Recorder(TorchDispatchMode):
         return result
 
 
-class _EscapeGuard(TorchFunctionMode):
-    """Refuses the ways in which numbers leave a tensor unseen by torch's dispatcher."""
+class Intercept(TorchFunctionMode):
+    """Hands each call of a torch function to ``handler(function, args, kwargs)``."""
 
-    def __init__(self, recorder: _Recorder) -> None:
+    def __init__(self, handler: Callable[[Callable, Args, Kwargs], object]) -> None:
         super().__init__()
-        self._recorder = recorder
+        self._handler = handler
 
     def __torch_function__(
         self, func: Callable, types: object, args: Args = (), kwargs: Kwargs | None = None
     ) -> object:
-        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        lists = [x for x in (*args, *kwargs.values()) if isinstance(x, (list, tuple))]
-        leaving = args if name in _ESCAPES else lists if name in _CONSTRUCTORS else ()
-        if self._recorder.depends_on_input(leaving):
-            raise self._recorder.refuse(
-                name,
-                "takes values that depend on the data out of torch, where they cannot be traced. "
-                "Keep them in tensors, and join tensors with torch.stack or torch.cat",
-            )
-        return func(*args, **kwargs)
+        return self._handler(func, args, kwargs or {})
 
 
 def tensors_in(value: object) -> Iterator[torch.Tensor]:

@@ -52,7 +52,7 @@ def fit(
         for epoch in bar:
             losses: list[float] = []
             for rows in np.array_split(rng.permutation(count), batches):
-                batch = training.rows(torch.as_tensor(rows, device=device))
+                batch = _rows(training, torch.as_tensor(rows, device=device))
                 age = max(done, step / _LONGEST)
                 forced, mixup = age < _FORCED, scaling.centred and age < _MIXUP
                 if mixup:
@@ -103,6 +103,10 @@ def fit(
     return pd.DataFrame(history, columns=names).set_index("epoch")
 
 
+def _rows(examples: Batch, which: Tensor | slice) -> Batch:
+    return Examples(*(part[which] for part in examples))
+
+
 def _mixup(batch: Batch, pool: Batch, amount: float, rng: np.random.Generator) -> Batch:
     """Add differences of random rows, which only a linear model fits.
 
@@ -110,7 +114,7 @@ def _mixup(batch: Batch, pool: Batch, amount: float, rng: np.random.Generator) -
     network may bend more, and the held-out error decides how much of that is kept.
     """
     picks = rng.integers(len(pool.past), size=(2, len(batch.past)))
-    plus, minus = (pool.rows(torch.as_tensor(k, device=pool.past.device)) for k in picks)
+    plus, minus = (_rows(pool, torch.as_tensor(k, device=pool.past.device)) for k in picks)
     return Examples(*(x + amount * (a - b) for x, a, b in zip(batch, plus, minus)))
 
 
@@ -118,7 +122,7 @@ def _mixup(batch: Batch, pool: Batch, amount: float, rng: np.random.Generator) -
 def _mean_squares(network: ForecastNetwork, examples: Batch) -> Tensor:
     """Of the forecast's error, ``(steps, channels)``."""
     count = len(examples.past)
-    chunks = (examples.rows(slice(k, k + _CHUNK)) for k in range(0, count, _CHUNK))
+    chunks = (_rows(examples, slice(k, k + _CHUNK)) for k in range(0, count, _CHUNK))
     sums = [(network(chunk)[0] - chunk.targets).square().sum(0) for chunk in chunks]
     return torch.stack(sums).sum(0) / count
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -79,7 +79,7 @@ class ForecastNetwork(nn.Module):
             rest = features[:, tokens] @ weight[channels:] + stack.embed_positions.weight[tokens]
             return weight[:channels], rest
 
-        wiring = Wiring(TorchBackend(), ot_steps=self.ot_steps)
+        wiring: Wiring[Tensor] = Wiring(TorchBackend(), ot_steps=self.ot_steps)
         weight, rest = embedding(encoder, slice(0, context))
         encoded, velocities = wiring.stack(encoder, past[:, :-1] @ weight + rest)
         cost, memories = transport_cost(velocities), wiring.memories(decoder, encoded)
@@ -131,7 +131,13 @@ def transport_cost(velocities: list[Tensor]) -> Tensor:
 class TorchBackend:
     """Runs a ``Wiring`` on batches of tensors."""
 
-    scope, add, scale, concatenate = nullcontext, torch.add, torch.mul, torch.cat
+    add, scale = staticmethod(torch.add), staticmethod(torch.mul)
+
+    def scope(self, name: str) -> nullcontext[None]:
+        return nullcontext()
+
+    def concatenate(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        return torch.cat(list(parts), axis)
 
     def linear(self, parent: nn.Module, name: str, x: Tensor) -> Tensor:
         return getattr(parent, name)(x)

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from idaes_tnn.graph import Array
 from idaes_tnn.training.layout import ABSENT, TokenLayout
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-T = TypeVar("T", bound="Array | Tensor")
+T = TypeVar("T")
 
 _NOISE = 1e-13  # A column whose relative range is below this is a constant, rounded.
 _SLOW = 0.5  # A slow channel moves by less than this share of its spread within a row.
@@ -28,9 +25,6 @@ class Examples(NamedTuple, Generic[T]):
     past: T
     features: T
     targets: T
-
-    def rows(self: Examples[Tensor], which: Tensor | slice) -> Examples[Tensor]:
-        return Examples(*(part[which] for part in self))
 
 
 class Scaling:
