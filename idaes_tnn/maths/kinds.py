@@ -96,8 +96,8 @@ class Monotone(Function):
     peaks: tuple[float, ...] | None = None  # all the local extremes of the second derivative
 
     def range(self, lower: Array, upper: Array) -> Interval:
-        least = self.domain[0]
-        return self._between(*(self.value(np.maximum(end, least)) for end in (lower, upper)))
+        first, last = (self.value(np.maximum(end, self.domain[0])) for end in (lower, upper))
+        return self._between(first, last)
 
     def slope_signs(self, x: Signs) -> Signs:
         return Signs.full(x.shape, self.rises, not self.rises)

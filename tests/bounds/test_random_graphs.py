@@ -109,7 +109,10 @@ def run(seed):
                 continue
             where = seed, box, position, graph.nodes[position].op
             value = np.reshape(value, model.cap.shape[1:])
-            assert ((model.lower[box] <= value) & (value <= model.upper[box])).all(), where
+            own = abs(value) * CONTEXT.mpf(1e-125)  # the rounding of the 130 digits themselves
+            assert ((model.lower[box] <= value + own) & (value - own <= model.upper[box])).all(), (
+                where
+            )
             rest = (value - at @ model.poly[box]).astype(float)
             assert (np.abs(rest) <= model.cap[box]).all(), where
             w, error = np.sign(rest), model.error

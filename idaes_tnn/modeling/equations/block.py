@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from pyomo.common.gc_manager import PauseGC
 from pyomo.core import Constraint, Var
-from pyomo.core.base.block import ScalarBlock
+from pyomo.core.base.block import BlockData, ScalarBlock
 from pyomo.core.base.param import ScalarParam
 from pyomo.core.base.var import VarData
 
@@ -168,8 +168,9 @@ class Equations(ScalarBlock):
             elif isinstance(part, Constraints):
                 counts[part.layer] += 0, 0, len(made)
             else:
-                own = list(made.component_data_objects(Var))
-                rows = list(made.component_data_objects(Constraint, active=True))
+                relus: BlockData = made
+                own = list(relus.component_data_objects(Var))
+                rows = list(relus.component_data_objects(Constraint, active=True))
                 counts[part.layer] += len(own), sum(var.is_binary() for var in own), len(rows)
                 widths[part.layer] += (part.bounds[1] - part.bounds[0]).tolist()
         counts["(outputs and guard)"] += 2, 0, len(self._outputs) + 2

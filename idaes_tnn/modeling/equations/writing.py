@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import TypeAlias
 
 from pyomo.core import Binary, Block, Component, ConstraintList, NonNegativeIntegers, Reals, VarList
 from pyomo.core.base.block import BlockData
@@ -25,7 +26,7 @@ from pyomo.core.expr.relational_expr import RelationalExpression
 
 from idaes_tnn.modeling.equations.program import Constraints, Entries, Program, Relus, Variables
 
-Written = list[VarData] | list[ConstraintData] | BlockData
+Written: TypeAlias = list[VarData] | list[ConstraintData] | BlockData
 
 
 def write(
