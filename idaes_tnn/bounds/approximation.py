@@ -15,11 +15,11 @@ import numpy as np
 
 from idaes_tnn.bounds import kinks
 from idaes_tnn.bounds.basis import CHEBYSHEV, MAX_ORDER
-from idaes_tnn.bounds.compiled import gamma, strict
+from idaes_tnn.bounds.compiled import strict
 from idaes_tnn.graph import Array
 from idaes_tnn.maths.functions import FUNCTIONS, INVERSE_ROOT
 from idaes_tnn.maths.regularity import Regularity
-from idaes_tnn.maths.rounding import EPS, LIBRARY, TINY
+from idaes_tnn.maths.rounding import EPS, LIBRARY, TINY, gamma
 
 _DEGREE = 24
 _STEPS = np.arange(_DEGREE + 1)

@@ -32,7 +32,7 @@ class Products(NamedTuple):
     """Coefficient ``t`` of ``a * b`` sums ``weight[k] * a[left[k]] * b[right[k]]`` over the entries
     ``start[t] <= k < start[t + 1]``, which come in fours so that loops can be unrolled.
 
-    Only the pairs whose degrees sum to at most ``reach`` are listed: term ``i`` with the first
+    Only pairs whose degrees sum to at most ``max_degree`` are listed: term ``i`` with the first
     ``partners[i]`` terms. A pair's weights are powers of two that sum to 1. A coefficient past the
     basis is computed only to be bounded, which lets its parts cancel first.
     """
@@ -43,7 +43,7 @@ class Products(NamedTuple):
     weight: Array
     partners: Array
     degree: Array
-    reach: int
+    max_degree: int
     depth: int  # the most entries that one coefficient sums
 
 
@@ -89,12 +89,12 @@ def _terms(weights: tuple[int, ...], degree: int, first: int = 0) -> Iterator[_T
                 yield ((variable, power), *rest)
 
 
-def _products(exponents: Array, degree: Array, reach: int) -> Products:
+def _products(exponents: Array, degree: Array, max_degree: int) -> Products:
     """From ``T[a] T[b] = (T[a + b] + T[|a - b|]) / 2``, in each variable that a pair shares."""
     size = len(degree)
     # A column of zeros gives the rows some bytes to be told apart by, even with no variables.
     powers = np.pad(exponents.astype(np.uint8), ((0, 0), (0, 1)))
-    left, right = np.nonzero(degree[:, None] <= reach - degree)
+    left, right = np.nonzero(degree[:, None] <= max_degree - degree)
     pair: Array = np.arange(len(left))
     weight: Array = np.ones(len(left))
     rows: Array = powers[left] + powers[right]
@@ -116,9 +116,8 @@ def _products(exponents: Array, degree: Array, reach: int) -> Products:
     counts = np.bincount(target)
     # Unsigned indices spare the compiled loops a test for negative ones.
     indices = (x.astype(np.uint32) for x in (np.cumsum([0, *counts]), left[pair], right[pair]))
-    start, firsts, seconds = indices
-    partners = np.bincount(left)
-    return Products(start, firsts, seconds, weight, partners, degree, reach, int(counts.max()))
+    start, a, b = indices
+    return Products(start, a, b, weight, np.bincount(left), degree, max_degree, int(counts.max()))
 
 
 def _to_powers(position: dict[_Term, int]) -> csr_array:

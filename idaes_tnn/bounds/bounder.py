@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -48,22 +49,24 @@ class Bounder:
         exponents = np.zeros((terms.size, self.graph.n_inputs), dtype=np.int64)
         exponents[:, free] = terms.exponents
         top = np.searchsorted(terms.degree, terms.degree[-1])
-        masses = np.zeros((len(lower), terms.size - top))
+        magnitudes = np.zeros((len(lower), terms.size - top))
         for node, model in zip(self.graph.nodes, self._propagation.run(terms, free, lower, upper)):
             if node.op in ("layer_norm", "elementwise", "softmax", "multiply", "max"):
                 # What is dropped resembles the highest terms that are kept.
                 highest = model.poly[:, :, top:]
-                mass = np.sqrt(np.einsum("brmc,brmc->bm", highest, highest))
+                magnitude = np.sqrt(np.einsum("brmc,brmc->bm", highest, highest))
                 # A root of it grows as the box does, so no one node that blows up decides.
-                total = mass.sum(axis=1, keepdims=True)
-                masses += np.where(total > 0, mass * total ** (1 / terms.order - 1), 0.0)
-        sensitivity = masses @ exponents[top:]
+                total = magnitude.sum(axis=1, keepdims=True)
+                magnitudes += np.where(total > 0, magnitude * total ** (1 / terms.order - 1), 0.0)
+        sensitivity = magnitudes @ exponents[top:]
         sensitivity[:, free] *= DECAY ** (np.array(terms.weights) - 1)
         centre, radius = cover(lower, upper)
         sensitivity = np.where(radius > 0, sensitivity, 0.0)
         poly, rounding = zip(*map(terms.as_powers, model.poly[:, 0]))
-        outputs = poly, (model.cap[:, 0] + rounding) * UP, *(x[:, 0].copy() for x in model.range)
-        return list(map(Enclosure, centre, radius, [exponents] * len(lower), *outputs, sensitivity))
+        remainder = (model.remainder[:, 0] + rounding) * UP
+        least, most = (x[:, 0].copy() for x in model.range)
+        parts = centre, radius, repeat(exponents), poly, remainder, least, most, sensitivity
+        return list(map(Enclosure, *parts))
 
 
 def node_ranges(graph: Graph, lower: ArrayLike, upper: ArrayLike) -> list[tuple[Array, Array]]:

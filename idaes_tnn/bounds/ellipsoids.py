@@ -14,9 +14,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from idaes_tnn.bounds.compiled import BOX, CAP, add_into, gamma, strict, summing, times
+from idaes_tnn.bounds.arrays import BOX, REMAINDER
+from idaes_tnn.bounds.compiled import add_into, strict, summing, times
 from idaes_tnn.graph import Array
-from idaes_tnn.maths.rounding import EPS, TINY
+from idaes_tnn.maths.rounding import TINY, gamma
 
 # Rows wider than this hold their errors as intervals, since a shape matrix would cost too much.
 MAX_WIDTH = 512
@@ -28,21 +29,29 @@ JOINT_TERMS = 16
 
 @strict
 def margin(width: int, terms: int) -> float:
-    """Adding ``margin * a**2`` to the diagonal covers errors of ``gamma(terms) * a[i] * a[j]``.
+    """What to add to a diagonal, as a share of ``a**2``, where ``|Q[i, j]| <= a[i] * a[j]``.
 
-    Such errors are below ``gamma * width * diag(a**2)`` by Cauchy-Schwarz. The margin also
-    covers one later quadratic form, inner product of shapes or Cholesky factorisation.
+    By Cauchy-Schwarz, errors of ``g * a[i] * a[j]`` move ``w Q w`` by at most
+    ``g * width * sum((w * a)**2)``. So the margin is ``width`` times the sum of these ``g``:
+
+    - ``gamma(terms)`` twice, for an entry's own sum and for the total that multiplies it.
+    - ``gamma(width**2)``, for one later use that makes no allowance of its own. ``overlap`` sums
+      ``width**2`` products, ``support`` 2 * ``width``, and ``cholesky`` is exact for a matrix that
+      is off by ``gamma(width + 1)`` (Higham, theorem 10.3).
+
+    It is then doubled, which covers the products of these errors with each other.
     """
-    return width * (2 * terms + 4 * width * width + 68) * EPS
+    return 2 * width * (2 * gamma(terms) + gamma(width * width))
 
 
 @summing
 def close(shape: Array, total: float, terms: int) -> None:
-    """Finish a sum whose entries each add up at most ``terms`` products."""
+    """Finish a sum whose entries, and whose ``total``, each add up at most ``terms`` products."""
+    share = margin(len(shape), terms)
     for i in range(len(shape)):
         for j in range(len(shape)):
             shape[i, j] *= total
-        shape[i, i] += margin(len(shape), terms) * shape[i, i] + TINY**2
+        shape[i, i] += share * shape[i, i] + TINY**2
 
 
 @summing
@@ -56,8 +65,15 @@ def absorb(into: Array, shape: Array, amount: float) -> float:
     return amount * extent
 
 
+@strict
+def add_shapes(out: Array, one: Array, other: Array) -> None:
+    """Fill the zero ``out`` with a cover of the sum of two ellipsoids. Either may be absent."""
+    close(out, absorb(out, one, 1.0) + absorb(out, other, 1.0), 2)
+
+
 @summing
 def absorb_box(into: Array, box: Array) -> float:
+    """A box is a sum of segments along the axes, each with ``Q = box[i]**2`` and ``s = box[i]``."""
     total = 0.0
     for i in range(len(box)):
         into[i, i] += box[i]
@@ -66,18 +82,18 @@ def absorb_box(into: Array, box: Array) -> float:
 
 
 @summing
-def absorb_ray(into: Array, tied: Array) -> float:
-    """The first row of ``tied``, if it has one, times any number in [-1, 1]."""
-    if len(tied) == 0:
+def absorb_segment(into: Array, generators: Array) -> float:
+    """The first of the ``generators``, if there is one, times any number in [-1, 1]."""
+    if len(generators) == 0:
         return 0.0
     square = 0.0
     for c in range(len(into)):
-        square += tied[0, c] * tied[0, c]
+        square += generators[0, c] * generators[0, c]
     length = np.sqrt(square) + TINY
     for i in range(len(into)):
-        factor = tied[0, i] / length
+        factor = generators[0, i] / length
         for j in range(len(into)):
-            into[i, j] += factor * tied[0, j]
+            into[i, j] += factor * generators[0, j]
     return length
 
 
@@ -110,7 +126,7 @@ def outer(generators: Array) -> Array:
 
 @summing
 def transform(shape: Array, matrix: Array, out: Array) -> None:
-    """The image ``e @ matrix``."""
+    """The image ``e @ matrix``. Its entry ``[i, j]`` sums terms within ``reach[i] * reach[j]``."""
     half, reach = np.empty(matrix.shape), np.zeros(matrix.shape[1])
     times(shape, matrix, half)
     np.dot(matrix.T, half, out)
@@ -140,7 +156,9 @@ def joint_support(shape: Array, directions: Array) -> float:
     """Bounds ``w . e``, where ``w`` sums the ``directions``, each times any number in [-1, 1].
 
     For the first few, ``w Q w`` is at most the sum of the magnitudes of their Gram matrix, which
-    is less than the square of their summed supports unless they are all parallel.
+    is less than the square of their summed supports unless they are all parallel. A closed
+    shape's margin covers one quadratic form, not a sum of many, so this adds its own rounding: each
+    entry is two sums of ``len(shape)`` terms, and all the terms' magnitudes add up to ``size**2``.
     """
     first = directions[:JOINT_TERMS]
     images, square, size = np.empty(first.shape), TINY**2, 0.0
@@ -193,21 +211,21 @@ def cholesky(shape: Array, out: Array) -> bool:
 
 
 @summing
-def box_matters(facts: Array) -> bool:
-    """Whether a row's interval error is better held in its ellipsoid."""
-    box = cap = 0.0
-    for c in range(facts.shape[1]):
-        box += facts[BOX, c]
-        cap += facts[CAP, c]
-    return facts.shape[1] > 1 and _BOX_SHARE * cap < box < np.inf
+def box_matters(bounds: Array) -> bool:
+    """Whether a row's box is better held in its ellipsoid."""
+    box = remainder = 0.0
+    for c in range(bounds.shape[1]):
+        box += bounds[BOX, c]
+        remainder += bounds[REMAINDER, c]
+    return bounds.shape[1] > 1 and _BOX_SHARE * remainder < box < np.inf
 
 
 @strict
-def unshared(loose: Array, facts: Array, with_box: bool) -> Array:
-    """A row's loose ellipsoid, which may be absent, with or without its interval error."""
-    if len(loose) and not with_box:
-        return loose
-    shape = np.zeros((loose.shape[1], loose.shape[1]))
-    total = absorb(shape, loose, 1.0) + (absorb_box(shape, facts[BOX]) if with_box else 0.0)
-    close(shape, total, len(shape))
+def unshared(ellipsoid: Array, bounds: Array, with_box: bool) -> Array:
+    """A row's ellipsoid, which may be absent, with or without its box."""
+    if len(ellipsoid) and not with_box:
+        return ellipsoid
+    shape = np.zeros((ellipsoid.shape[1], ellipsoid.shape[1]))
+    total = absorb(shape, ellipsoid, 1.0) + (absorb_box(shape, bounds[BOX]) if with_box else 0.0)
+    close(shape, total, len(shape) + 1)
     return shape

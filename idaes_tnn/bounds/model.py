@@ -2,237 +2,213 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import itertools
 
 import numpy as np
 
-from idaes_tnn.bounds import ellipsoids
+from idaes_tnn.bounds import arrays, ellipsoids
+from idaes_tnn.bounds.arrays import BOX, DEVIATION, LOWER, NO_NOISE, REMAINDER, SIZE, UPPER, Arrays
 from idaes_tnn.bounds.basis import Basis
-from idaes_tnn.bounds.compiled import BOX, CAP, LOWER, SIZE, SWING, UPPER, Data, add_into, strict
-from idaes_tnn.bounds.ellipsoids import absorb, absorb_box, absorb_ray, cholesky, close, outer
+from idaes_tnn.bounds.compiled import add_into, strict
+from idaes_tnn.bounds.ellipsoids import absorb, absorb_segment, add_shapes, cholesky, close
 from idaes_tnn.graph import Array
+from idaes_tnn.maths.intervals import Interval
 from idaes_tnn.maths.rounding import EPS, TINY, UP
 
-Range = tuple[Array, Array]
-UNTIED = -1
+_NOISE_NUMBERS = itertools.count()
 
 
-class Error(NamedTuple):
-    """For each row, the vectors ``u @ tied + e + f``: ``e`` in ``loose``, and ``|f| <= box``.
+def fresh_noise(rows: int) -> Array:
+    """Numbers that no tensor has had, and higher than all that have. Threads may share them."""
+    return np.fromiter(_NOISE_NUMBERS, np.int64, rows)
 
-    ``u`` is a point of the ball numbered ``balls[row]``. It is the same point in every row of
-    every tensor that names that ball, so these errors cancel as they do in the network. ``u[0]``
-    lies in [-1, 1] on its own, and multiplies the *ray*; ``u[1:]`` has a length of at most 1.
-    Missing rows of ``tied`` are zero. ``loose`` and ``box`` are shared with nothing.
+
+def _bound(which: int) -> property:
+    return property(lambda model: model.data.bounds[:, :, which])
+
+
+class TaylorModel:
+    """A tensor, as rows along its last axis, for every ``t`` in [-1, 1] of every box.
+
+    ``Arrays`` says what it stands for. Models share arrays, so no rule writes to its arguments.
     """
 
-    tied: Array  # (boxes, rows, symbols, width)
-    balls: Array  # (rows,)
-    loose: Array | None  # (boxes, rows, width, width)
-    box: Array  # (boxes, rows, width)
+    remainder, lower, upper = _bound(REMAINDER), _bound(LOWER), _bound(UPPER)
+    deviation = _bound(DEVIATION)
 
-    @classmethod
-    def interval(cls, box: Array) -> Error:
-        boxes, rows, width = box.shape
-        return cls(np.empty((boxes, rows, 0, width)), np.full(rows, UNTIED), None, box)
-
-    @property
-    def symbols(self) -> int:
-        return self.tied.shape[2]
-
-
-def _fact(which: int) -> property:
-    return property(lambda model: model.data.facts[:, :, which])
-
-
-class Model:
-    """A tensor, as rows along its last axis, that equals ``poly(t)`` plus a point of ``error``.
-
-    This holds in exact arithmetic for every ``t`` in [-1, 1] of every box. The facts are each
-    ``(boxes, rows, width)``.
-    """
-
-    cap = _fact(CAP)  # bounds |value - poly(t)|
-    lower = _fact(LOWER)
-    upper = _fact(UPPER)
-    size = _fact(SIZE)  # the magnitudes of all terms, summed: what rounding errors are a share of
-    swing = _fact(SWING)  # bounds the polynomial less its constant term
-
-    def __init__(self, basis: Basis, data: Data) -> None:
+    def __init__(self, basis: Basis, data: Arrays) -> None:
         self.basis, self.data, self.poly = basis, data, data.poly
         self.boxes, self.rows, _, self.width = data.poly.shape
         # Not ``cached_property``, whose lock in Python 3.11 would make the workers take turns.
         self._whole: Array | None = None
-        self._tied: Array | None = None
+        self._shared: Array | None = None
 
     @staticmethod
-    def settled(basis: Basis, data: Data) -> Model:
-        """Takes over ``data``, whose box is exact, and whose cap and range are what is known."""
-        _settle(data)
-        return Model(basis, data)
+    def completed(basis: Basis, data: Arrays) -> TaylorModel:
+        """Takes over the arrays that a rule has just made, and completes their bounds."""
+        _complete(data)
+        return TaylorModel(basis, data)
 
     @staticmethod
-    def of(
-        basis: Basis, poly: Array, error: Error, known: Range, cap: Array | float = np.inf
-    ) -> Model:
-        """A model that is at least as tight as ``known`` and ``cap``."""
-        boxes, rows, width = error.box.shape
-        facts = np.empty((boxes, rows, 6, width))
-        for which, fact in zip((BOX, CAP, LOWER, UPPER), (error.box, cap, *known)):
-            facts[:, :, which] = fact
-        loose = np.empty((boxes, rows, 0, width)) if error.loose is None else error.loose
-        poly, tied, loose = (np.array(x, dtype=float, order="C") for x in (poly, error.tied, loose))
-        return Model.settled(basis, Data(poly, tied, error.balls.astype(np.int64), loose, facts))
+    def of(basis: Basis, poly: Array, radius: Array | float, known: Interval) -> TaylorModel:
+        """``poly(t) ± radius``, within the ``known`` range."""
+        boxes, rows, terms, width = poly.shape
+        data = arrays.blank(boxes, np.full(rows, NO_NOISE), terms, 0, width, False)
+        data.poly[...], data.bounds[:, :, BOX] = poly, radius
+        data.bounds[:, :, LOWER], data.bounds[:, :, UPPER] = known
+        return TaylorModel.completed(basis, data)
 
     @property
-    def range(self) -> Range:
+    def range(self) -> Interval:
         return self.lower, self.upper
 
     @property
-    def error(self) -> Error:
-        _, tied, balls, loose, facts = self.data
-        return Error(tied, balls, loose if loose.shape[2] else None, facts[:, :, BOX])
-
-    @property
     def shapes(self) -> Array:
-        """For each row, an ellipsoid that covers the whole error."""
+        """For each row, an ellipsoid that covers the whole remainder."""
         if self._whole is None:
             self._whole = _shapes(self.data, True, True)
         return self._whole
 
     @property
-    def tied_shapes(self) -> Array:
-        """For each row, an ellipsoid that covers the tied error."""
-        if self._tied is None:
-            self._tied = _shapes(self.data, True, False)
-        return self._tied
+    def shared_shapes(self) -> Array:
+        """For each row, an ellipsoid that covers ``u @ generators``."""
+        if self._shared is None:
+            self._shared = _shapes(self.data, True, False)
+        return self._shared
 
-    def boxed(self) -> Model:
-        """The same, with the whole error as an interval."""
-        return Model.of(self.basis, self.poly, Error.interval(self.cap), self.range)
+    def boxed(self) -> TaylorModel:
+        """The same, with the whole remainder as an interval."""
+        return TaylorModel.of(self.basis, self.poly, self.remainder, self.range)
 
-    def untied(self) -> Model:
-        """The same, with an error that is shared with nothing."""
-        poly, tied, balls, _, facts = self.data
-        if not tied.shape[2]:
+    def decorrelated(self) -> TaylorModel:
+        """The same, with a remainder that is shared with nothing."""
+        poly, generators, noise, _, bounds = self.data
+        if not generators.shape[2]:
             return self
-        loose = _untie(self.data, self.tied_shapes)
-        return Model(
-            self.basis, Data(poly, tied[:, :, :0].copy(), 0 * balls + UNTIED, loose, facts)
-        )
+        ellipsoid = _decorrelate(self.data, self.shared_shapes)
+        data = Arrays(poly, generators[:, :, :0].copy(), 0 * noise + NO_NOISE, ellipsoid, bounds)
+        return TaylorModel(self.basis, data)
 
-    def retied(self, first_ball: int) -> Model:
-        """The whole error of each row as one new ball. It forgets what it shared with others."""
+    def condensed(self) -> TaylorModel:
+        """The whole remainder of each row on fresh noise symbols. It forgets what it shared."""
         if self.width > ellipsoids.MAX_WIDTH:
             return self
         shapes = _shapes(self.data, False, True)
-        data, complete = _retie(self.data, shapes, first_ball)
-        model = Model(self.basis, data)
-        model._whole = model._tied = shapes if complete else None
+        data, complete = _condense(self.data, shapes, fresh_noise(self.rows))
+        model = TaylorModel(self.basis, data)
+        model._whole = model._shared = shapes if complete else None
         return model
 
-    def within(self, lower: Array | float, upper: Array | float) -> Model:
-        """This model, which must not be in use elsewhere, with a further range that it lies in."""
-        least, most = self.range
+    def within(self, lower: Array | float, upper: Array | float) -> TaylorModel:
+        """The same, given a further range that it lies in."""
+        model = TaylorModel(self.basis, self.data._replace(bounds=self.data.bounds.copy()))
+        least, most = model.range
         np.fmax(least, lower, out=least)
         np.fmin(most, upper, out=most)
-        return Model.settled(self.basis, self.data) if (self.cap > most - least).any() else self
+        if (model.remainder > most - least).any():
+            return TaylorModel.completed(self.basis, Arrays(*(x.copy() for x in model.data)))
+        return model
 
 
 @strict
-def _shapes(x: Data, with_ray: bool, with_unshared: bool) -> Array:
-    boxes, rows, symbols, width = x.tied.shape
+def _shapes(x: Arrays, with_first: bool, with_unshared: bool) -> Array:
+    """Covers ``u[1:] @ generators[1:]``, and if asked the first generator, and the rest."""
+    boxes, rows, symbols, width = x.generators.shape
     shapes = np.zeros((boxes, rows, width, width))
     for b in range(boxes):
         for r in range(rows):
-            own, shape = outer(x.tied[b, r, 1:]), shapes[b, r]
+            own, shape = ellipsoids.outer(x.generators[b, r, 1:]), shapes[b, r]
             close(own, 1.0, symbols)
-            total = absorb(shape, own, 1.0) + (absorb_ray(shape, x.tied[b, r]) if with_ray else 0.0)
+            total = absorb(shape, own, 1.0)
+            total += absorb_segment(shape, x.generators[b, r]) if with_first else 0.0
             if with_unshared:
-                total += absorb(shape, x.loose[b, r], 1.0) + absorb_box(shape, x.facts[b, r, BOX])
+                total += absorb(shape, x.ellipsoid[b, r], 1.0)
+                total += ellipsoids.absorb_box(shape, x.bounds[b, r, BOX])
             close(shape, total, width + 4)
     return shapes
 
 
 @strict
-def _untie(x: Data, tied: Array) -> Array:
-    loose = np.zeros(tied.shape)
-    for b in range(tied.shape[0]):
-        for r in range(tied.shape[1]):
-            shape = loose[b, r]
-            close(shape, absorb(shape, tied[b, r], 1.0) + absorb(shape, x.loose[b, r], 1.0), 2)
-    return loose
+def _decorrelate(x: Arrays, shared: Array) -> Array:
+    out = np.zeros(shared.shape)
+    for b in range(out.shape[0]):
+        for r in range(out.shape[1]):
+            add_shapes(out[b, r], shared[b, r], x.ellipsoid[b, r])
+    return out
 
 
 @strict
-def _retie(x: Data, shapes: Array, first_ball: int) -> tuple[Data, bool]:
-    """``shapes`` cover all but the ray, which stays apart. They are widened to cover that too."""
+def _condense(x: Arrays, shapes: Array, noise: Array) -> tuple[Arrays, bool]:
+    """``shapes`` cover all but the first generator, which stays. They are widened to cover it too.
+
+    With ``Q = G.T @ G``, the ellipsoid ``Q`` is the image ``u @ G`` of the unit ball.
+    """
     boxes, rows, _, width = shapes.shape
-    tied, facts, complete = np.zeros((boxes, rows, 1 + width, width)), x.facts.copy(), True
+    generators, bounds, complete = np.zeros((boxes, rows, 1 + width, width)), x.bounds.copy(), True
     for b in range(boxes):
         for r in range(rows):
-            shape = shapes[b, r]
-            found = cholesky(shape, tied[b, r, 1:])
+            shape, new = shapes[b, r], generators[b, r]
+            found = cholesky(shape, new[1:])
             complete &= found
             if found:
-                add_into(tied[b, r], x.tied[b, r, :1], 1.0)
+                add_into(new, x.generators[b, r, :1], 1.0)
             for c in range(width):
-                spread = np.sqrt(shape[c, c]) * UP if found else facts[b, r, CAP, c]
-                facts[b, r, BOX, c] = 0.0 if found else spread
-                facts[b, r, SIZE, c] += spread
+                spread = np.sqrt(shape[c, c]) * UP if found else bounds[b, r, REMAINDER, c]
+                bounds[b, r, BOX, c] = 0.0 if found else spread
+                bounds[b, r, SIZE, c] += spread
             rest = shape.copy()
             shape.fill(0.0)
-            close(shape, absorb(shape, rest, 1.0) + absorb_ray(shape, tied[b, r]), 4)
-    balls = np.empty(rows, np.int64)
-    for r in range(rows):
-        balls[r] = first_ball + r
-    return Data(x.poly, tied, balls, np.empty((boxes, rows, 0, width)), facts), complete
+            close(shape, absorb(shape, rest, 1.0) + absorb_segment(shape, new), 2)
+    return Arrays(x.poly, generators, noise, np.empty((boxes, rows, 0, width)), bounds), complete
 
 
 @strict
-def _settle(x: Data) -> None:
-    """Complete the facts in place.
+def _complete(x: Arrays) -> None:
+    """Complete the bounds in place.
 
-    An entry that is not finite, or whose error is far wider than its known range, is replaced by
-    that range.
+    Rules do not allow for rounding in sums and products of non-negative error terms, nor for
+    underflow: ``UP`` and ``TINY`` do that here. An entry that is not finite, or whose remainder
+    is far wider than its known range, is replaced by that range.
     """
     boxes, rows, terms, width = x.poly.shape
     for b in range(boxes):
         for r in range(rows):
-            poly, tied, loose, facts = x.poly[b, r], x.tied[b, r], x.loose[b, r], x.facts[b, r]
-            swings, square = np.zeros(width), np.zeros(width)
+            poly, generators = x.poly[b, r], x.generators[b, r]
+            ellipsoid, bounds = x.ellipsoid[b, r], x.bounds[b, r]
+            deviations, square = np.zeros(width), np.zeros(width)
             for m in range(1, terms):
                 for c in range(width):
-                    swings[c] += abs(poly[m, c])
-            for s in range(1, len(tied)):
+                    deviations[c] += abs(poly[m, c])
+            for s in range(1, len(generators)):
                 for c in range(width):
-                    square[c] += tied[s, c] * tied[s, c]
+                    square[c] += generators[s, c] * generators[s, c]
             for c in range(width):
-                box = facts[BOX, c] * UP + TINY
-                spread = box + np.sqrt(square[c]) + (np.sqrt(loose[c, c]) if len(loose) else 0.0)
-                spread = (spread + (abs(tied[0, c]) if len(tied) else 0.0)) * UP
-                cap = facts[CAP, c] * UP + TINY
-                cap = cap if cap < spread else spread
-                centre, swing = poly[0, c], swings[c] * UP
-                size = (abs(centre) + swing + spread) * UP
-                lower = facts[LOWER, c] if facts[LOWER, c] < np.inf else -np.inf
-                upper = facts[UPPER, c] if facts[UPPER, c] > -np.inf else np.inf
-                # Beyond this size, squares and their products could overflow unseen.
-                sound = size < 1e60
-                if sound:
-                    reach = (swing + cap) * UP + 2 * EPS * abs(centre)
+                box = bounds[BOX, c] * UP + TINY
+                spread = box + np.sqrt(square[c])
+                spread += np.sqrt(ellipsoid[c, c]) if len(ellipsoid) else 0.0
+                spread = (spread + (abs(generators[0, c]) if len(generators) else 0.0)) * UP
+                remainder = bounds[REMAINDER, c] * UP + TINY
+                remainder = remainder if remainder < spread else spread
+                centre, deviation = poly[0, c], deviations[c] * UP
+                size = (abs(centre) + deviation + spread) * UP
+                lower = bounds[LOWER, c] if bounds[LOWER, c] < np.inf else -np.inf
+                upper = bounds[UPPER, c] if bounds[UPPER, c] > -np.inf else np.inf
+                # `overlap` takes fourth powers, and 1e240 leaves its sums room below overflow.
+                moderate = size < 1e60
+                if moderate:
+                    reach = (deviation + remainder) * UP + 2 * EPS * abs(centre)
                     lower, upper = max(lower, centre - reach), min(upper, centre + reach)
-                if not sound or cap > upper - lower:
+                if not moderate or remainder > upper - lower:
                     for m in range(terms):
                         poly[m, c] = 0.0
-                    for s in range(len(tied)):
-                        tied[s, c] = 0.0
-                    for k in range(len(loose)):
-                        loose[c, k] = loose[k, c] = 0.0
+                    for s in range(len(generators)):
+                        generators[s, c] = 0.0
+                    for k in range(len(ellipsoid)):
+                        ellipsoid[c, k] = ellipsoid[k, c] = 0.0
                     centre = lower / 2 + upper / 2
                     poly[0, c] = centre = centre if abs(centre) < np.inf else 0.0
-                    box = cap = max(upper - centre, centre - lower) * UP + TINY
-                    size, swing = (abs(centre) + box) * UP, 0.0
-                facts[BOX, c], facts[CAP, c] = box, cap
-                facts[LOWER, c], facts[UPPER, c] = lower, upper
-                facts[SIZE, c], facts[SWING, c] = size, swing
+                    box = remainder = max(upper - centre, centre - lower) * UP + TINY
+                    size, deviation = (abs(centre) + box) * UP, 0.0
+                bounds[BOX, c], bounds[REMAINDER, c] = box, remainder
+                bounds[LOWER, c], bounds[UPPER, c] = lower, upper
+                bounds[SIZE, c], bounds[DEVIATION, c] = size, deviation

@@ -7,22 +7,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from idaes_tnn.bounds import ellipsoids
-from idaes_tnn.bounds.compiled import Data, strict
-from idaes_tnn.bounds.ellipsoids import margin
-from idaes_tnn.bounds.model import Model
+from idaes_tnn.bounds.arrays import Arrays
+from idaes_tnn.bounds.compiled import strict
+from idaes_tnn.bounds.ellipsoids import close
+from idaes_tnn.bounds.model import TaylorModel
 from idaes_tnn.graph import Array
 from idaes_tnn.maths.rounding import TINY
 
 
-def gather(x: Model, index: Array) -> Model:
+def gather(x: TaylorModel, index: Array) -> TaylorModel:
     """Entry ``[r, c]`` of the result is entry ``index[r, c]`` of ``x``, counted row by row."""
     row, column = np.divmod(np.ascontiguousarray(index), x.width)
-    balls = x.data.balls[row]
+    noise = x.data.noise[row]
     if index.shape[1] > ellipsoids.MAX_WIDTH:
         x = x.boxed()
-    elif x.rows > 1 and (balls != balls[:, :1]).any():
-        x = x.untied()
-    return Model(x.basis, _gather(x.data, row, column))
+    elif x.rows > 1 and (noise != noise[:, :1]).any():
+        x = x.decorrelated()
+    return TaylorModel(x.basis, _gather(x.data, row, column))
 
 
 @strict
@@ -37,28 +38,28 @@ def _pick(x: Array, row: Array, column: Array) -> Array:
 
 
 @strict
-def _gather(x: Data, row: Array, column: Array) -> Data:
+def _gather(x: Arrays, row: Array, column: Array) -> Arrays:
     boxes, (rows, width) = len(x.poly), row.shape
-    balls = np.empty(rows, np.int64)
-    loose = np.zeros((boxes, rows, width if x.loose.shape[2] else 0, width))
+    noise = np.empty(rows, np.int64)
+    ellipsoid = np.zeros((boxes, rows, width if x.ellipsoid.shape[2] else 0, width))
     for r in range(rows):
-        balls[r] = x.balls[row[r, 0]]
-        for b in range(boxes if loose.shape[2] else 0):
+        noise[r] = x.noise[row[r, 0]]
+        for b in range(boxes if ellipsoid.shape[2] else 0):
             # Pieces from different rows are independent, and add as ellipsoids do.
-            extents, total = np.zeros(x.loose.shape[1]), 0.0
+            extents, total = np.zeros(x.ellipsoid.shape[1]), 0.0
             for c in range(width):
-                extents[row[r, c]] += x.loose[b, row[r, c], column[r, c], column[r, c]]
+                extents[row[r, c]] += x.ellipsoid[b, row[r, c], column[r, c], column[r, c]]
             for k in range(len(extents)):
                 extents[k] = np.sqrt(extents[k]) + TINY
                 total += extents[k]
             for i in range(width):
-                source, factor = x.loose[b, row[r, i], column[r, i]], total / extents[row[r, i]]
+                source, factor = x.ellipsoid[b, row[r, i], column[r, i]], 1 / extents[row[r, i]]
                 for j in range(width):
                     if row[r, j] == row[r, i]:
-                        loose[b, r, i, j] = factor * source[column[r, j]]
-                loose[b, r, i, i] += margin(width, len(extents)) * loose[b, r, i, i] + TINY**2
-    poly, tied = _pick(x.poly, row, column), _pick(x.tied, row, column)
-    return Data(poly, tied, balls, loose, _pick(x.facts, row, column))
+                        ellipsoid[b, r, i, j] = factor * source[column[r, j]]
+            close(ellipsoid[b, r], total, len(extents))
+    poly, generators = _pick(x.poly, row, column), _pick(x.generators, row, column)
+    return Arrays(poly, generators, noise, ellipsoid, _pick(x.bounds, row, column))
 
 
 def _padded(array: Array, *sizes: int) -> Array:
@@ -70,7 +71,7 @@ def _padded(array: Array, *sizes: int) -> Array:
     return result
 
 
-def join_rows(parts: Sequence[Model], groups: int) -> Model:
+def join_rows(parts: Sequence[TaylorModel], groups: int) -> TaylorModel:
     """Within each of ``groups`` equal runs of rows, the rows of each part in turn."""
 
     def join(arrays: Sequence[Array]) -> Array:
@@ -81,24 +82,26 @@ def join_rows(parts: Sequence[Model], groups: int) -> Model:
         joined = np.concatenate(runs, axis=2)
         return joined.reshape(len(joined), groups * joined.shape[2], *sizes)
 
-    poly, tied, balls, loose, facts = zip(*(part.data for part in parts))
-    numbers = np.concatenate([x.reshape(groups, -1) for x in balls], axis=1).ravel()
-    return Model(parts[0].basis, Data(join(poly), join(tied), numbers, join(loose), join(facts)))
+    poly, generators, noise, ellipsoid, bounds = zip(*(part.data for part in parts))
+    numbers = np.concatenate([x.reshape(groups, -1) for x in noise], axis=1).ravel()
+    return TaylorModel(
+        parts[0].basis, Arrays(join(poly), join(generators), numbers, join(ellipsoid), join(bounds))
+    )
 
 
-def join_columns(parts: Sequence[Model]) -> Model:
+def join_columns(parts: Sequence[TaylorModel]) -> TaylorModel:
     """Row by row, the entries of each part in turn: stack their rows, padded, then gather."""
     width, rows = max(part.width for part in parts), parts[0].rows
     if width > ellipsoids.MAX_WIDTH:
         parts = [part.boxed() for part in parts]
-    newest = max((part.data.balls for part in parts), key=np.max)
+    newest = max((part.data.noise for part in parts), key=np.max)
     padded, index = [], []
     for k, part in enumerate(parts):
-        poly, tied, balls, loose, facts = part.data
-        if (balls != newest).any():
-            poly, tied, balls, loose, facts = part.untied().data
-        loose = _padded(loose, width if loose.shape[2] else 0, width)
-        poly, tied, facts = (_padded(x, width) for x in (poly, tied, facts))
-        padded.append(Model(part.basis, Data(poly, tied, newest, loose, facts)))
+        poly, generators, noise, ellipsoid, bounds = part.data
+        if (noise != newest).any():
+            poly, generators, noise, ellipsoid, bounds = part.decorrelated().data
+        ellipsoid = _padded(ellipsoid, width if ellipsoid.shape[2] else 0, width)
+        poly, generators, bounds = (_padded(x, width) for x in (poly, generators, bounds))
+        padded.append(TaylorModel(part.basis, Arrays(poly, generators, newest, ellipsoid, bounds)))
         index.append((k * rows + np.arange(rows)[:, None]) * width + np.arange(part.width))
     return gather(join_rows(padded, 1), np.hstack(index))

@@ -7,71 +7,82 @@ import math
 import numpy as np
 
 from idaes_tnn.bounds import approximation, ellipsoids, kinks, linear, moving, products
+from idaes_tnn.bounds.arrays import BOX, LOWER, REMAINDER, SIZE, UPPER, Arrays
 from idaes_tnn.bounds.basis import Products
-from idaes_tnn.bounds.compiled import BOX, CAP, LOWER, SIZE, UPPER, Data, gamma, strict, summing
+from idaes_tnn.bounds.compiled import strict, summing
 from idaes_tnn.bounds.ellipsoids import support
 from idaes_tnn.bounds.linear import carry
-from idaes_tnn.bounds.model import Model
+from idaes_tnn.bounds.model import TaylorModel
 from idaes_tnn.bounds.polynomials import compose
 from idaes_tnn.graph import Array
-from idaes_tnn.maths import intervals
-from idaes_tnn.maths.intervals import widen
-from idaes_tnn.maths.rounding import EPS, TINY, UP
+from idaes_tnn.maths.intervals import middle, widen
+from idaes_tnn.maths.rounding import EPS, TINY, UP, gamma
 
-_NOISE_PRICE = 0.75  # what a ReLU's curve costs beyond its miss, as a share of the argument's error
+_CURVE_PRICE = 0.75  # what a ReLU's curve costs beyond its miss, as a share of the remainder
 
 
-def elementwise(name: str, x: Model) -> Model:
+def elementwise(name: str, x: TaylorModel) -> TaylorModel:
     """``f(x) = g(t) ± e``, with ``t`` the argument scaled to its range and ``g`` a polynomial.
 
     With ``t = p + d``, ``g(t) = g(p) + g'(s) d`` for some ``s`` between them. The constant term of
-    ``g'`` keeps ``d`` tied, and the rest of it is bounded.
+    ``g'`` keeps the noise symbols of ``d``, and the rest of it is bounded. For a ReLU also
+    ``relu(p + d) = relu(p) + d / 2 ± |d| / 2``, so a curve need follow only the polynomial ``p``.
     """
-    lower, upper = x.lower.ravel(), x.upper.ravel()
-    centre, radius = intervals.middle(lower, upper)
-    series, rest = approximation.fit(name, centre, radius, x.cap.ravel() / radius, x.basis.order)
+    lower, upper, remainder = x.lower.ravel(), x.upper.ravel(), x.remainder.ravel()
+    centre, radius = middle(lower, upper)
+    series, rest = approximation.fit(name, centre, radius, remainder / radius, x.basis.order)
     halved = np.zeros(len(rest), dtype=bool)
     if name == "relu" and x.basis.order > 1:
-        # relu(p + d) = relu(p) + d / 2 ± |d| / 2, so a curve need follow only the polynomial p.
-        middle, reach, cap = x.poly[:, :, 0].ravel(), x.swing.ravel() * UP + TINY, x.cap.ravel()
-        curve, miss = kinks.curve(middle, reach, x.basis.order)
-        if (halved := miss + _NOISE_PRICE * cap < 0.9 * rest).any():
-            centre, radius = np.where(halved, (middle, reach), (centre, radius))
+        constant, reach, curve, miss = relu_curve(x)
+        if (halved := miss + _CURVE_PRICE * remainder < 0.9 * rest).any():
+            centre, radius = np.where(halved, (constant, reach), (centre, radius))
             series = np.where(halved, curve, np.pad(series, ((0, len(curve) - 2), (0, 0))))
-            rest = np.where(halved, miss + cap / 2 + 4 * EPS * reach, rest)
+            rest = np.where(halved, miss + remainder / 2, rest)
     data = _substitute(x.data, centre, radius, series, rest, halved, x.basis.products)
     known = np.array(approximation.RULES[name].range(lower, upper))
-    data.facts[:, :, LOWER], data.facts[:, :, UPPER] = known.reshape(2, x.boxes, x.rows, x.width)
-    return Model.settled(x.basis, data)
+    data.bounds[:, :, LOWER], data.bounds[:, :, UPPER] = known.reshape(2, x.boxes, x.rows, x.width)
+    return TaylorModel.completed(x.basis, data)
+
+
+def relu_curve(x: TaylorModel) -> tuple[Array, Array, Array, Array]:
+    """``(centre, radius, series, miss)``, with ``relu(poly) = series(t) ± miss``.
+
+    ``t`` is ``(poly - centre) / radius`` in floats. Rounding its coefficients moves the argument,
+    and so the ReLU, by under ``EPS * radius``.
+    """
+    centre, radius = x.poly[:, :, 0].ravel(), x.deviation.ravel() * UP + TINY
+    series, miss = kinks.curve(centre, radius, x.basis.order)
+    return centre, radius, series, miss + 4 * EPS * radius
 
 
 @strict
 def _substitute(
-    x: Data,
+    x: Arrays,
     centre: Array,
     radius: Array,
     series: Array,
     rest: Array,
     halved: Array,
     table: Products,
-) -> Data:
+) -> Arrays:
     """Where ``halved``, the error has a slope of 1/2, and ``rest`` covers what that leaves."""
     boxes, rows, terms, width = x.poly.shape
     t, slopes = np.empty((terms, len(centre))), np.empty((boxes, rows, width))
     limit, error = np.empty(len(centre)), np.empty(len(centre))
     for e in range(len(centre)):
         b, r, c = e // (rows * width), e // width % rows, e % width
-        mass = 0.0
+        magnitude = 0.0
         for m in range(terms):
             t[m, e] = (x.poly[b, r, m, c] - (0.0 if m else centre[e])) / radius[e]
-            mass += abs(t[m, e])
-        noise = x.facts[b, r, CAP, c] / radius[e] + 2 * EPS * mass
-        limit[e] = max(1.0, min(mass, 1 + noise)) * UP
-        bend = 0.0
+            magnitude += abs(t[m, e])
+        # Each coefficient was rounded twice. The true t is within 1, so p is within 1 + spread.
+        spread = x.bounds[b, r, REMAINDER, c] / radius[e] + 2 * EPS * magnitude
+        limit[e] = max(1.0, min(magnitude, 1 + spread)) * UP
+        curvature = 0.0  # bounds |g'(s) - g'(0)|
         for k in range(len(series) - 1, 1, -1):
-            bend = (bend + k * abs(series[k, e])) * limit[e]
+            curvature = (curvature + k * abs(series[k, e])) * limit[e]
         slopes[b, r, c] = series[1, e] / radius[e]
-        error[e] = rest[e] + bend * noise + abs(series[1, e]) * 2 * EPS * mass
+        error[e] = rest[e] + curvature * spread + abs(series[1, e]) * 2 * EPS * magnitude
         if halved[e]:
             slopes[b, r, c], error[e] = 0.5, rest[e]
     poly, dropped = compose(series, t, limit, table)
@@ -80,12 +91,12 @@ def _substitute(
         b, r, c = e // (rows * width), e // width % rows, e % width
         for m in range(terms):
             y.poly[b, r, m, c] = poly[m, e]
-        y.facts[b, r, BOX, c] += error[e] + dropped[e]
-        y.facts[b, r, CAP, c] += error[e] + dropped[e]
+        y.bounds[b, r, BOX, c] += error[e] + dropped[e]
+        y.bounds[b, r, REMAINDER, c] += error[e] + dropped[e]
     return y
 
 
-def softmax(x: Model, mask: Array) -> Model:
+def softmax(x: TaylorModel, mask: Array) -> TaylorModel:
     """``mask`` is ``(rows, width)``. The scores first lose a weighted mean, which is free."""
     mask = np.array(mask, order="C")
     if x.width <= ellipsoids.MAX_WIDTH:
@@ -94,7 +105,7 @@ def softmax(x: Model, mask: Array) -> Model:
     if not mask.all():
         powers = linear.scale(powers, mask)
     inverse = elementwise("reciprocal", linear.affine(powers, np.ones((x.width, 1))))
-    return products.mix(inverse, powers, x.rows).within(*_weights(x.data.facts, mask))
+    return products.mix(inverse, powers, x.rows).within(*_weights(x.data.bounds, mask))
 
 
 @strict
@@ -119,11 +130,12 @@ def _shifts(poly: Array, mask: Array) -> Array:
 
 
 @strict
-def _weights(facts: Array, mask: Array) -> tuple[Array, Array]:
+def _weights(bounds: Array, mask: Array) -> tuple[Array, Array]:
     """Each weight's range: its own score at one end, and all the others at the other."""
-    boxes, rows, _, width = facts.shape
+    boxes, rows, _, width = bounds.shape
     least, most = np.zeros((boxes, rows, width)), np.zeros((boxes, rows, width))
-    # A lead that matters is below 750, so its rounding moves its power by under 750 EPS.
+    # Past 750 a lead's power is 0 or infinite. Below, its rounding moves the power by under 750
+    # EPS. That leaves 250 for the library's `exp`, and `width` for the sum.
     slack = gamma(1000 + width)
     for b in range(boxes):
         for r in range(rows):
@@ -131,63 +143,67 @@ def _weights(facts: Array, mask: Array) -> tuple[Array, Array]:
                 strong = weak = 1.0
                 for k in range(width):
                     if mask[r, k] and k != c:
-                        strong += np.exp(facts[b, r, UPPER, k] - facts[b, r, LOWER, c])
-                        weak += np.exp(facts[b, r, LOWER, k] - facts[b, r, UPPER, c])
+                        strong += np.exp(bounds[b, r, UPPER, k] - bounds[b, r, LOWER, c])
+                        weak += np.exp(bounds[b, r, LOWER, k] - bounds[b, r, UPPER, c])
                 if mask[r, c]:
                     least[b, r, c] = max(0.0, (1 - slack) / strong - TINY)
                     most[b, r, c] = min(1.0, (1 + slack) / weak + TINY)
     return least, most
 
 
-def layer_norm(x: Model, eps: float, centre: bool, first_ball: int | None = None) -> Model:
+def layer_norm(x: TaylorModel, eps: float, centre: bool, condense: bool = False) -> TaylorModel:
     """The centred rows, times the inverse root of their mean square.
 
-    With ``first_ball``, the rows take new balls, and the error in their lengths becomes the ray.
-    The next layer norm removes most of that, which it could not once it was in an ellipsoid.
+    With ``condense``, the rows take fresh noise symbols, and the error in their lengths becomes the
+    first generator. The next layer norm removes most of that, but not once it is in an ellipsoid.
     """
     c, width = linear.centred(x) if centre else x, x.width
-    renewed = False
-    if first_ball is not None and width <= ellipsoids.MAX_WIDTH:
-        c, renewed = c.retied(first_ball), True
+    if condense := condense and width <= ellipsoids.MAX_WIDTH:
+        c = c.condensed()
     shapes = c.shapes if width <= ellipsoids.MAX_WIDTH else np.empty((0, 0, 0, 0))
     square = products.dot(c, c, x.rows).within(_least_square(c.data, shapes), np.inf)
     inverse = elementwise("inverse_root", linear.scale(square, np.array(1 / width), eps))
-    y = products.stretch(inverse, c) if renewed else products.mix(inverse, c, x.rows)
+    y = products.scale_rows(inverse, c) if condense else products.mix(inverse, c, x.rows)
     if width - centre == 1 and eps < 1e100:
-        # Every entry has the same square, so the result is monotone in its own entry.
+        # Every entry has the same square, so the result is monotone in its own entry. It takes 4
+        # roundings, and past 1e100 it is 1 to within far less than one.
         ends = np.clip(c.range, -1e100, 1e100)
         least, most = ends / np.sqrt(ends * ends + eps)
         return y.within(*widen(least, most, 8 * EPS))
+    # A row's squares sum to at most its width. If it sums to 0, each is at most width - 1.
     return in_ball(y, width, math.sqrt(width - centre) * (1 + 2 * EPS))
 
 
-def in_ball(y: Model, square: float, reach: float) -> Model:
-    """``y``, not in use elsewhere, given that ``row . row <= square`` and ``|entry| <= reach``."""
-    if y.width <= ellipsoids.MAX_WIDTH and (lost := y.cap.max(axis=-1) >= reach).any():
-        poly, tied, _, loose, facts = y.data
-        if not loose.shape[2]:
-            loose = np.zeros((y.boxes, y.rows, y.width, y.width))
-        poly[lost], tied[lost], loose[lost] = 0.0, 0.0, square * UP * np.eye(y.width)
-        facts[lost, BOX], facts[lost, CAP] = 0.0, reach
-        y = Model.settled(y.basis, y.data._replace(loose=loose))
+def in_ball(y: TaylorModel, square: float, reach: float) -> TaylorModel:
+    """``y``, given that ``row . row <= square`` and ``|entry| <= reach``."""
+    if y.width <= ellipsoids.MAX_WIDTH and (lost := y.remainder.max(axis=-1) >= reach).any():
+        poly, generators, noise, ellipsoid, bounds = (x.copy() for x in y.data)
+        if not ellipsoid.shape[2]:
+            ellipsoid = np.zeros((y.boxes, y.rows, y.width, y.width))
+        poly[lost], generators[lost], ellipsoid[lost] = 0.0, 0.0, square * UP * np.eye(y.width)
+        bounds[lost, BOX], bounds[lost, REMAINDER] = 0.0, reach
+        y = TaylorModel.completed(y.basis, Arrays(poly, generators, noise, ellipsoid, bounds))
     return y.within(-reach, reach)
 
 
 @summing
-def _least_square(x: Data, shapes: Array) -> Array:
-    """Below ``x . x``: from each entry's range, and as ``(x . w)**2 / (w . w)`` for any ``w``."""
+def _least_square(x: Arrays, shapes: Array) -> Array:
+    """Below ``x . x``: from each entry's range, and as ``(x . w)**2 / (w . w)`` for any ``w``.
+
+    With the centre as ``w``, ``x . w`` is within ``slack`` of ``w . w``.
+    """
     boxes, rows, terms, width = x.poly.shape
     out = np.zeros((boxes, rows, 1))
     for b in range(boxes):
         for r in range(rows):
-            poly, facts = x.poly[b, r], x.facts[b, r]
+            poly, bounds = x.poly[b, r], x.bounds[b, r]
             slack = support(shapes[b, r], poly[:1])[0] if len(shapes) else 0.0
             square = nearest = 0.0
             for c in range(width):
                 square += poly[0, c] * poly[0, c]
-                nearest += max(facts[LOWER, c], -facts[UPPER, c], 0.0) ** 2
-                error = gamma(width) * facts[SIZE, c] + (0.0 if len(shapes) else facts[CAP, c])
-                slack += abs(poly[0, c]) * error
+                nearest += max(bounds[LOWER, c], -bounds[UPPER, c], 0.0) ** 2
+                error = 0.0 if len(shapes) else bounds[REMAINDER, c]
+                slack += abs(poly[0, c]) * (error + gamma(width) * bounds[SIZE, c])
             for m in range(1, terms):
                 along = 0.0
                 for c in range(width):
@@ -198,7 +214,7 @@ def _least_square(x: Data, shapes: Array) -> Array:
     return out
 
 
-def maximum(x: Model) -> Model:
+def maximum(x: TaylorModel) -> TaylorModel:
     """By a tournament of ``max(a, b) = a + relu(b - a)``."""
     while x.width > 1:
         index = np.arange(x.rows * x.width).reshape(-1, x.width)

@@ -35,8 +35,10 @@ class _Vectors(NamedTuple):
 class _Norm(NamedTuple):
     """Compares a node with ``N``, the product of its vectors' norms.
 
-    With a positive ``power``, ``node >= factor * N**power``. With a negative one, the node lies
-    between 0 and ``factor * N**power``. The norms are Euclidean, or else the largest magnitude.
+    With a positive ``power``, ``node >= factor * N**power``, and ``factor`` is positive too. With a
+    negative one, the node lies between 0 and ``factor * N**power``. The norms are Euclidean, or
+    else the largest magnitude, which is never more. ``factor`` is rounded once at each node, and
+    stays far from underflow, so ``UP`` covers that.
     """
 
     vectors: tuple[_Vectors, ...]
@@ -58,10 +60,10 @@ def norm_ranges(graph: Graph) -> dict[int, Range]:
     if not any(node.params.get("function") == "reciprocal" for node in graph.nodes):
         return {}
     with np.errstate(all="ignore"):
-        return _Search(graph).ranges
+        return _NormFinder(graph).ranges
 
 
-class _Search:
+class _NormFinder:
     def __init__(self, graph: Graph) -> None:
         self.nodes = graph.nodes
         self.starts = np.cumsum([0, *(node.size for node in graph.nodes)])
@@ -101,6 +103,7 @@ class _Search:
                 most = np.where(same, dot[0] * reach, np.inf)  # Cauchy and Schwarz
                 self.ranges[position] = Range(-most, most)
             return
+        # Is each numerator an entry of the vector that it is divided by? Number each such pair.
         (table, which), total = norm.vectors[0], self.starts[-1]
         listed = np.arange(len(table))[:, None] * total + table
         inside = np.isin(which * total + self._numbers(top), listed)
@@ -215,7 +218,8 @@ class _Search:
         if index.size * table.shape[1] > _MOST_ENTRIES:
             return None
         self.ranges[position] = Range(0.0, np.inf)
-        # For a power of 1 or 2, |a|**power + |b|**power >= |(a, b)|**power.
+        # For a power of 1 or 2, |a|**power + |b|**power >= |(a, b)|**power. A maximum does the same
+        # for the largest magnitude. An entry that is listed twice only lengthens the vector.
         joined = _Vectors(
             table[which.ravel()[index]].reshape(node.size, -1), _positions(node.shape)
         )
@@ -270,9 +274,8 @@ class _Search:
 
     def _gain(self, position: int) -> Array | None:
         node = self.nodes[position]
-        return (
-            node.params["factor"] if node.op == "scale" and not node.params["shift"].any() else None
-        )
+        pure = node.op == "scale" and not node.params["shift"].any()
+        return node.params["factor"] if pure else None
 
     def _numbers(self, position: int) -> Array:
         node = self.nodes[position]

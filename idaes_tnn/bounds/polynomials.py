@@ -1,6 +1,8 @@
 """Truncated products of polynomials, held as arrays ``(terms, width)``.
 
 Each gives the terms that the basis keeps, and a bound on all that it left out, rounding included.
+Every term lies in [-1, 1]. So a pair of terms that is not multiplied out costs the product of its
+coefficients' magnitudes, and one that is costs the share ``gamma`` of that, for the longest sum.
 """
 
 from __future__ import annotations
@@ -10,11 +12,11 @@ import numpy as np
 from idaes_tnn.bounds.basis import Products
 from idaes_tnn.bounds.compiled import summing
 from idaes_tnn.graph import Array
-from idaes_tnn.maths.rounding import EPS, TINY
+from idaes_tnn.maths.rounding import EPS, TINY, gamma
 
 
 @summing
-def mass(poly: Array, degree: Array) -> Array:
+def magnitudes(poly: Array, degree: Array) -> Array:
     """Row ``g`` is the sum of the magnitudes of the coefficients of degree ``g``."""
     out = np.zeros((degree[-1] + 1, poly.shape[1]))
     for m in range(poly.shape[0]):
@@ -48,10 +50,10 @@ def multiply(a: Array, b: Array, table: Products, error: Array) -> Array:
     for m in range(size, len(work)):
         for c in range(width):
             error[c] += abs(work[m, c])
-    ours, theirs = mass(a, table.degree), mass(b, table.degree)
+    ours, theirs = magnitudes(a, table.degree), magnitudes(b, table.degree)
     for g in range(len(ours)):
         for h in range(len(ours)):
-            share = 1.0 if g + h > table.reach else (table.depth + 4) * EPS
+            share = 1.0 if g + h > table.max_degree else gamma(table.depth)
             for c in range(width):
                 error[c] += share * ours[g, c] * theirs[h, c]
     return work[:size]
@@ -59,7 +61,10 @@ def multiply(a: Array, b: Array, table: Products, error: Array) -> Array:
 
 @summing
 def compose(series: Array, t: Array, limit: Array, table: Products) -> tuple[Array, Array]:
-    """``sum(series[k] * t**k)`` by Horner's scheme, for polynomials with ``|t| <= limit``."""
+    """``sum(series[k] * t**k)`` by Horner's scheme, for polynomials with ``|t| <= limit``.
+
+    Each step multiplies the error so far by ``t``. A lone product or sum is off by under ``EPS``.
+    """
     size, width = t.shape
     out, error, top = np.empty((size, width)), np.zeros(width), len(series) - 1
     for m in range(size):
@@ -111,7 +116,7 @@ def inner(a: Array, b: Array, table: Products) -> tuple[Array, float]:
     left, right = lengths(a, table.degree), lengths(b, table.degree)
     for g in range(len(left)):
         for h in range(len(left)):
-            share = 1.0 if g + h > table.reach else (table.depth + width + 4) * EPS
+            share = 1.0 if g + h > table.max_degree else gamma(table.depth + width)
             error += share * left[g] * right[h]
     return work, error
 
@@ -126,7 +131,7 @@ def combine(a: Array, b: Array, table: Products, error: Array) -> tuple[Array, A
     count, size, width = b.shape
     start, left, right, weight = table.start, table.left, table.right, table.weight
     work = np.zeros((len(start) - 1, width))
-    left_out, sizes = np.zeros((count, size)), mass(a, table.degree)
+    left_out, sizes = np.zeros((count, size)), magnitudes(a, table.degree)
     for j in range(count):
         vectors, factors = b[j], a[:, j].copy()
         for t in range(len(work)):
@@ -141,9 +146,9 @@ def combine(a: Array, b: Array, table: Products, error: Array) -> tuple[Array, A
             total = 0.0
             for g in range(len(sizes)):
                 total += sizes[g, j]
-                if g + table.degree[q] > table.reach:
+                if g + table.degree[q] > table.max_degree:
                     left_out[j, q] += sizes[g, j]
-            total *= (table.depth * count + 4) * EPS
+            total *= gamma(table.depth * count)
             for c in range(width):
                 error[c] += total * abs(vectors[q, c])
     return work, left_out

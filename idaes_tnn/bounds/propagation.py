@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from idaes_tnn.bounds import linear, moving, nonlinear, products
 from idaes_tnn.bounds.basis import Basis
+from idaes_tnn.bounds.condensation import choose_condensations
 from idaes_tnn.bounds.enclosure import cover
-from idaes_tnn.bounds.model import Error, Model
+from idaes_tnn.bounds.model import TaylorModel
 from idaes_tnn.bounds.norms import Range, norm_ranges
-from idaes_tnn.bounds.tying import choose_ties
 from idaes_tnn.graph import Array, Graph, Node, forward
 
 
@@ -23,33 +23,59 @@ def _as_rows(node: Node, array: Array) -> Array:
     return np.broadcast_to(array, node.shape).reshape(-1, node.shape[-1])
 
 
-def _concatenate(node: Node, *parts: Model) -> Model:
+def _concatenate(node: Node, *parts: TaylorModel) -> TaylorModel:
     if node.params["axis"] == -1:
         return moving.join_columns(parts)
     return moving.join_rows(parts, math.prod(node.shape[: node.params["axis"]]))
 
 
-def _softmax(node: Node, x: Model) -> Model:
+def _softmax(node: Node, x: TaylorModel) -> TaylorModel:
     mask = np.broadcast_to(node.params["mask"], node.shape).reshape(-1, x.width)
     return nonlinear.softmax(x, mask)
 
 
-def _scale(node: Node, x: Model) -> Model:
+def _scale(node: Node, x: TaylorModel) -> TaylorModel:
     return linear.scale(x, *(_as_rows(node, node.params[key]) for key in ("factor", "shift")))
 
 
-def _gather(node: Node, x: Model) -> Model:
+def _gather(node: Node, x: TaylorModel) -> TaylorModel:
     index = np.atleast_1d(node.params["index"])
     return moving.gather(x, index.reshape(-1, index.shape[-1]))
 
 
-def _within(node: Node, x: Model, known: Range) -> Model:
+def _constant(node: Node, inputs: TaylorModel) -> TaylorModel:
+    value = np.atleast_1d(node.params["value"])
+    value = value.reshape(1, -1, value.shape[-1])
+    return linear.constant(inputs.basis, value.repeat(inputs.boxes, axis=0))
+
+
+def _matmul(
+    node: Node, a: TaylorModel, b: TaylorModel, convex: bool = False, path: Sequence[Node] = ()
+) -> TaylorModel:
+    """``convex`` says that ``a`` is a softmax, and ``path`` leads to one that alone reads this."""
+    groups, weights = math.prod(node.shape[:-2]), None
+    left = a.poly[:, :, 0].reshape(a.boxes, groups, -1, a.width)
+    if not node.params["transposed"]:
+        return products.mix(a, b, groups, left if convex else None)
+    if path:
+        scores = left @ b.poly[:, :, 0].reshape(a.boxes, groups, -1, a.width).mT
+        values = scores.reshape(a.boxes, *node.shape)
+        for step in path:
+            values = forward.RULES[step.op](step, values)
+        weights = np.nan_to_num(values.reshape(scores.shape))
+    return products.dot(a, b, groups, weights)
+
+
+def _within(node: Node, x: TaylorModel, known: Range) -> TaylorModel:
     if known.radius is not None:
         x = nonlinear.in_ball(x, known.radius**2, known.radius)
     return x.within(*(_as_rows(node, np.asarray(end)) for end in known[:2]))
 
 
-RULES: dict[str, Callable[..., Model]] = {
+# A rule takes a node and its arguments' models, or the input's model if it has no argument.
+RULES: dict[str, Callable[..., TaylorModel]] = {
+    "constant": _constant,
+    "matmul": _matmul,
     "affine": lambda node, x: linear.affine(
         x, node.params["weight"].T, _as_rows(node, node.params["bias"])
     ),
@@ -57,8 +83,8 @@ RULES: dict[str, Callable[..., Model]] = {
     "add": lambda node, a, b: linear.add(a, b),
     "multiply": lambda node, a, b: products.multiply(a, b),
     "softmax": _softmax,
-    "layer_norm": lambda node, x, *ball: nonlinear.layer_norm(
-        x, node.params["eps"], node.params["centre"], *ball
+    "layer_norm": lambda node, x, condense=False: nonlinear.layer_norm(
+        x, node.params["eps"], node.params["centre"], condense
     ),
     "elementwise": lambda node, x: nonlinear.elementwise(node.params["function"], x),
     "max": lambda node, x: nonlinear.maximum(x),
@@ -68,7 +94,7 @@ RULES: dict[str, Callable[..., Model]] = {
 
 
 class Propagation:
-    """The plan for one graph: which products are attention scores, and where errors are retied."""
+    """The plan for one graph: which products are attention scores, and where to condense."""
 
     def __init__(self, graph: Graph, shift_scores: bool = True) -> None:
         self.graph = graph
@@ -77,12 +103,17 @@ class Propagation:
             for position, node in enumerate(graph.nodes)
             if shift_scores and node.op == "matmul" and (path := self._path_to_softmax(position))
         }
-        self.retie, self.renew = choose_ties(graph)
+        self.forks, norms = choose_condensations(graph)
+        self._options: dict[int, dict[str, object]] = {k: {"condense": True} for k in norms}
+        for k, node in enumerate(graph.nodes):
+            if node.op == "matmul":
+                convex = graph.nodes[node.args[0]].op == "softmax"
+                self._options[k] = {"convex": convex, "path": self.scores.get(k, ())}
         self.known = norm_ranges(graph)
         for position in self.shifted_nodes():
             self.known.pop(position, None)
 
-    def run(self, basis: Basis, free: Array, lower: Array, upper: Array) -> Iterator[Model]:
+    def run(self, basis: Basis, free: Array, lower: Array, upper: Array) -> Iterator[TaylorModel]:
         """Yield each node's model over ``(boxes, inputs)``. The basis is in the ``free`` inputs.
 
         See ``shifted_nodes`` for an exception. Call it with floating-point warnings off.
@@ -92,28 +123,16 @@ class Propagation:
         poly[:, 0, 0] = centre
         poly[:, 0, basis.linear, free] = radius[:, free]
         radius[:, free] = 0.0
-        known = lower[:, None], upper[:, None]
-        live = {0: Model.of(basis, poly, Error.interval(radius[:, None]), known)}
-        yield live[0]
-        balls = 0
+        inputs = TaylorModel.of(basis, poly, radius[:, None], (lower[:, None], upper[:, None]))
+        live = {0: inputs}
+        yield inputs
         for position, node in enumerate(self.graph.nodes[1:], 1):
-            arguments = [live[arg] for arg in node.args]
-            if node.op == "constant":
-                value = np.atleast_1d(node.params["value"])
-                value = value.reshape(1, -1, value.shape[-1])
-                model = linear.constant(basis, value.repeat(len(lower), axis=0))
-            elif node.op == "matmul":
-                model = self._matmul(position, *arguments)
-            elif position in self.renew:
-                model = RULES[node.op](node, *arguments, balls)
-                balls += model.rows
-            else:
-                model = RULES[node.op](node, *arguments)
+            arguments = [live[arg] for arg in node.args] or [inputs]
+            model = RULES[node.op](node, *arguments, **self._options.get(position, {}))
             if position in self.known:
                 model = _within(node, model, self.known[position])
-            if position in self.retie:
-                model = model.retied(balls)
-                balls += model.rows
+            if position in self.forks:
+                model = model.condensed()
             live[position] = model
             yield model
             for arg in set(node.args):
@@ -124,23 +143,6 @@ class Propagation:
         """The nodes whose models ``run`` gives only up to a function common to each row."""
         paths = self.scores.values()
         return {step.args[0] for path in paths for step in path}
-
-    def _matmul(self, position: int, a: Model, b: Model) -> Model:
-        node = self.graph.nodes[position]
-        groups = math.prod(node.shape[:-2])
-        weights = None
-        left = a.poly[:, :, 0].reshape(len(a.poly), groups, -1, a.width)
-        if not node.params["transposed"]:
-            if self.graph.nodes[node.args[0]].op == "softmax":
-                weights = left
-            return products.mix(a, b, groups, weights)
-        if position in self.scores:
-            scores = left @ b.poly[:, :, 0].reshape(len(left), groups, -1, a.width).mT
-            values = scores.reshape(len(left), *node.shape)
-            for step in self.scores[position]:
-                values = forward.RULES[step.op](step, values)
-            weights = np.nan_to_num(values.reshape(scores.shape))
-        return products.dot(a, b, groups, weights)
 
     def _path_to_softmax(self, position: int) -> list[Node]:
         """The nodes up to a softmax that alone reads this product, if it ignores a row's shift."""

@@ -21,6 +21,7 @@ class Propagator:
         rows = vstack([problem.matrix, -problem.matrix], format="csr")[finite].tocoo()
         self._row, self._column, self._value = rows.row, rows.col, rows.data
         self._limit = limits[finite]
+        # As `gamma`, for each row. Its spare half covers the one rounding of the row's entries.
         self._rounding = (np.bincount(self._row, minlength=len(finite)) + 4) * EPS
         self._positive = self._value > 0
 

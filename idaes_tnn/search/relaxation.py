@@ -10,7 +10,7 @@ import numpy as np
 from idaes_tnn.bounds import Enclosure
 from idaes_tnn.graph import Array
 from idaes_tnn.maths.powers import SQUARE
-from idaes_tnn.maths.rounding import EPS, LOOSE
+from idaes_tnn.maths.rounding import LIBRARY, LOOSE, UNDERFLOW, gamma
 from idaes_tnn.search.lp import LinearRows, LinearSolver, Solution
 from idaes_tnn.search.problem import NetworkConstraint, Problem, Terms
 
@@ -51,9 +51,11 @@ def function_rows(terms: Terms, lower: Array, upper: Array, iterates: Array) -> 
     spread[-1] /= 4
     sag, rise = np.where(least >= 0, 0.0, least * spread), np.where(most <= 0, 0.0, most * spread)
     sag[-1], rise[-1] = -rise[-1], -sag[-1]
-    rounding = 16 * EPS * (abs(values) + abs(slopes * points)) + 1e-300
+    # Half of LIBRARY covers the function's values, and half the offset's own roundings. An error in
+    # a slope grows with the distance from its point. The secant rests on both ends' values.
+    rounding = LIBRARY * (abs(values) + abs(slopes * points)) + UNDERFLOW
     rounding += LOOSE * abs(slopes) * np.where(np.isfinite(distance), distance, 0.0)
-    rounding[-1] += np.where(np.isfinite(width), 16 * EPS * abs(last), np.inf)
+    rounding[-1] += np.where(np.isfinite(width), LIBRARY * abs(last), np.inf)
     offset = values - slopes * points
     return LinearRows.dense(
         np.tile(np.array([terms.results, terms.arguments]).T, (len(points), 1)),
@@ -164,10 +166,11 @@ def _network_rows(
     rest[0] = rest[linear] = rest[quadratic] = False
     half = 0.5 * ~(exponents[rest] & 1).any(axis=1)
     remainder = remainder + (1 - half) @ size[rest]
-    remainder += (len(degree) + 4) * EPS * (remainder + size.sum(axis=0))
+    # Rounding: the row's limits sum at most one term for each monomial, and one for each slope.
+    remainder += gamma(len(degree)) * (remainder + size.sum(axis=0))
     slopes = coefficients[linear].T / radius[read]
     middle = coefficients[0] + half @ coefficients[rest] - slopes @ centre[read]
-    remainder += (len(read) + 4) * EPS * (abs(slopes) @ abs(centre[read]))
+    remainder += gamma(len(read)) * (abs(slopes) @ abs(centre[read]))
 
     # One variable may feed several inputs.
     variables, slot = np.unique(network.inputs[read], return_inverse=True)

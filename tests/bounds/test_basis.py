@@ -29,7 +29,7 @@ def test_each_listed_pair_is_multiplied_exactly(weights, order):
     values = terms_at(exponents, t).T
     products = np.zeros((size, size, len(t)))
     np.add.at(products, (table.left, table.right), table.weight[:, None] * values[target])
-    listed = terms.degree[:, None] + terms.degree <= table.reach
+    listed = terms.degree[:, None] + terms.degree <= table.max_degree
     assert_allclose(products, listed[..., None] * values[:size, None] * values[:size], atol=1e-13)
     assert (listed == (np.arange(size) < table.partners[:, None])).all()
     assert table.depth == counts.max() and not (counts % 4).any()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from exact import exact
 
 from idaes_tnn.bounds import ellipsoids
 
@@ -57,12 +58,12 @@ def test_cholesky_agrees_with_numpy_and_reports_failure(rng):
     assert factor == pytest.approx(np.linalg.cholesky(shape).T, abs=1e-13)
 
 
-def test_a_ray_is_covered(rng):
-    a, tied, shape = generators(rng), generators(rng), np.zeros((5, 5))
-    total = ellipsoids.absorb(shape, shape_of(a), 1.0) + ellipsoids.absorb_ray(shape, tied)
+def test_a_segment_is_covered(rng):
+    a, segment, shape = generators(rng), generators(rng), np.zeros((5, 5))
+    total = ellipsoids.absorb(shape, shape_of(a), 1.0) + ellipsoids.absorb_segment(shape, segment)
     ellipsoids.close(shape, total, 4)
     w = rng.normal(size=(500, 5))
-    assert (ellipsoids.support(shape, w) >= reach(a, w) + abs(w @ tied[0])).all()
+    assert (ellipsoids.support(shape, w) >= reach(a, w) + abs(w @ segment[0])).all()
 
 
 @pytest.mark.parametrize("count", [0, 1, 4, ellipsoids.JOINT_TERMS + 3])
@@ -73,3 +74,24 @@ def test_joint_support_covers_every_choice_of_signs(rng, count):
     found = ellipsoids.joint_support(shape_of(a), directions)
     assert reach(a, signs @ directions).max() <= found
     assert found <= reach(a, directions).sum() * (1 + 1e-6) + 1e-90
+
+
+def test_joint_support_allows_for_its_own_rounding(rng):
+    """A segment with no margin, seen almost end on: its Gram matrix is mostly cancellation."""
+    segment = rng.integers(1, 2**26, 5) / 2**26  # The products of these are exact.
+    for directions in rng.normal(size=(10, 3, 5)):
+        directions -= np.outer(directions @ segment - 1e-7, segment) / (segment @ segment)
+        found = ellipsoids.joint_support(np.outer(segment, segment), directions)
+        assert abs(exact(directions) @ exact(segment)).sum() <= found < 1e-6
+
+
+def test_the_margin_covers_a_sum_and_one_later_use(rng):
+    """The same segment, in floats that round, against exact arithmetic."""
+    for segment, w in rng.normal(size=(20, 2, 5)):
+        w -= (w @ segment - 1e-7) * segment / (segment @ segment)
+        shape, factor = shape_of(segment[None]), np.zeros((5, 5))
+        true = abs(exact(w) @ exact(segment))
+        assert true <= ellipsoids.support(shape, w[None])[0] < 1e-5
+        assert true <= ellipsoids.overlap(shape, shape_of(w[None])) < 1e-5
+        assert ellipsoids.cholesky(shape, factor)
+        assert true**2 <= ((exact(factor) @ exact(w)) ** 2).sum()

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from exact import CONTEXT, RULES, evaluate_exactly, exact
+from rule_trials import named
 
 from idaes_tnn.bounds import Bounder
 from idaes_tnn.bounds.basis import basis
@@ -95,8 +96,8 @@ def run(seed):
         # Models are read only once all are made, so a rule that writes to its argument shows.
         models = list(plan.run(terms, np.arange(2), lower, upper))
         floats = [x.reshape(len(x), -1) for x in evaluate_nodes(graph, points)]
-    balls = [ball for position in plan.retie for ball in models[position].error.balls if ball >= 0]
-    assert len(set(balls)) == len(balls)
+    noise = [k for position in plan.forks for k in models[position].data.noise if k >= 0]
+    assert len(set(noise)) == len(noise)
     centre, radius = cover(lower, upper)
     t = (exact(points) - centre) / np.where(radius > 0, radius, 1)
     usable = np.flatnonzero(np.isfinite(np.hstack(floats)).all(axis=1))
@@ -108,19 +109,18 @@ def run(seed):
             if position in skipped:
                 continue
             where = seed, box, position, graph.nodes[position].op
-            value = np.reshape(value, model.cap.shape[1:])
-            own = abs(value) * CONTEXT.mpf(1e-125)  # the rounding of the 130 digits themselves
-            assert ((model.lower[box] <= value + own) & (value - own <= model.upper[box])).all(), (
-                where
-            )
+            value = np.reshape(value, model.remainder.shape[1:])
+            # A range may end exactly at tanh's 1, and the oracle's own last digits are rounded.
+            near = abs(value) * 1e-125
+            assert (model.lower[box] <= value + near).all(), where
+            assert (value - near <= model.upper[box]).all(), where
             rest = (value - at @ model.poly[box]).astype(float)
-            assert (np.abs(rest) <= model.cap[box]).all(), where
-            w, error = np.sign(rest), model.error
-            shares = (error.tied[box] @ w[..., None])[..., 0]
+            assert (np.abs(rest) <= model.remainder[box]).all(), where
+            w, error = np.sign(rest), named(model)
+            shares = (error.generators[box] @ w[..., None])[..., 0]
             reach = np.abs(shares[:, :1]).sum(axis=1) + np.linalg.norm(shares[:, 1:], axis=1)
             reach += np.where(w != 0, error.box[box], 0.0).sum(axis=-1)
-            if error.loose is not None:
-                reach += np.sqrt(np.einsum("ri,rij,rj->r", w, error.loose[box], w))
+            reach += np.sqrt(np.einsum("ri,rij,rj->r", w, error.ellipsoid[box], w))
             assert (np.abs(rest).sum(axis=-1) <= reach * (1 + 1e-14)).all(), where
     return len(usable)
 

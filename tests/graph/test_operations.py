@@ -33,7 +33,7 @@ def value(node, arguments):
 
 def test_every_operation_has_a_bound_equations_and_an_exact_value():
     assert set(OPERATIONS) == set(lowering.RULES) == set(EXACT)
-    assert set(OPERATIONS) == {"constant", "matmul", *propagation.RULES}  # ``run`` has those two.
+    assert set(OPERATIONS) == set(propagation.RULES)
 
 
 @pytest.mark.parametrize("name", SMALL)

@@ -1,1 +1,1 @@
-"""A plain NumPy implementation of each bounding rule: the oracle for the compiled ones."""
+"""A plain NumPy twin of each bounding rule, term for term: the oracle for the compiled ones."""

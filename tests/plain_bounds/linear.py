@@ -1,153 +1,133 @@
-"""Rules for the operations that keep a polynomial whole: they add nothing but rounding."""
+"""Rules for the operations that keep a polynomial whole, and for those that only move entries."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from idaes_tnn.bounds.basis import Basis
-from idaes_tnn.graph import Array
 from idaes_tnn.maths.intervals import around, middle, widen
-from idaes_tnn.maths.rounding import EPS, gamma
-from plain_bounds import ellipsoids, kernels
-from plain_bounds.model import Error, Model, with_symbols
+from idaes_tnn.maths.rounding import EPS, TINY, gamma
+from plain_bounds.ellipsoids import cover, diagonal, fits, pad, summand, transform
+from plain_bounds.model import PARTS, TaylorModel, with_symbols
 
-# An interval error with a larger share than this is worth the cost of an ellipsoid.
-_BOX_SHARE = 0.02
+_BOUNDS = PARTS[4:]
 
 
-def constant(basis: Basis, value: Array) -> Model:
-    """``value`` is ``(boxes, rows, width)``."""
+def constant(basis, value):
     poly = np.zeros((*value.shape[:2], basis.size, value.shape[2]))
     poly[:, :, 0] = value
-    return Model.of(basis, poly, Error.interval(np.zeros(value.shape)), (value, value))
+    return TaylorModel.of(basis, poly, 0.0, (value, value))
 
 
-def _apply(x: Array, matrix: Array) -> Array:
-    if matrix.ndim > 2:
-        return x @ matrix
-    return (x.reshape(-1, x.shape[-1]) @ matrix).reshape(*x.shape[:-1], matrix.shape[-1])
-
-
-def rounded_off(x: Model) -> Error:
-    """The error of ``x``, with its interval part moved into the ellipsoid where that pays."""
-    error = x.error
-    if x.width > ellipsoids.MAX_WIDTH or not np.isfinite(total := error.box.sum(axis=-1)).all():
-        return error
-    if x.width == 1 or (total <= _BOX_SHARE * x.cap.sum(axis=-1)).all():
-        return error
-    return error._replace(loose=ellipsoids.add([error.loose], error.box), box=0 * error.box)
-
-
-def affine(x: Model, matrix: Array, bias: Array | float = 0.0) -> Model:
-    """``x @ matrix + bias``, with one matrix or one for each box and row."""
-    error = rounded_off(x) if matrix.shape[-1] <= ellipsoids.MAX_WIDTH else Error.interval(x.cap)
-    poly = _apply(x.poly, matrix)
+def affine(x, matrix, bias=0.0):
+    if fits(*matrix.shape[-2:]):
+        ellipsoid, box = x.unshared()
+    else:
+        x = x.boxed()
+        ellipsoid, box = x.ellipsoid, x.box
+    poly = x.poly @ matrix
     poly[:, :, 0] += bias
-    centre, radius = middle(*x.range)
-    share = gamma(x.width)
-    parts = np.stack([error.box, x.cap, radius + share * np.abs(centre), share * x.size], axis=2)
-    box, cap, radius, rounding = np.moveaxis(_apply(parts, np.abs(matrix)), 2, 0)
-    rounding += EPS * np.abs(bias)
-    loose = None if error.loose is None else ellipsoids.transform(error.loose, matrix)
-    known = around(_apply(centre[:, :, None], matrix)[:, :, 0] + bias, radius)
-    error = Error(_apply(error.tied, matrix), error.balls, loose, box + rounding)
-    return Model.of(x.basis, poly, error, known, cap + rounding)
+    (centre, radius), share = middle(*x.range), gamma(x.width)
+    spreads = np.stack([box, x.remainder, radius + share * abs(centre), share * x.size], axis=2)
+    box, remainder, radius, rounding = np.moveaxis(spreads @ abs(matrix), 2, 0)
+    rounding += EPS * abs(bias)
+    known = around((centre[:, :, None] @ matrix)[:, :, 0] + bias, radius)
+    sets = x.generators @ matrix, x.noise, transform(ellipsoid, matrix), box + rounding
+    return TaylorModel(x.basis, poly, *sets, remainder + rounding, *known).complete()
 
 
-def scale(x: Model, factor: Array, shift: Array | float = 0.0) -> Model:
-    """``x * factor + shift``, both broadcasting to ``(boxes, rows, width)``."""
+def carry(x, factor, poly, added=0.0, known=(-np.inf, np.inf)):
+    """``poly``, with the remainder of ``x`` times a factor for each entry, and an added error."""
+    ellipsoid = pad(x.ellipsoid * factor[..., None, :] * factor[..., None], 2)
+    box, remainder = ((y + 4 * EPS * x.size) * abs(factor) + added for y in (x.box, x.remainder))
+    sets = x.generators * factor[..., None, :], x.noise, ellipsoid, box
+    return TaylorModel(x.basis, poly, *sets, remainder, *known).complete()
+
+
+def scale(x, factor, shift=0.0):
+    factor = factor + np.zeros(x.box.shape)
     poly = x.poly * factor[..., None, :]
     poly[:, :, 0] += shift
-    rounding = 2 * EPS * (x.size * np.abs(factor) + np.abs(shift))
-    ends = x.lower * factor, x.upper * factor
-    lower, upper = widen(np.minimum(*ends), np.maximum(*ends))
-    known = widen(lower + shift, upper + shift)
-    error = x.error.times(factor).widened(rounding)
-    return Model.of(x.basis, poly, error, known, x.cap * np.abs(factor) + rounding)
+    ends = np.where(factor == 0, 0.0, np.array(x.range) * factor)
+    lower, upper = widen(ends.min(axis=0), ends.max(axis=0))
+    return carry(x, factor, poly, 2 * EPS * abs(shift), widen(lower + shift, upper + shift))
 
 
-def add(a: Model, b: Model) -> Model:
+def add(a, b):
+    if (a.noise != b.noise).any():
+        a, b = (a, b.decorrelated()) if a.noise.max() >= b.noise.max() else (b, a.decorrelated())
+    generators = with_symbols(a.generators, b.symbols) + with_symbols(b.generators, a.symbols)
+    ellipsoid = cover([summand(a.ellipsoid), summand(b.ellipsoid)], 2)
     rounding = EPS * (a.size + b.size)
-    known = widen(a.lower + b.lower, a.upper + b.upper)
-    error = a.error.plus(b.error).widened(rounding)
-    return Model.of(a.basis, a.poly + b.poly, error, known, a.cap + b.cap + rounding)
+    bounds = a.box + b.box + rounding, a.remainder + b.remainder + rounding
+    bounds += widen(a.lower + b.lower, a.upper + b.upper)
+    return TaylorModel(a.basis, a.poly + b.poly, generators, a.noise, ellipsoid, *bounds).complete()
 
 
-def gather(x: Model, index: Array) -> Model:
-    """Entry ``[r, c]`` of the result is entry ``index[r, c]`` of ``x``, counted row by row."""
+def centred(x):
+    def mean(values):
+        return values.sum(axis=-1, keepdims=True) / x.width
+
+    def less_mean(values):
+        return values - mean(values)
+
+    def spread(sizes):
+        return sizes * max(0, 1 - 2 / x.width) + mean(sizes)
+
+    ellipsoid, box = x.unshared()
+    roots = np.sqrt(diagonal(ellipsoid))
+    ellipsoid = pad(less_mean(less_mean(ellipsoid).mT), 2 * x.width, (roots + mean(roots)) ** 2)
+    rounding = 2 * EPS * x.size + gamma(x.width) * mean(x.size)
+    centre, radius = middle(*x.range)
+    known = around(less_mean(centre), spread(radius) + gamma(x.width) * mean(abs(centre)))
+    sets = less_mean(x.generators), x.noise, ellipsoid, spread(box) + rounding
+    remainder = spread(x.remainder) + rounding
+    return TaylorModel(x.basis, less_mean(x.poly), *sets, remainder, *known).complete()
+
+
+def gather(x, index):
     row, column = np.divmod(index, x.width)
-    error = x.error
-    if index.shape[1] > ellipsoids.MAX_WIDTH:
-        error = Error.interval(x.cap)
-    elif (error.balls[row] != error.balls[row[:, :1]]).any():
-        error = error.untied()
-    loose = None if error.loose is None else _gather_shapes(error.loose, row, column)
-    facts = np.stack([error.box, x.cap, x.lower, x.upper]).reshape(4, len(x.cap), -1)
-    box, cap, lower, upper = facts[:, :, index]
-    error = Error(kernels.pick(error.tied, row, column), error.balls[row[:, 0]], loose, box)
-    return Model.of(x.basis, kernels.pick(x.poly, row, column), error, (lower, upper), cap)
-
-
-def _gather_shapes(shapes: Array, row: Array, column: Array) -> Array:
-    """Pieces from different rows are independent, and add as ellipsoids do."""
-    width = shapes.shape[-1]
-    index = (row * width + column)[:, :, None] * width + column[:, None, :]
-    result = np.take(shapes.reshape(len(shapes), -1), index, axis=1)
-    together = (row[:, :, None] == row[:, None, :]).astype(float)
-    if not together.all():
-        traces = (together @ ellipsoids.diagonal(result)[..., None])[..., 0]
-        extent = np.sqrt(traces) + ellipsoids.TINY
-        total = (extent / together.sum(axis=-1)).sum(axis=-1, keepdims=True)
-        result *= together * (total / extent)[..., None]
-    return ellipsoids.pad(result, 2 * row.shape[1])
-
-
-def join_rows(parts: Sequence[Model], groups: int) -> Model:
-    """Within each of ``groups`` equal runs of rows, the rows of each part in turn."""
-
-    def join(arrays: Sequence[Array]) -> Array:
-        runs = [x.reshape(len(x), groups, x.shape[1] // groups, *x.shape[2:]) for x in arrays]
-        joined = np.concatenate(runs, axis=2)
-        return joined.reshape(len(joined), groups * joined.shape[2], *joined.shape[3:])
-
-    errors = [part.error for part in parts]
-    symbols = max(error.symbols for error in errors)
-    loose = None
-    if any(error.loose is not None for error in errors):
-        empty = [np.zeros((*e.box.shape, e.box.shape[-1])) for e in errors]
-        loose = join([z if e.loose is None else e.loose for e, z in zip(errors, empty)])
-    error = Error(
-        join([with_symbols(error.tied, symbols) for error in errors]),
-        join([error.balls[None] for error in errors])[0],
-        loose,
-        join([error.box for error in errors]),
+    if not fits(index.shape[1]):
+        x = x.boxed()
+    elif (x.noise[row] != x.noise[row[:, :1]]).any():
+        x = x.decorrelated()
+    poly, generators = (
+        np.moveaxis(y[:, row, :, column], (0, 1), (1, 3)) for y in (x.poly, x.generators)
     )
-    fields = zip(*((x.poly, x.cap, x.lower, x.upper, x.size, x.swing) for x in parts))
-    poly, *facts = map(join, fields)
-    return Model(parts[0].basis, poly, error, *facts)
+    # Pieces from different rows are independent, and add as ellipsoids do.
+    together = row[:, :, None] == row[:, None, :]
+    pieces = x.ellipsoid[:, row[:, :, None], column[:, :, None], column[:, None, :]] * together
+    extent = np.sqrt(together @ diagonal(pieces)[..., None]) + TINY
+    total = (extent[..., 0] / together.sum(axis=-1)).sum(axis=-1)
+    ellipsoid = cover([(pieces / extent, total)], x.rows)
+    bounds = (getattr(x, name)[:, row, column] for name in _BOUNDS)
+    return TaylorModel(x.basis, poly, generators, x.noise[row[:, 0]], ellipsoid, *bounds)
 
 
-def join_columns(parts: Sequence[Model]) -> Model:
-    """Row by row, the entries of each part in turn."""
-    fields = zip(*((x.poly, x.cap, x.lower, x.upper, x.error.box) for x in parts))
-    poly, cap, lower, upper, box = (np.concatenate(field, axis=-1) for field in fields)
-    boxes, rows, width = cap.shape
-    if width > ellipsoids.MAX_WIDTH:
-        return Model.of(parts[0].basis, poly, Error.interval(cap), (lower, upper))
-    balls = max((part.error.balls for part in parts), key=np.max)
-    errors = [x.error if (x.error.balls == balls).all() else x.error.untied() for x in parts]
-    symbols = max(error.symbols for error in errors)
-    tied = np.concatenate([with_symbols(error.tied, symbols) for error in errors], axis=-1)
-    ends = np.cumsum([part.width for part in parts])
-    pieces = [(e.loose, end) for e, end in zip(errors, ends) if e.loose is not None]
-    loose = None
-    if pieces:
-        loose = np.zeros((boxes, rows, width, width))
-        total = sum(ellipsoids.extent(shapes) for shapes, _ in pieces)
-        for shapes, end in pieces:
-            span = slice(end - shapes.shape[-1], end)
-            loose[:, :, span, span] = shapes * (total / ellipsoids.extent(shapes))[..., None, None]
-        ellipsoids.pad(loose, width)
-    return Model.of(parts[0].basis, poly, Error(tied, balls, loose, box), (lower, upper), cap)
+def join_rows(models, groups):
+    def join(name):
+        arrays = [getattr(x, name)[None] if name == "noise" else getattr(x, name) for x in models]
+        runs = zip(*(np.split(x, groups, axis=1) for x in arrays))
+        joined = np.concatenate([x for run in runs for x in run], axis=1)
+        return joined[0] if name == "noise" else joined
+
+    symbols = max(x.symbols for x in models)
+    models = [replace(x, generators=with_symbols(x.generators, symbols)) for x in models]
+    return TaylorModel(models[0].basis, *map(join, PARTS))
+
+
+def join_columns(models):
+    def join(name):
+        return np.concatenate([getattr(x, name) for x in models], axis=-1)
+
+    ends, rows = np.cumsum([x.width for x in models]), models[0].rows
+    if not fits(max(x.width for x in models)):
+        models = [x.boxed() for x in models]
+    noise = max((x.noise for x in models), key=np.max)
+    models = [x if (x.noise == noise).all() else x.decorrelated() for x in models]
+    symbols = max(x.symbols for x in models)
+    models = [replace(x, generators=with_symbols(x.generators, symbols)) for x in models]
+    pads = [[(0, 0)] * 2 + [(end - x.width, ends[-1] - end)] * 2 for x, end in zip(models, ends)]
+    blocks = [summand(np.pad(x.ellipsoid, sizes)) for x, sizes in zip(models, pads)]
+    sets = join("generators"), noise, cover(blocks, rows * len(models))
+    joined = TaylorModel(models[0].basis, join("poly"), *sets, *map(join, _BOUNDS))
+    return joined if fits(ends[-1]) else joined.boxed()

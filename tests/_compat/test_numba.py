@@ -6,7 +6,7 @@ import sys
 import numba
 import pytest
 
-from idaes_tnn.bounds.cache import cache_on_disk
+from idaes_tnn._compat.numba import cache_on_disk
 
 DAMAGE = {
     "empty": lambda data: b"",

@@ -1,25 +1,19 @@
-"""Chooses where a graph's errors get new balls. Any choice is sound; a poor one is loose.
+"""Chooses where remainders are condensed. Any choice is sound; a poor one gives wide bounds.
 
-A value that several nodes read needs a ball of its own, or the errors that it has just gained are
-counted once for each reader and never cancel. But a new ball forgets what the value shared with
-others, so a branch stays on its trunk's ball until the two are added.
+A value that several nodes read needs noise symbols of its own, or the errors that it has just
+gained are counted once for each reader and never cancel. But fresh symbols forget what the value
+shared with others, so a branch stays on its trunk's symbols until the two are added.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from idaes_tnn.graph import Graph
 
 
-class Ties(NamedTuple):
-    forks: set[int]  # the nodes whose values get new balls
-    norms: set[int]  # the layer norms that may give their argument new balls
-
-
-def choose_ties(graph: Graph) -> Ties:
+def choose_condensations(graph: Graph) -> tuple[set[int], set[int]]:
+    """The nodes whose values are condensed, and the layer norms that condense their argument."""
     nodes, consumers = graph.nodes, graph.consumers
-    ties, trunk = Ties(set(), set()), [0] * len(nodes)
+    forks, norms, trunk = set(), set(), [0] * len(nodes)
     for position, node in enumerate(nodes):
         root = max((trunk[arg] for arg in node.args), default=0)
         waiting = root > 0 and any(
@@ -34,13 +28,13 @@ def choose_ties(graph: Graph) -> Ties:
         )
         read = any(nodes[r].op not in ("concatenate", "matmul") for r in consumers[position])
         if free and read and len(consumers[position]) > 1 and not moved:
-            ties.forks.add(root := position)
+            forks.add(root := position)
         if node.op == "layer_norm" and (
             free or any(_is_residual(graph, r) for r in _scaled(graph, position))
         ):
-            ties.norms.add(position)
+            norms.add(position)
         trunk[position] = root
-    return ties
+    return forks, norms
 
 
 def _scaled(graph: Graph, position: int) -> list[int]:
