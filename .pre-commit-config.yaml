@@ -10,6 +10,10 @@ repos:
         name: ruff-format
         entry: ruff format --check .
         <<: *whole_project
+      - id: lint-imports
+        name: lint-imports
+        entry: .ci/layers
+        <<: *whole_project
       - id: mypy
         name: mypy
         entry: mypy idaes_tnn
