@@ -23,6 +23,7 @@ from pyomo.core.expr import (
     StreamBasedExpressionVisitor,
     SumExpression,
     UnaryFunctionExpression,
+    identify_variables,
 )
 from pyomo.core.expr.numvalue import NumericValue
 
@@ -55,29 +56,31 @@ def violations(
     tolerance: float | Callable[[Condition], float],
     relative: float = ROUNDING,
     skip: Iterable[Condition] = (),
+    variables: Iterable[VarData] | None = None,
 ) -> list[Violation]:
-    """The active rows under ``model``, and free variables, that its values miss. Worst first.
+    """The active rows under ``model``, and free ``variables``, that its values miss. Worst first.
 
-    Each may miss by ``tolerance`` plus ``relative`` times the size of its terms. A variable counts
-    if an active row or objective reads it: no solver gives a value to any other.
+    Each may miss by ``tolerance`` plus ``relative`` times the size of its terms. The variables
+    default to those that an active row or objective reads: no solver gives a value to any other.
     """
     allowed = tolerance if callable(tolerance) else lambda _: tolerance
-    left_out, walker, found = ComponentSet(skip), _Evaluator(), []
-
-    def judge(part: Condition, amount: float, size: float) -> None:
-        if part not in left_out and not amount <= allowed(part) + relative * size:
-            found.append(Violation(part, math.inf if math.isnan(amount) else amount))
-
-    for row in ComponentSet(model.component_data_objects(Constraint, active=True)):
-        if row not in left_out:
-            number, size = walker.walk_expression(row.body)
-            judge(row, _distance(number, row.lb, row.ub), size)
-    for objective in model.component_data_objects(Objective, active=True):
-        walker.walk_expression(objective.expr)
-    for var in walker.variables:
-        if not var.fixed and (number := finite_value(var)) is not None:
-            outside = _distance(number, *var.bounds)
-            judge(var, max(outside, abs(number - round(number)) * var.is_integer()), abs(number))
+    rows = ComponentSet(model.component_data_objects(Constraint, active=True))
+    rows -= (left_out := ComponentSet(skip))
+    if variables is None:
+        parts = (*rows, *model.component_data_objects(Objective, active=True))
+        variables = ComponentSet(var for part in parts for var in identify_variables(part.expr))
+    amounts = [(row, _distance(finite_value(row.body), row.lb, row.ub)) for row in rows]
+    for var in variables:
+        if not var.fixed and var not in left_out and (x := finite_value(var)) is not None:
+            fraction = abs(x - round(x)) if var.is_integer() else 0.0
+            amounts.append((var, max(_distance(x, var.lb, var.ub), fraction)))
+    sizes = _Sizes()
+    found = [
+        Violation(part, amount)
+        for part, amount in amounts
+        if amount and amount > (room := allowed(part))
+        if math.isinf(amount) or amount > room + relative * sizes.of(part)
+    ]
     return sorted(found, key=lambda violation: -violation.amount)
 
 
@@ -97,18 +100,20 @@ def _is_empty(lower: float | None, upper: float | None, whole: bool = False) -> 
     )
 
 
-def _distance(number: float, lower: float | None, upper: float | None) -> float:
+def _distance(number: float | None, lower: float | None, upper: float | None) -> float:
     lower, upper = interval(lower, upper)
-    return max(lower - number, number - upper, 0.0) if math.isfinite(number) else math.nan
+    return math.inf if number is None else max(lower - number, number - upper, 0.0)
 
 
-class _Evaluator(StreamBasedExpressionVisitor):
+class _Sizes(StreamBasedExpressionVisitor):
     """Gives ``(value, size)``, where the size is what the value would be if nothing cancelled."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.variables = ComponentSet()
         self._named: dict[int, tuple[float, float]] = {}
+
+    def of(self, part: Condition) -> float:
+        return self.walk_expression(part.body if part.ctype is Constraint else part)[1]
 
     def initializeWalker(self, expression: NumericValue) -> tuple[bool, object]:
         return self.beforeChild(None, expression, 0)
@@ -116,11 +121,8 @@ class _Evaluator(StreamBasedExpressionVisitor):
     def beforeChild(self, node: object, child: NumericValue, index: int) -> tuple[bool, object]:
         if isinstance(child, str):  # an external function's argument
             return False, (child, 0.0)
-        if type(child) not in native_types:
-            if child.is_expression_type():
-                return id(child) not in self._named, self._named.get(id(child))
-            if child.is_variable_type():
-                self.variables.add(child)
+        if type(child) not in native_types and child.is_expression_type():
+            return id(child) not in self._named, self._named.get(id(child))
         number = finite_value(child)
         return False, (math.nan, 0.0) if number is None else (number, abs(number))
 

@@ -138,7 +138,8 @@ class Solver(SolverBase):
         if not outcome.optimal and outcome.objective is None:
             return
         own = (row for block in split.aside for row in block.rows)  # which `_complete` has checked
-        if missed := violations(split.model, *self._tolerances(options, config), skip=own):
+        moved = (var for var, _ in outcome.point or ())
+        if missed := violations(split.model, *self._tolerances(options, config), own, moved):
             if outcome.optimal:
                 outcome.termination = TerminationCondition.unknown
             outcome.objective = None
