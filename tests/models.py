@@ -6,6 +6,7 @@ import numpy as np
 import pyomo.environ as pyo
 import pytest
 from idaes.core.surrogate.surrogate_block import SurrogateBlock
+from pyomo.contrib.pynumero.asl import AmplInterface
 
 from idaes_tnn import TransformerSurrogate
 from idaes_tnn.graph import GraphBuilder
@@ -16,6 +17,7 @@ BOUNDS = {"a": (-1.0, 2.0), "b": (0.5, 3.0)}
 OUTPUTS = ["x", "y", "z"]
 
 needs_ipopt = pytest.mark.skipif(not shutil.which("ipopt"), reason="ipopt is not on PATH")
+needs_pynumero = pytest.mark.skipif(not AmplInterface.available(), reason="PyNumero is not built")
 
 
 def surrogate_of(network, bounds, outputs=("y",)):
@@ -62,9 +64,9 @@ def design(network=True, sense=pyo.minimize):
     return m
 
 
-def square():
+def square(network=True):
     """A recycle through the network, with no degree of freedom."""
-    m = design()
+    m = design(network)
     m.cost.deactivate()
     m.limit.deactivate()
     m.b.fix(1.0)

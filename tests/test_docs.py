@@ -14,6 +14,7 @@ import pandas as pd
 import pyomo.environ as pyo
 import pytest
 from markdown_it import MarkdownIt
+from pyomo.contrib.pynumero.asl import AmplInterface
 
 from idaes_tnn import TransformerTrainer, check_solution, cli, use_in_idaes
 from idaes_tnn.flowsheets.verification import SEVEN
@@ -103,6 +104,8 @@ def supply(page, stack):
             names = {"scheduler_address": cluster.scheduler_address}
             exec(dict(blocks(ROOT / "README.md"))["python"], names)
             return names
+        case "tutorial.md" if not (shutil.which("ipopt") and AmplInterface.available()):
+            pytest.skip("needs Ipopt and PyNumero")
         case "command-line.md":
             runs(30, seed=0).to_csv("runs.csv", index=False)
             runs(10, seed=1).to_csv("new_runs.csv", index=False)

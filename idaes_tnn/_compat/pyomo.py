@@ -7,10 +7,13 @@ from collections.abc import Callable, Mapping
 from pyomo.core import ExternalFunction, SymbolMap
 from pyomo.core.base.block import BlockData
 from pyomo.core.base.component import ComponentData
+from pyomo.core.base.external import PythonCallbackFunction
 from pyomo.core.expr import ExternalFunctionExpression
 from pyomo.opt import SolverResults
+from pyomo.repn.ampl import AMPLRepnVisitor, _operator_handles, handle_external_function_node
 from pyomo.repn.plugins.baron_writer import ToBaronVisitor
 from pyomo.repn.plugins.gams_writer import ToGamsVisitor
+from pyomo.repn.util import ExprType
 
 Derivatives = tuple[float, list[float] | None, list[float] | None]
 
@@ -37,6 +40,10 @@ class PythonEvaluated(ExternalFunction):
     def link(self) -> tuple[str | None, str]:
         """The library and the function's name in it, for an NL file."""
         raise NotImplementedError
+
+    def string_argument(self) -> str | None:
+        """A first argument that the library's function takes, and that the model does not hold."""
+        return None
 
     _library = property(lambda self: self.link()[0])
     _function = property(lambda self: self.link()[1])
@@ -68,3 +75,23 @@ def show_to_scip(subclass: type, base: type) -> None:
     from pyomo.contrib.solver.solvers.scip.base import _operator_map
 
     _operator_map[subclass] = _operator_map[base]
+
+
+def _nl_call(
+    visitor: AMPLRepnVisitor, call: ExternalFunctionExpression, *args: tuple[ExprType, object]
+) -> object:
+    """Pyomo's rule for a call in an NL file, with the function's ``string_argument`` in front."""
+    written = any(arg[0] is not ExprType.CONSTANT for arg in args)  # and not as its value
+    if written and isinstance(call._fcn, PythonEvaluated) and (text := call._fcn.string_argument()):
+        args = (visitor.beforeChild(call, text, 0)[1], *args)
+    return handle_external_function_node(visitor, call, *args)
+
+
+_operator_handles[ExternalFunctionExpression] = _nl_call
+
+
+def callback_order(function: PythonCallbackFunction) -> int:
+    """How many orders of derivatives the user gave a function that is written in Python."""
+    if function._fgh is not None:
+        return 2
+    return 0 if function._grad is None else 1 if function._hess is None else 2

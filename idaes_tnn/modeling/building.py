@@ -11,12 +11,18 @@ from pyomo.core.base.block import BlockData
 from pyomo.core.base.var import VarData
 
 from idaes_tnn.common.choices import check_choice
+from idaes_tnn.domains.base import Domain
+from idaes_tnn.domains.block import DomainBlock
+from idaes_tnn.domains.kinds import as_domain
+from idaes_tnn.domains.kinds.box import Box
+from idaes_tnn.domains.regions import Region
 from idaes_tnn.graph import evaluate
 from idaes_tnn.modeling import reduced_space, writers  # noqa: F401 - installs its refusals
 from idaes_tnn.modeling.blocks import (
     GraphSurrogate,
 )
 from idaes_tnn.modeling.disjuncts import enclosing_disjunct
+from idaes_tnn.modeling.equations.settings import Settings, choose
 from idaes_tnn.modeling.inputs import check_inputs, start_value, surrogate_bounds
 from idaes_tnn.modeling.rollback import refuse_second_build, undone_on_failure
 
@@ -53,10 +59,8 @@ def populate(block: BlockData, surrogate: GraphSurrogate, options: dict[str, Any
     block.surrogate = surrogate
 
 
-def _settings(options: dict[str, Any]) -> Any:
+def _settings(options: dict[str, Any]) -> Settings | None:
     """Pop the formulation and its options. Reduced space has none, and gives ``None``."""
-    from idaes_tnn.modeling.equations.settings import choose
-
     formulation = options.pop("formulation", None)
     given = {key: options.pop(key) for key in _EQUATION_OPTIONS if key in options}
     if formulation is not None:
@@ -74,19 +78,18 @@ def _settings(options: dict[str, Any]) -> Any:
     return settings
 
 
-def _domain(surrogate: GraphSurrogate, given: Any) -> tuple[Any, Any]:
+def _domain(
+    surrogate: GraphSurrogate, given: str | Domain | None
+) -> tuple[Domain | None, Region | None]:
     """The kind of domain, and its region if it needs rows. A plain box is bounds alone."""
-    from idaes_tnn.domains.kinds import as_domain
-    from idaes_tnn.domains.kinds.box import Box
-
     kind = None if given is None else as_domain(given)
     return kind, None if kind is None or kind in (Box(), Box(0)) else kind.region(surrogate)
 
 
-def _add_domain(block: BlockData, kind: Any, region: Any, inputs: list[VarData]) -> None:
-    from idaes_tnn.domains.block import DomainBlock
-
-    if region is None:
+def _add_domain(
+    block: BlockData, kind: Domain | None, region: Region | None, inputs: list[VarData]
+) -> None:
+    if kind is None or region is None:
         block.domain = Block(concrete=True)
         return
     block.domain = DomainBlock(concrete=True)
@@ -126,7 +129,7 @@ def _start(block: BlockData, surrogate: GraphSurrogate) -> None:
             var.set_value(float(value), skip_validation=True)
 
 
-def _lift_box(block: BlockData, surrogate: GraphSurrogate, box: Any) -> None:
+def _lift_box(block: BlockData, surrogate: GraphSurrogate, box: Domain | None) -> None:
     """Drop the bounds of the block's own inputs, or widen them for a box with a margin or penalty.
 
     A soft box can be left by its own width, because ``tnn_global`` needs finite bounds.
@@ -137,7 +140,7 @@ def _lift_box(block: BlockData, surrogate: GraphSurrogate, box: Any) -> None:
     ):
         if _is_own(block, var) and box is None:
             var.bounds = (None, None)
-        elif _is_own(block, var):
+        elif _is_own(block, var) and box is not None:
             width = upper - lower if 0 < upper - lower < np.inf else 1.0
             room = width * ((box.margin or 0) + (box.penalty is not None))
             var.bounds = (lower - room, upper + room)

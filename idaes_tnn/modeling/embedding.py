@@ -140,7 +140,7 @@ class _Splitter:
         return self._uses[key]
 
     def _input(self, argument: NumericValue, use: Embedded, label: str) -> VarData:
-        if _is_var(argument):
+        if is_var(argument):
             return argument
         var = stand_in(f"{use.name}'s input {label}", finite_value(argument))
         if is_fixed(argument):
@@ -158,7 +158,7 @@ class _Splitter:
 
 def _as_built(relation: ExpressionBase) -> tuple[VarData | None, ExternalFunctionExpression | None]:
     """``(variable, call)`` if a row reads ``variable == call``, and otherwise ``(None, None)``."""
-    if isinstance(relation, EqualityExpression) and _is_var(relation.args[0]):
+    if isinstance(relation, EqualityExpression) and is_var(relation.args[0]):
         var, call = relation.args
         if isinstance(call, ProductExpression) and call.args[1] is var.get_units():
             call = call.args[0]
@@ -167,7 +167,7 @@ def _as_built(relation: ExpressionBase) -> tuple[VarData | None, ExternalFunctio
     return None, None
 
 
-def _is_var(node: NumericValue) -> bool:
+def is_var(node: NumericValue) -> bool:
     return type(node) not in native_types and node.is_variable_type()
 
 
@@ -184,17 +184,16 @@ def _structure(node: NumericValue) -> object:
     return (type(node), node.getname(), id(network_of(node)), *map(_structure, node.args))
 
 
+def standing_for(component: ComponentData, source: ComponentData | None) -> ComponentData:
+    """A new component that belongs to no block, and whose ``origin`` is that of ``source``."""
+    component.construct()
+    component._stands_for = origin(source)
+    return component
+
+
 def stand_in(name: str, start: float | None) -> VarData:
-    var = Var(name=name, initialize=start)
-    var.construct()
-    var._stands_for = None
-    return var
+    return standing_for(Var(name=name, initialize=start), None)
 
 
-def stand_in_row(
-    relation: ExpressionBase, name: str, source: ConstraintData | None
-) -> ConstraintData:
-    row = Constraint(name=name, expr=relation)
-    row.construct()
-    row._stands_for = source
-    return row
+def stand_in_row(relation: ExpressionBase, name: str, row: ConstraintData | None) -> ConstraintData:
+    return standing_for(Constraint(name=name, expr=relation), row)

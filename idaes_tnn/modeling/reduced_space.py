@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+from pyomo.common.autoslots import AutoSlots
 from pyomo.common.numeric_types import native_types
 from pyomo.core import Constraint
 from pyomo.core.base.block import BlockData
@@ -13,36 +14,50 @@ from pyomo.core.expr.base import ExpressionBase
 from pyomo.core.expr.numvalue import NumericValue
 
 from idaes_tnn._compat.pyomo import Derivatives, PythonEvaluated, called_function
-from idaes_tnn.graph import Array, Linearisation, evaluate
+from idaes_tnn.graph import Linearisation
 from idaes_tnn.modeling.blocks import (
     GraphSurrogate,
+)
+from idaes_tnn.modeling.tape_files import tape_argument
+from idaes_tnn.tape import CompiledLinearisation, library_path, linearise
+
+_NAME = "tnn_network"
+_ELSEWHERE = (
+    "Pass formulation='full_space' or 'minlp' to build_model, which write it as equations, "
+    "nonlinear unless it is piecewise linear. Or use SolverFactory('tnn_local') or "
+    "SolverFactory('tnn_global')."
+)
+NO_LIBRARY = (
+    "Ipopt and IDAES's numerical tools evaluate a surrogate block through idaes-tnn's C library, "
+    "which was not built, because the install found no working C compiler. Install one, and then "
+    "idaes-tnn again. SolverFactory('tnn_local') and SolverFactory('tnn_global') need no library, "
+    "and idaes_tnn.use_in_idaes() puts tnn_local behind get_solver() and the Initializers."
 )
 
 
 def unwritable(name: str) -> ValueError:
-    """The error of any writer that meets the network ``name``."""
+    """The error of a writer whose format has no external functions."""
     return ValueError(
-        f"The network of {name} is in reduced space, which cannot be written to a file for Ipopt, "
-        "GAMS, BARON or a like solver. Pass formulation='full_space' or 'minlp' to build_model, "
-        "which write it as equations, nonlinear unless it is piecewise linear. Or use "
-        "SolverFactory('tnn_local') or SolverFactory('tnn_global'). For IDAES's get_solver() and "
-        "Initializers, call idaes_tnn.use_in_idaes() first."
+        f"The network of {name} is in reduced space, which only an NL file can state, as for "
+        f"Ipopt. {_ELSEWHERE}"
     )
 
 
-class _Unwritable(str):
-    """A function name that stops Pyomo's NL writers at the moment they print it.
+class _Missing(str):
+    """A function name that stops Pyomo's NL writer at the moment it prints it.
 
-    They accept any external function, and the solver then fails without saying why. Calls whose
-    arguments are all fixed are written as their values, and never get this far.
+    The solver would fail without saying why. Structural tools use the writer's walk, print
+    nothing, and so need no library.
     """
 
     def __str__(self) -> str:
-        raise unwritable("a surrogate block")
+        raise ValueError(NO_LIBRARY)
 
 
 class NetworkFunction(PythonEvaluated):
     """One output of a surrogate. The arguments are the inputs, then the output's position."""
+
+    __autoslot_mappers__ = {"_last": AutoSlots.encode_as_none}  # Copies start with no cache.
 
     def __init__(
         self, surrogate: GraphSurrogate, input_units: Sequence[NumericValue | None]
@@ -51,28 +66,30 @@ class NetworkFunction(PythonEvaluated):
         super().__init__(arg_units=[*input_units, None] if has_units else None)
         self.surrogate = surrogate
         # All rows of a block are evaluated at the same point, one after another.
-        self._point: list[float] | None = None
-        self._value: Array = np.empty(0)
-        self._jacobian: Array | None = None
+        self._last: tuple[list[float], Linearisation | CompiledLinearisation] | None = None
 
     def derivatives(self, arguments: list[float], order: int) -> Derivatives:
-        point, position, graph = list(arguments[:-1]), int(arguments[-1]), self.surrogate.graph
+        point, position, graph = arguments[:-1], int(arguments[-1]), self.surrogate.graph
         if None in point:
             raise ValueError(f"An input of {self.name} has no value.")
-        if point != self._point:
-            self._point, self._value, self._jacobian = point, evaluate(graph, [point])[0], None
-        gradient = hessian = None
+        if self._last is None or point != self._last[0]:
+            self._last = point, linearise(graph, point)
+        here, gradient, hessian = self._last[1], None, None
         if order >= 1:
-            if self._jacobian is None:
-                self._jacobian = Linearisation(graph, point).jacobian
-            gradient = [*self._jacobian[position].tolist(), 0.0]
+            gradient = [*here.jacobian[position].tolist(), 0.0]
         if order >= 2:
-            square = Linearisation(graph, point).hessian(np.arange(graph.n_outputs) == position)
+            square = here.hessian(np.arange(graph.n_outputs) == position)
             hessian = np.pad(square, (0, 1))[np.tril_indices(len(arguments))].tolist()
-        return float(self._value[position]), gradient, hessian
+        return float(here.value[position]), gradient, hessian
 
     def link(self) -> tuple[str | None, str]:
-        return None, _Unwritable("transformer_surrogate")
+        if (path := library_path()) is None:
+            return None, _Missing(_NAME)
+        # The solver splits its list of libraries at spaces, and not every interface quotes them.
+        return f'"{path}"' if " " in str(path) else str(path), _NAME
+
+    def string_argument(self) -> str | None:
+        return None if library_path() is None else tape_argument(self.surrogate.graph)
 
 
 def network_of(node: object) -> NetworkFunction | None:
@@ -81,8 +98,16 @@ def network_of(node: object) -> NetworkFunction | None:
     return called if isinstance(called, NetworkFunction) else None
 
 
-def calls(expression: ExpressionBase, plain: set[int]) -> Iterator[ExternalFunctionExpression]:
-    """The outermost calls of networks in an expression.
+def _is_network(node: ExpressionBase) -> bool:
+    return network_of(node) is not None
+
+
+def calls(
+    expression: ExpressionBase,
+    plain: set[int],
+    wanted: Callable[[ExpressionBase], bool] = _is_network,
+) -> Iterator[ExternalFunctionExpression]:
+    """The outermost calls of networks in an expression, or of what else is ``wanted``.
 
     ``plain`` gathers the named expressions that hold none, so that they are read once.
     """
@@ -91,7 +116,7 @@ def calls(expression: ExpressionBase, plain: set[int]) -> Iterator[ExternalFunct
         node = stack.pop()
         if type(node) in native_types or not node.is_expression_type():
             continue
-        if network_of(node) is not None:
+        if wanted(node):
             found = True
             yield node
         elif not node.is_named_expression_type():

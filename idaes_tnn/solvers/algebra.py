@@ -48,11 +48,6 @@ def compile_algebra(problem: SplitModel) -> Algebra:
         except (DeveloperError, InvalidValueError) as error:  # An unknown operator, or 0 / 0.
             raise Unsupported(f"Pyomo cannot write the model for a local solve: {error}") from error
     libraries = list(written.external_function_libraries)
-    if "pyomo_ampl.so" in libraries:
-        raise Unsupported(
-            "The model calls an ExternalFunction written in Python, which no NL solver can "
-            "evaluate. Write it as a Pyomo expression, or as a compiled library."
-        )
     if libraries:
         with CtypesEnviron(AMPLFUNC="\n".join(libraries)):
             compiled = pounce.parse_nl_text(text.getvalue())

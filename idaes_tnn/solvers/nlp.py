@@ -16,20 +16,22 @@ from pyomo.core.base.suffix import SuffixFinder
 from pyomo.core.base.var import VarData
 
 from idaes_tnn.common.labels import interval
-from idaes_tnn.graph import Array, Graph, evaluate, select_outputs
+from idaes_tnn.graph import Array, Graph, select_outputs
 from idaes_tnn.graph.transform import smoothed
 from idaes_tnn.modeling.blocks import (
+    Embedded,
     upstream_first,
 )
 from idaes_tnn.modeling.embedding import origin
 from idaes_tnn.modeling.inputs import surrogate_bounds
 from idaes_tnn.solvers.algebra import compile_algebra
+from idaes_tnn.solvers.callbacks import Callback, without_callbacks
 from idaes_tnn.solvers.conflicts import describe_conflict, linear_conflict
 from idaes_tnn.solvers.interior_point import CONSTR_VIOL_TOL, Ranges, Run, ipopt_options, minimise
 from idaes_tnn.solvers.iteration_log import IterationLog
 from idaes_tnn.solvers.problem import Options, SplitModel, Suffixes, Unsupported
 from idaes_tnn.solvers.projection import project
-from idaes_tnn.solvers.rows import AlgebraRows, NetworkRows, Stack
+from idaes_tnn.solvers.rows import AlgebraRows, NetworkRows, Stack, linearised
 from idaes_tnn.solvers.smoothing import settle_on_kinks
 
 
@@ -73,7 +75,7 @@ def scaling_factors(used: bool) -> Callable[[ComponentData | None, float], float
 
 
 class _Network(NamedTuple):
-    graph: Graph
+    graph: Graph | Callback
     inputs: Array
     outputs: Array
 
@@ -86,8 +88,9 @@ class NLP:
     """
 
     def __init__(self, problem: SplitModel, use_scaling_factors: bool = True) -> None:
+        problem, callbacks = without_callbacks(problem)
         compiled, columns, self.rows, self._n_nonlinear = compile_algebra(problem)
-        uses = upstream_first(problem.networks)
+        uses: Sequence[Embedded | Callback] = upstream_first([*problem.networks, *callbacks])
         read = ComponentSet(var for var in columns if var is not None)
         inputs = [var for use in uses for var in use.inputs]
         every = ComponentSet([*read, *inputs, *(var for use in uses for var in use.outputs)])
@@ -111,7 +114,7 @@ class NLP:
         self._smoothed: dict[tuple[Graph, float], Graph] = {}
         self._networks = [
             _Network(
-                _select(use.surrogate.graph, use.positions),
+                use if isinstance(use, Callback) else _select(use.surrogate.graph, use.positions),
                 locate(use.inputs),
                 locate(use.outputs),
             )
@@ -124,7 +127,7 @@ class NLP:
 
         factor = scaling_factors(use_scaling_factors)
         natural = np.ones(len(places))
-        for use in uses:
+        for use in problem.networks:
             for place, (lower, upper) in zip(locate(use.inputs), surrogate_bounds(use.surrogate)):
                 if 0 < upper - lower < math.inf:
                     natural[place] = 2.0 ** -round(math.log2(upper - lower))
@@ -332,19 +335,23 @@ class NLP:
         size = np.abs(slopes).max(initial=0.0)
         return min(1 / size, 1e4) if 0 < size < 1 else 1.0
 
-    def _smooth(self, graph: Graph, width: float) -> Graph:
-        if width and (graph, width) not in self._smoothed:
+    def _smooth(self, graph: Graph | Callback, width: float) -> Graph | Callback:
+        if not width or isinstance(graph, Callback):
+            return graph
+        if (graph, width) not in self._smoothed:
             self._smoothed[graph, width] = smoothed(graph, width)
-        return self._smoothed[graph, width] if width else graph
+        return self._smoothed[graph, width]
 
 
-def _select(graph: Graph, positions: Sequence[int] | Array) -> Graph:
-    return graph if len(positions) == graph.n_outputs else select_outputs(graph, positions)
+def _select(graph: Graph | Callback, positions: Sequence[int] | Array) -> Graph | Callback:
+    if isinstance(graph, Callback) or len(positions) == graph.n_outputs:
+        return graph
+    return select_outputs(graph, positions)
 
 
 def _apply(network: _Network, x: Array) -> Array:
     with np.errstate(all="ignore"):
-        return evaluate(network.graph, x[None, network.inputs])[0]
+        return linearised(network.graph, x[network.inputs], network.inputs[:0]).value
 
 
 def _start(var: VarData) -> float:

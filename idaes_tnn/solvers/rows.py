@@ -11,8 +11,11 @@ import numpy as np
 import pounce
 
 from idaes_tnn.graph import Array, Graph, Linearisation
+from idaes_tnn.solvers.callbacks import Callback, CallbackAt
+from idaes_tnn.tape import CompiledLinearisation, linearise
 
 Pattern = tuple[Array, Array]
+Linearised = Linearisation | CompiledLinearisation | CallbackAt
 
 
 def _structure(compiled: pounce.NlProblem, matrix: str) -> Pattern:
@@ -48,13 +51,19 @@ class AlgebraRows:
         return self._compiled.hessian(x[self._columns], multipliers, weight)
 
 
+def linearised(function: Graph | Callback, point: Array, free: Array) -> Linearised:
+    if isinstance(function, Callback):
+        return CallbackAt(function, point, free)
+    return linearise(function, point, free)
+
+
 class NetworkRows:
     """``x[outputs] - graph(x[inputs])``, differentiated only by the entries that are ``free``."""
 
-    def __init__(self, graph: Graph, inputs: Array, outputs: Array, free: Array) -> None:
+    def __init__(self, graph: Graph | Callback, inputs: Array, outputs: Array, free: Array) -> None:
         self._graph, self._inputs, self._outputs = graph, inputs, outputs
         self._free = np.flatnonzero(free[inputs])
-        self._last: tuple[Array, Linearisation] | None = None
+        self._last: tuple[Array, Linearised] | None = None
         self.size = len(outputs)
         rows, columns = np.arange(self.size), inputs[self._free]
         self.jacobian_pattern: Pattern = (
@@ -65,10 +74,10 @@ class NetworkRows:
         self._lower = np.nonzero(columns[:, None] >= columns)
         self.hessian_pattern: Pattern = columns[self._lower[0]], columns[self._lower[1]]
 
-    def _at(self, x: Array) -> Linearisation:
+    def _at(self, x: Array) -> Linearised:
         point = x[self._inputs]
         if self._last is None or not np.array_equal(point, self._last[0]):
-            self._last = point, Linearisation(self._graph, point, self._free)
+            self._last = point, linearised(self._graph, point, self._free)
         return self._last[1]
 
     def values(self, x: Array) -> Array:

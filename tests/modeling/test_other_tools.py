@@ -29,9 +29,6 @@ def linear_but_for_the_network():
         ("highs", "degree|nonlinear"),
         ("appsi_highs", "degree|nonlinear"),
         ("scip_direct", "ExternalFunction"),
-        ("pounce", "tnn_local"),
-        pytest.param("ipopt", "tnn_local", marks=needs_ipopt),
-        pytest.param("ipopt_v2", "tnn_local", marks=needs_ipopt),
     ],
 )
 def test_other_solvers_refuse(name, reason):
@@ -47,7 +44,7 @@ def test_other_solvers_are_right_when_all_inputs_are_fixed(name):
     assert m.s.outputs["x"].value == pytest.approx(algebra(1, 1)[0])
 
 
-@pytest.mark.parametrize("kind", ["nl", "nl_v1", "lp", "mps", "gams", "bar"])
+@pytest.mark.parametrize("kind", ["nl_v1", "lp", "mps", "gams", "bar"])
 def test_writers_refuse_and_touch_no_file(kind, tmp_path):
     (tmp_path / "earlier").write_text("kept")
     for name in ("earlier", "new"):
@@ -56,7 +53,7 @@ def test_writers_refuse_and_touch_no_file(kind, tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["kept"]
 
 
-@pytest.mark.parametrize("kind", ["nl", "gams", "bar"])
+@pytest.mark.parametrize("kind", ["gams", "bar"])
 def test_a_writer_that_is_called_directly_refuses(kind, tmp_path):
     with pytest.raises(ValueError, match="tnn_local"):
         WriterFactory(kind)(linear_but_for_the_network(), str(tmp_path / "m"), lambda _: True, {})

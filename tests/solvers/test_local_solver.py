@@ -238,7 +238,7 @@ def test_wrong_options_are_refused(arguments, reason):
         (lambda m: setattr(m, "grey", ExternalGreyBoxBlock()), "ExternalGreyBoxBlock"),
         (
             lambda m: (setattr(m, "f", pyo.ExternalFunction(abs)), m.cost.set_value(m.f(m.a))),
-            "written in Python",
+            "f is written in Python and has no derivatives",
         ),
     ],
 )
