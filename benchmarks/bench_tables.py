@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.harness import Row, Settings, Unavailable
-from idaes_tnn.tables import from_log, read_table
+from idaes_tnn.tables import from_log, from_long, read_table
 
 ROWS = 1_000_000
 TAGS = ["T", "P", "F", "L", "Q", "V"]
@@ -30,6 +30,9 @@ READERS: dict[str, Callable[[Path], pd.DataFrame]] = {
     ),
     "from_log, 4 + 4 steps of all": lambda path: from_log(
         path, time="Time", channels=TAGS[:4], controls=TAGS[4:], history=4, horizon=4
+    ),
+    "from_long, 100,000 runs of 10 rows": lambda path: from_long(
+        path.with_name("runs.csv"), run="Run", position="Step", channels=TAGS[:2]
     ),
 }
 STATUS = Path("/proc/self/status")
@@ -44,7 +47,8 @@ def measure(reader: str, path: Path) -> Row:
     baseline, started = held("VmRSS"), time.perf_counter()
     frame = READERS[reader](path)
     seconds, peak = time.perf_counter() - started, held("VmHWM") - baseline
-    file, result = path.stat().st_size / 1e6, float(frame.memory_usage(deep=True).sum()) / 1e6
+    read = path.with_name("runs.csv") if reader.startswith("from_long") else path
+    file, result = read.stat().st_size / 1e6, float(frame.memory_usage(deep=True).sum()) / 1e6
     sizes = {"file, MB": file, "result, MB": result, "peak, MB": peak}
     return {"reader": reader, **sizes, "ratio": peak / max(file, result), "seconds": seconds}
 
@@ -56,6 +60,10 @@ def run(settings: Settings) -> Iterator[Row]:
     stamps = pd.date_range("2024-01-01", periods=ROWS, freq="10s", name="Time")
     with tempfile.TemporaryDirectory() as folder:
         pd.DataFrame(values, stamps, TAGS).to_csv(path := Path(folder) / "log.csv")
+        runs = pd.MultiIndex.from_product(
+            [[f"run{n}" for n in range(ROWS // 10)], range(10)], names=["Run", "Step"]
+        )
+        pd.DataFrame(values[:, :2], runs, TAGS[:2]).to_csv(path.with_name("runs.csv"))
         for reader in filter(settings.wants, READERS):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
                 yield fresh.submit(measure, reader, path).result()

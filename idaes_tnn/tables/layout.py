@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 import re
-import warnings
-from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from idaes_tnn.common.choices import listing
-from idaes_tnn.tables.files import Row
-from idaes_tnn.tables.spelling import MISSING, is_number, is_stamp, is_status, matches
+from idaes_tnn.tables.spelling import MISSING, is_amount, is_number, matches
 
+Row = tuple[int, list[str]]  # its number in the file, and its cells
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[-%1]?|.*[/°].*|deg\.? ?[CF]|[KCFsmhgW]|sec|min|hr|bar[ag]?|[kM]?Pa|psi[ag]?|atm"
     r"|k?mol|kg|[kM]W|[cmnµ]m|pp[mb]|rpm|gpm|m?[AV]|Hz|(mol|wt|vol) ?%"
     r"|(?i:[hmsdy]{1,4}([-:. ][hmsdy]{2,4})+)"
 )
-_SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average):?", re.IGNORECASE)
+# What historians and spreadsheets write in place of a reading.
+_STATUS = re.compile(
+    r"#(#+|[\w/]+[!?])|\(null\)|\[-\d+\].*|[no]/[cs]|i/o\b.*|bad\b.*"
+    r"|no (good )?(data|sample|result).*"
+    r"|.*\b(timeout|timed out|fail(ed)?|offline)|shutdown|intf shut|scan off|pt created|configure"
+    r"|not connect(ed)?|out of serv(ice)?|(over|under) ?range|invalid( data)?|a/d error",
+    re.IGNORECASE,
+)
+_STAMP = re.compile(
+    r"(?i:(mon|tue|wed|thu|fri|sat|sun|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*,? ){0,2}"
+    r"\d([\w ,./-]*\d:\d\d.*|:\d\d.*|\d*[-/. ]\w+[-/. ]\d{2,4}|\d?, \d{4})"
+)
 
 
 @dataclass(frozen=True)
@@ -27,11 +37,18 @@ class Layout:
 
     header: list[str]
     subheadings: list[Row]  # descriptions, units and ruled lines under the header
-    start: int  # the place of the first row of data among the rows
+    start: int  # the number of the first row of data
+    model: list[str]  # a full row of data
     replaced: int | None = None  # the number of a row of text that the caller's names replace
 
-    def remarks(self) -> Iterator[str]:
-        """The rows that are left out although they might be data."""
+    @cached_property
+    def headings(self) -> list[list[str]]:
+        """The rows that may be repeated further down, and are no data there."""
+        below = [cells for _, cells in self.subheadings if not _is_ruled(cells)]
+        return below if all(map(is_amount, self.header)) else [self.header, *below]
+
+    def remarks(self, notes: list[Row]) -> Iterator[str]:
+        """The rows that are left out although they might be data. ``notes`` close the table."""
         if self.replaced:
             yield f"row {self.replaced}: left out as a header, in favour of the names given."
         units = (cell for _, cells in self.subheadings for cell in cells if cell.strip("-"))
@@ -40,6 +57,10 @@ class Layout:
             for number, cells in self.subheadings:
                 if not _is_ruled(cells):
                     yield f"row {number}: left out as units or a description ({listing(cells, 2)})."
+        for number, cells in notes:
+            worded = not any(_is_reading(above) for cell, above in zip(cells, self.model) if cell)
+            if worded or _is_total(cells):
+                yield f"row {number}: left out as a total or a closing note."
 
 
 def find_layout(
@@ -47,7 +68,7 @@ def find_layout(
 ) -> Layout | None:
     """The layout of a file's first rows, none of them empty. ``wanted`` names help to find it."""
     sample = [cells for _, cells in rows]
-    numeric = [any(map(_is_amount, cells)) for cells in sample]
+    numeric = [any(map(is_amount, cells)) for cells in sample]
     filled = [sum(map(bool, cells)) for cells in sample]
     widths = Counter(count for count, number in zip(filled[::-1], numeric[::-1]) if number)
     if not widths:
@@ -108,14 +129,14 @@ def find_layout(
         if not (_is_units(cells) or _is_description(cells) or (units_follow and _differ(cells))):
             break
         start += 1
-    return Layout(sample[header], list(rows[header + 1 : start]), start)
+    return Layout(sample[header], list(rows[header + 1 : start]), rows[start][0], sample[first])
 
 
 def _may_name(sample: list[list[str]], top: int) -> bool:
     """Whether a row with numbers is neither a line of settings nor data under a faulty header."""
     after = sample[top + 1]
     titled = top > 0 and len(sample[top - 1]) > 1 and not any(" " in c for c in sample[top - 1])
-    return not titled and _differ(sample[top]) and (any(map(_is_amount, after)) or _is_units(after))
+    return not titled and _differ(sample[top]) and (any(map(is_amount, after)) or _is_units(after))
 
 
 def _headless(rows: Sequence[Row], names: list[str]) -> Layout | None:
@@ -129,28 +150,28 @@ def _headless(rows: Sequence[Row], names: list[str]) -> Layout | None:
     if (start := next((at for at, row in enumerate(rows) if is_data(row[1])), None)) is None:
         return None
     headers = [(n, cells) for n, cells in rows[:start] if len(cells) == len(names)]
-    return Layout(names, [], start, next((n for n, cells in headers if cells != names), None))
+    return Layout(names, [], *rows[start], next((n for n, row in headers if row != names), None))
 
 
-def _is_amount(cell: str) -> bool:
-    return is_number(cell.removesuffix("%").rstrip())
+def _is_stamp(cell: str) -> bool:
+    return bool(_STAMP.fullmatch(cell)) and not is_number(cell)
 
 
 def _is_reading(cell: str) -> bool:
-    return _is_amount(cell) or is_stamp(cell)
+    return is_amount(cell) or _is_stamp(cell)
 
 
 def _is_value(cell: str) -> bool:
     """Whether a cell is one that only a row of data holds."""
-    return _is_reading(cell) or is_status(cell) or cell.lower() in MISSING
+    return _is_reading(cell) or bool(_STATUS.fullmatch(cell)) or cell.lower() in MISSING
 
 
 def _is_record(cells: list[str], model: list[str]) -> bool:
     """Whether a row without numbers is a sample, as ``model`` is, whose readings have failed."""
-    if any(is_stamp(cell) and is_stamp(other) for cell, other in zip(cells, model)):
+    if any(_is_stamp(cell) and _is_stamp(other) for cell, other in zip(cells, model)):
         return True
-    failed = [is_status(cell) for cell, other in zip(cells, model) if _is_amount(other) and cell]
-    return 2 * sum(failed) >= len(failed) > 0
+    readings = [cell for cell, other in zip(cells, model) if is_amount(other) and cell]
+    return 2 * len(list(filter(_STATUS.fullmatch, readings))) >= len(readings) > 0
 
 
 def _is_ruled(cells: list[str]) -> bool:
@@ -164,7 +185,7 @@ def _is_units(cells: list[str]) -> bool:
 
 def _differ(cells: list[str]) -> bool:
     given = list(filter(None, cells))
-    return len(set(given)) == len(given) and not any(map(is_status, given))
+    return len(set(given)) == len(given) and not any(map(_STATUS.fullmatch, given))
 
 
 def _is_description(cells: list[str]) -> bool:
@@ -172,76 +193,21 @@ def _is_description(cells: list[str]) -> bool:
     return len(cells) > 1 and _differ(cells) and 2 * phrases >= sum(map(bool, cells))
 
 
-def data_rows(
-    rows: Iterable[Row], layout: Layout, source: str, spaced: bool, holes: list[int]
-) -> Iterator[Row]:
-    """The rows of data, each as wide as the header, without comments, repeated headers and notes.
-
-    ``holes`` gains the first number of each stretch of rows between them that may stand for
-    missing samples. Cells in a ``spaced`` file cannot be empty.
-    """
-    width = len(layout.header)
-    headings = [cells for _, cells in layout.subheadings if not _is_ruled(cells)]
-    headings += [] if all(map(_is_amount, layout.header)) else [layout.header]
-    notes: list[Row] = []  # They close the table, unless data follow them.
-    blanks = array("q")  # the first numbers of stretches of blank lines between data
-    lost = blank = last = count = 0
-    paged, previous, gaps = False, layout.header, set()
-    for number, cells in rows:
-        if count and number > last + 1:
-            blank = blank or last + 1
-        last = number
-        if not cells or (cells[0][:1] == "#" and _is_comment(cells, width)):
-            if struck := len(cells) == width and 2 * sum(map(_is_amount, cells[1:])) >= width - 1:
-                warnings.warn(f"{source}, row {number}: left out as a comment.", stacklevel=2)
-            lost = lost or (number if struck or not cells else 0)
-        elif cells in headings:
-            paged = True
-        elif count and _is_note(cells, width, previous):
-            notes.append((number, cells))
-        else:
-            for row in (*notes, (number, cells)):
-                if len(row[1]) != width:
-                    _pad(row, layout.header, source, spaced)
-                yield row
-            if count:
-                holes += [lost] if lost else []
-                blanks.extend([blank] if blank and not paged and not lost else [])
-                gaps.add(number - blank if blank else 0)
-            notes, previous, paged, lost, blank, count = [], cells, False, 0, 0, count + 1
-    if len(gaps) > 1 or len(blanks) == 1:  # The same blank lines after every row are just spacing.
-        holes += blanks
-    for number, cells in notes:
-        if _SUMMARY.fullmatch(next(filter(None, cells))):
-            warnings.warn(f"{source}, row {number}: left out as a summary row.", stacklevel=2)
-        elif not any(_is_reading(above) for cell, above in zip(cells, previous) if cell):
-            warnings.warn(f"{source}, row {number}: left out as a closing note.", stacklevel=2)
+def is_comment(cells: list[str], width: int) -> bool:
+    """Whether a row starts with a ``#`` that is not part of a value, as in ``#3`` and ``#N/A``."""
+    marked = cells[0][:1] == "#" and not _is_value(cells[0])
+    return marked and (len(cells) < width or not cells[0][1:2].isalnum())
 
 
-def _is_comment(cells: list[str], width: int) -> bool:
-    return not _is_value(cells[0]) and (len(cells) < width or not cells[0][1:2].isalnum())
+def _is_total(cells: list[str]) -> bool:
+    first = next(filter(None, cells), "").lower()
+    return bool(re.fullmatch(r"((grand |sub)?totals?|sum|mean|average):?", first))
 
 
-def _is_note(cells: list[str], width: int, previous: list[str]) -> bool:
+def is_note(row: Row, layout: Layout) -> bool:
     """Whether a row would be a total or a remark, if it came last."""
-    if _SUMMARY.fullmatch(cells[0] or next(filter(None, cells))):
-        return True
-    if len(cells) == width and all(cells):
-        return False
-    return not any(
-        _is_value(cell) and (not is_stamp(cell) or is_stamp(above))
-        for cell, above in zip(cells, previous + [""] * len(cells))
-        if cell
-    )
-
-
-def _pad(row: Row, header: list[str], source: str, spaced: bool) -> None:
     number, cells = row
-    if spaced or len(cells) > len(header):
-        raise ValueError(
-            f"{source}, row {number}: {len(cells)} cells under {len(header)} column names "
-            f"({listing(header, 4)}). Give each column a name and each row one cell a column; "
-            "quote any cell that holds the separator. For a file with no header, give names= "
-            "(--names)."
-        )
-    cells += [""] * (len(header) - len(cells))
+    pairs = zip(cells, layout.model + [""] * len(cells))
+    valued = any(_is_value(a) and (not _is_stamp(a) or _is_stamp(b)) for a, b in pairs if a)
+    full = len(cells) == len(layout.header) and all(cells)
+    return number > layout.start and (_is_total(cells) or not (valued or full))

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import difflib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,7 @@ from idaes_tnn.common.choices import listing
 from idaes_tnn.common.labels import checked_labels
 from idaes_tnn.graph import Array
 from idaes_tnn.tables import spelling
-from idaes_tnn.tables.cells import read_grid
+from idaes_tnn.tables.cells import Grid
 from idaes_tnn.tables.columns import Column, columns_of
 from idaes_tnn.tables.times import to_seconds
 
@@ -64,15 +63,16 @@ class Table:
         if names is not None and not (names := checked_labels(names, "names")):
             raise ValueError("names is empty: give a name for each column, or leave it out.")
         self._columns: list[Column] = []  # of a file, which are converted only when they are used
-        self.attrs: dict[Any, Any]
         if isinstance(source, pd.DataFrame):
             self.frame, self.attrs = source, dict(source.attrs)
             self.headers, self.index = source.columns, source.index
         elif isinstance(source, (str, os.PathLike)):
-            grid = read_grid(path := os.fspath(source), wanted, sheet, names, encoding)
-            self._columns = columns_of(grid, path, decimal)
+            grid = Grid(os.fspath(source), wanted, sheet, decimal, names, encoding)
+            self._columns = columns_of(grid)
             self.headers, self.index = pd.Index([c.name for c in self._columns]), grid.rows
-            self.attrs = {"file": path} | ({"empty_rows": tuple(grid.holes)} if grid.holes else {})
+            self.attrs = {"file": grid.path} | (
+                {"empty_rows": holes} if (holes := grid.holes()) else {}
+            )
         else:
             raise TypeError(f"Give a DataFrame or a file's path, not a {type(source).__name__}.")
         self.name: str = self.attrs.get("file", "The table")
@@ -82,7 +82,9 @@ class Table:
     @cached_property
     def frame(self) -> pd.DataFrame:
         """Every column, with NaN for gaps and with text left as text."""
-        frame = pd.DataFrame(dict(enumerate(c.series() for c in self._columns)), copy=False)
+        columns = (column.series() for column in self._columns)
+        typed = (c.infer_objects() if c.dtype == object else c for c in columns)
+        frame = pd.DataFrame(dict(enumerate(typed)), copy=False)
         frame.columns, frame.attrs = self.headers, dict(self.attrs)
         return frame
 
@@ -124,10 +126,9 @@ class Table:
         if column.dtype.kind in "biuf":
             values = column.to_numpy(dtype=float, na_value=np.nan)
         else:
-            cells = [str(c + 0 if isinstance(c, bool) else c).strip() for c in column]
-            values = spelling.to_numbers(cells, ".")
-            for place in np.flatnonzero(["," in cell for cell in cells]):
-                values[place] = np.nan  # Only a whole file shows what a comma means.
+            # Only a whole file shows what a comma means.
+            blocks = (block.replace(",", "?") for block in self._blocks(name))
+            values = np.concatenate([spelling.to_numbers(block, ".") for block in blocks])
         for place in np.flatnonzero(~np.isfinite(values))[:1]:
             cell, more = column.iloc[place], int((~np.isfinite(values)).sum()) - 1
             what = "the value is missing" if pd.isna(cell) else f"{str(cell)!r} is not a number"
@@ -146,66 +147,49 @@ class Table:
         frame.attrs = dict(self.attrs)
         return frame
 
-    def _text(self, name: str) -> Iterator[Sequence[str]]:
-        """A column's cells as text, some rows at a time."""
-        if self._columns and self.has(name):
-            return self._columns[self._place(name)].blocks()
-        cells = (str(cell).strip() for cell in self.column(name))
-        return iter(lambda: list(islice(cells, 10_000)), [])
+    def _blocks(self, name: str) -> Iterator[str]:
+        """A column's cells as text, some rows at a time and with a NUL before each."""
+        column = self.column(name)
+        for start in range(0, len(column), 10_000):
+            cells = (
+                c + 0 if isinstance(c, bool) else c for c in column.iloc[start : start + 10_000]
+            )
+            yield "".join("\0" + str(cell).replace("\0", "?") for cell in cells)
 
     def times(self, name: str) -> tuple[Array, str]:
-        """A column of positions or times, and its kind: ``"number"``, ``"date"`` or ``"clock"``.
-
-        Dates and clock times become seconds.
-        """
-        if not self._columns and (column := self.column(name)).dtype.kind in "biuf":
-            return self.numbers(name), "number"
-        if not self._columns and column.dtype.kind in "mM" and not column.hasnans:
+        """A column of positions or seconds, and its kind: "number", "date" or "clock"."""
+        if self._columns and self.has(name):
+            own = self._columns[self._place(name)].blocks
+            blocks = [block for block in own if isinstance(block, str)]
+            blocks = blocks if len(blocks) == len(own) else []  # pandas has found numbers
+        elif (column := self.column(name)).dtype.kind in "mM" and not column.hasnans:
             return np.array((column - column.iloc[0]).dt.total_seconds()), "date"
-        first = next(self._text(name))[:100]
-        if 2 * sum(map(spelling.is_number, first)) > len(first):
+        else:
+            blocks = [] if column.dtype.kind in "biuf" else list(self._blocks(name))
+        first = [cell.strip() for block in blocks[:1] for cell in block.split("\0")[1:100]]
+        if 2 * sum(map(spelling.is_number, first)) >= len(first) + bool(first):
             return self.numbers(name), "number"
-        times = to_seconds(self._text(name), len(self.index))
-        seconds, other = times.readings[0], times.readings[-1]
-        if np.isnan(seconds).all():
-            return self.numbers(name), "number"
-        for place in np.flatnonzero(np.isnan(seconds))[:1]:
-            cell = self.column(name).iloc[place]
-            what = (
-                "the time is missing"
-                if pd.isna(cell)
-                else f"{cell!r} is not a time like the others"
-            )
-            raise self.fault(place, name, f"{what}. Correct it, or remove the row.")
-        if times.zones:
-            raise ValueError(
-                f"{self.name}, column {name!r}: the hours between the zones {listing(times.zones)} "
-                "are not known. Write offsets, as in 10:00+02:00."
-            )
-        if other is not seconds:
-            other -= seconds
-            for place in np.flatnonzero(abs(other - other[0]) > 1)[:1]:
-                raise self.fault(
-                    place,
-                    name,
-                    f"{self.column(name).iloc[place]!r} may have the day or the month first. "
-                    "Write dates as 2024-02-01.",
-                )
-        return seconds, "date" if times.dated else "clock"
 
-    def runs(self, name: str) -> tuple[np.ndarray, list[Any]]:
+        def fault(place: int, text: str) -> ValueError:
+            cell = self.column(name).iloc[place]
+            what = "the time is missing. Fill it in." if pd.isna(cell) else f"{cell!r} {text}"
+            return self.fault(place, name, what)
+
+        return to_seconds(blocks, fault) or (self.numbers(name), "number")
+
+    def runs(self, name: str) -> tuple[np.ndarray, list[Hashable]]:
         """Each row's place among the runs' names, and the names: all numbers, or all text."""
         column = self.column(name)
         for place in np.flatnonzero(column.isna())[:1]:
             raise self.fault(place, name, "the run's name is missing. Give it in every row.")
-        codes, found = pd.factorize(column)
+        codes, found = pd.factorize(column, size_hint=1)  # It would reserve room for every row.
         keys = [int(k) if isinstance(k, float) and k.is_integer() else k for k in found.tolist()]
         if column.dtype.kind in "iuf":
             return codes, keys
         merged, tidied = pd.factorize(pd.Series(map(spelling.tidy, keys), dtype=object))
-        return merged[codes], tidied.tolist()
+        return merged.astype(np.int32)[codes], tidied.tolist()
 
-    def keys(self, name: str) -> list[Any]:
+    def keys(self, name: str) -> list[Hashable]:
         """The name of each row's run."""
         codes, keys = self.runs(name)
         return [keys[code] for code in codes]

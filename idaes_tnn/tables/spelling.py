@@ -4,62 +4,29 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from decimal import Decimal
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 
 from idaes_tnn.graph import Array
 
 MISSING = frozenset(["", "-", "--", "–", "—", "?", "na", "n/a", "#n/a", "nan", "null", "none"])
+STORED_MARK = "\u066b"  # the decimal mark of a number that a workbook holds, which is not in doubt
 _GROUPERS = " \xa0\u202f\u2009'’"
-_NUMBER = {
-    mark: re.compile(
-        rf"[-+−]?(?=\{mark}?\d)(?:[1-9]\d{{0,2}}(?:[{other}{_GROUPERS}]\d{{3}})+|\d*)"
-        rf"(?:\{mark}\d*)?(?:[eE][-+−]?\d+|(?<=\d)[dD][-+]\d+)?",
-        re.ASCII,
-    )
-    for mark, other in (".,", ",.")
-}
-_PLAIN = {
-    mark: str.maketrans(f"{mark}−dD", ".-ee", other + _GROUPERS) for mark, other in (".,", ",.")
-}
-# What historians and spreadsheets write in place of a reading.
-_STATUS = re.compile(
-    r"#(#+|[\w/]+[!?])|\(null\)|\[-\d+\].*|[no]/[cs]|i/o\b.*|bad\b.*"
-    r"|no (good )?(data|sample|result).*"
-    r"|.*\b(timeout|timed out|fail(ed)?|offline)|shutdown|intf shut|scan off|pt created|configure"
-    r"|not connect(ed)?|out of serv(ice)?|(over|under) ?range|invalid( data)?|a/d error",
-    re.IGNORECASE,
+_POINT, _COMMA = (
+    rf"[-+−]?(?=[{mark}]?\d)(?:[1-9]\d{{0,2}}(?:[{other}{_GROUPERS}]\d{{3}})+|\d*)"
+    rf"(?:[{mark}]\d*)?(?:[eE][-+−]?\d+|(?<=\d)[dD][-+]\d+)?"
+    for mark, other in (("." + STORED_MARK, ","), (",", "."))
 )
-_STAMP = re.compile(
-    r"(?i:(mon|tue|wed|thu|fri|sat|sun|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*,? ){0,2}"
-    r"\d([\w ,./-]*\d:\d\d.*|:\d\d.*|\d*[-/. ]\w+[-/. ]\d{2,4}|\d?, \d{4})"
+_NUMBER = re.compile(f"{_POINT}|{_COMMA}")
+_UNGROUPED = str.maketrans("−dD", "-ee", "," + _GROUPERS)
+# A block is a string of cells with a NUL before each, so one search covers thousands of them.
+_END = r"[\s%]*(?![^\0])"
+_PROOF = re.compile(
+    rf"\0(?=[^\0]*[.,])\s*(?!(?={_POINT}{_END}){_COMMA}{_END})(?:({_POINT})|{_COMMA}){_END}"
 )
-
-
-class StoredNumber(str):
-    """A number that a workbook holds as a number, so that its decimal mark is not in doubt."""
-
-
-def without_mark(cell: str) -> str:
-    """``125e-2`` for a stored 1.25, which either decimal mark then reads alike."""
-    if not isinstance(cell, StoredNumber) or "." not in cell:
-        return cell
-    number, percent, _ = cell.partition("%")
-    mantissa, _, exponent = number.partition("e")
-    whole, _, fraction = mantissa.partition(".")
-    return f"{whole}{fraction}e{int(exponent or 0) - len(fraction)}{percent}"
-
-
-def is_status(cell: str) -> bool:
-    """Whether a cell says that a reading failed, as ``I/O Timeout`` and ``#DIV/0!`` do."""
-    return bool(_STATUS.fullmatch(cell))
-
-
-def is_stamp(cell: str) -> bool:
-    """Whether a cell looks like a date or a time."""
-    return bool(_STAMP.fullmatch(cell)) and not is_number(cell)
 
 
 def narrowed(text: str) -> str:
@@ -67,62 +34,51 @@ def narrowed(text: str) -> str:
     return re.sub("[０-９．＋－％（）［］]", lambda found: chr(ord(found[0]) - 0xFEE0), text)
 
 
-def says_percent(headings: Iterable[str]) -> bool:
-    """Whether a column's name or unit is like ``Valve (%)``, ``wt%`` or ``level_pct``."""
-    return bool(re.search(r"%|(?<![a-z])(pct|percent)", " ".join(headings), re.IGNORECASE))
-
-
-def without_header_unit(header: str, cells: Sequence[str], percent: bool) -> Sequence[str]:
-    """``85`` for ``85 K`` under ``T (K)``, and for ``85%`` in a column of ``percent``."""
-    own = header[len(without_unit(header)) :].strip()[1:-1].strip()
-    for unit in (own, "%" * percent):
-        if unit and not is_number(unit) and unit in "\0".join(cells):
-            bare = (cell[: -len(unit)].rstrip() if cell.endswith(unit) else "" for cell in cells)
-            cells = [number if is_number(number) else cell for number, cell in zip(bare, cells)]
-    return cells
-
-
-def as_fraction(percent: float) -> float:
-    """0.123 for 12.3, without the rounding error of a division."""
-    return float(Decimal(repr(float(percent))).scaleb(-2))
-
-
 def is_number(cell: str) -> bool:
     """Whether a cell is a number with either decimal mark."""
-    return any(pattern.fullmatch(cell) for pattern in _NUMBER.values())
+    return bool(_NUMBER.fullmatch(cell))
 
 
-def proven_mark(cells: Iterable[str]) -> str | None:
+def is_amount(cell: str) -> bool:
+    """Whether a cell is a number or a percentage."""
+    return is_number(cell.removesuffix("%").rstrip())
+
+
+def with_suffix(block: str, old: str, new: str) -> str:
+    """The block with ``new`` for ``old`` wherever that follows a number and ends its cell."""
+    pattern = rf"(\0\s*(?:{_NUMBER.pattern}))\s*{re.escape(old)}\s*(?![^\0])"
+    return re.sub(pattern, rf"\g<1>{new}", block) if old in block else block
+
+
+def proven_mark(blocks: Iterable[str]) -> str | None:
     """The decimal mark of most of the first cells that can be read only one way."""
-    votes = []
-    for cell in cells:
-        if "." in cell or "," in cell:
-            marks = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(cell)]
-            votes += marks if len(marks) == 1 else []
-            if len(votes) == 25:
-                break
+    proofs = (found for b in blocks if "." in b or "," in b for found in _PROOF.finditer(b))
+    votes = ["." if found[1] else "," for found in islice(proofs, 25)]
     return max(votes, key=votes.count, default=None)
 
 
-def is_ambiguous(cell: str) -> bool:
-    """Whether a cell is a number whose value depends on the decimal mark, as 1,234 is."""
-    return ("." in cell or "," in cell) and all(p.fullmatch(cell) for p in _NUMBER.values())
+def first_ambiguous(block: str, marks: str) -> re.Match[str] | None:
+    """The first number with one of ``marks`` whose value depends on the decimal mark, as 1,234."""
+    pattern = rf"\0(?=[^\0]*[{marks}])\s*(?={_POINT}{_END})({_COMMA}{_END})"
+    return re.search(pattern, block) if any(mark in block for mark in marks) else None
 
 
-def to_numbers(cells: Sequence[str], mark: str) -> Array:
-    """The cells' values, correctly rounded, with NaN for each that is not a number."""
-    if mark == "." and "_" not in "".join(cells):  # Python reads 1_0 as 10.
-        try:
-            return np.array(cells, dtype=float)
-        except ValueError:
-            pass
-    fits, plain = _NUMBER[mark].fullmatch, _PLAIN[mark]
-    return np.array([float(cell.translate(plain)) if fits(cell) else np.nan for cell in cells])
+def to_numbers(block: str, mark: str) -> Array:
+    """The values of a block's cells, with NaN for each that is not a number."""
+    if mark == ",":
+        block = block.translate(str.maketrans(",.", ".,"))
+    block = block.replace(STORED_MARK, ".")
+    if "_" not in block:  # Python reads 1_0 as 10.
+        with suppress(ValueError):  # correctly rounded, which pandas.to_numeric is not
+            return np.array(re.sub(r"\0(?![^\0])", "\0nan", block).split("\0")[1:], dtype=float)
+    found = re.findall(rf"\0\s*(?:({_POINT})\s*(?![^\0]))?", block)
+    cells = "\0".join(found).translate(_UNGROUPED).split("\0")
+    return np.array([float(cell) if cell else np.nan for cell in cells])
 
 
 def tidy(name: object) -> str:
     """A name without padding, doubled spaces or invisible characters."""
-    visible = re.sub("[\u200b-\u200f\u2060\ufeff]", "", str(name))
+    visible = re.sub("[\u200b-\u200f\u2060\ufeff]", "", str(name)).replace(STORED_MARK, ".")
     return " ".join(unicodedata.normalize("NFC", narrowed(visible)).split())
 
 

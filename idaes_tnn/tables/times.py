@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 
+from idaes_tnn.common.choices import listing
 from idaes_tnn.graph import Array
 
 DAY = 86_400.0
@@ -35,41 +35,40 @@ _HOURS = {
 }  # fmt: skip
 
 
-@dataclass(frozen=True)
-class Times:
-    """A column's times, with NaN where a cell is not a time like the others."""
-
-    readings: list[Array]  # two where day and month could be either way round
-    dated: bool
-    zones: list[str]  # names whose differences are not known
-
-
-def to_seconds(blocks: Iterable[Sequence[str]], count: int) -> Times:
-    """The best readings of ``count`` cells, which come in ``blocks``."""
-    readings, dated, end = [np.empty(count)], np.empty(count, bool), 0
+def to_seconds(
+    blocks: Sequence[str], fault: Callable[[int, str], ValueError]
+) -> tuple[Array, str] | None:
+    """A column's seconds and their kind, "date" or "clock". None if no cell is a time."""
     zones: set[str] = set()
-    for cells in blocks:
-        rows = slice(end, end := end + len(cells))
-        month_first, day_first, dated[rows] = _block(pd.Series(cells, dtype=object), zones)
-        if len(readings) == 1 and not np.array_equal(month_first, day_first, equal_nan=True):
-            readings.append(readings[0].copy())
-        readings[0][rows], readings[-1][rows] = month_first, day_first
-    usual = bool(2 * dated.sum() > count)
+    month_first, day_first, flags = zip(*(_block(block, zones) for block in blocks))
+    same = all(np.array_equal(a, b, equal_nan=True) for a, b in zip(month_first, day_first))
+    readings = [np.concatenate(parts) for parts in (month_first, day_first)[: 2 - same]]
+    del month_first, day_first
+    usual = (dated := np.concatenate(flags)).mean() > 0.5
     for seconds in readings:
         seconds[dated != usual] = np.nan
-    fewest = min(np.isnan(seconds).sum() for seconds in readings)
-    readings = [seconds for seconds in readings if np.isnan(seconds).sum() == fewest]
+    if (unread := np.isnan(min(readings, key=lambda seconds: np.isnan(seconds).sum()))).all():
+        return None
+    if unread.any():
+        raise fault(int(unread.argmax()), "is not a time like the others. Correct or remove it.")
+    if len(zones) > 1 and zones - set(_HOURS):
+        raise fault(0, f"is among the zones {listing(sorted(zones))}. Write offsets, as in +02:00.")
+    readings = [seconds for seconds in readings if not np.isnan(seconds).any()]
     if len(readings) > 1:  # A log that runs through midnight has moved on by a day, not a month.
         readings = [s for s in readings if (np.diff(np.sort(s)) < DAY / 2).all()] or readings
-    return Times(readings, usual, sorted(zones) if len(zones) > 1 and zones - set(_HOURS) else [])
+        shift = readings[-1] - readings[0]
+        for place in np.flatnonzero(abs(shift - shift[0]) > 1)[:1]:
+            raise fault(place, "may have the day or the month first. Write dates as 2024-02-01.")
+    return readings[0], "date" if usual else "clock"
 
 
-def _block(text: pd.Series, zones: set[str]) -> tuple[Array, Array, np.ndarray | bool]:
+def _block(block: str, zones: set[str]) -> tuple[Array, Array, np.ndarray]:
     """Seconds with the month first and with the day first, and which cells have a date."""
-    if text.str.match(r"\d{4}-\d\d-\d\d.\d").all():
+    text = pd.Series(list(map(str.strip, block.split("\0")[1:])), dtype=object)
+    if not re.search(r"\0(?!\s*\d{4}-\d\d-\d\d[T ]\d)", block):
         seconds = _since_epoch(text, format="ISO8601")
         if not np.isnan(seconds).any():
-            return seconds, seconds, True
+            return seconds, seconds, np.ones(len(text), bool)
     # pandas takes one format for a column, and drops zones' names. So take the stamps apart.
     parts = text.str.extract(_STAMP).fillna({"date": "", "half": "", "rest": "", "s": "0"})
     timed = parts.h.notna().to_numpy()

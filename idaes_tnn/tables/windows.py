@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,9 +16,7 @@ from idaes_tnn.tables.reading import Source, Table
 from idaes_tnn.tables.times import DAY, unwrapped
 
 Columns = Sequence[str] | Mapping[str, str]
-Runs = dict[Any, np.ndarray]
 
-_BLOCK = 50_000  # Windows that are filled at one time.
 _JITTER = 0.25  # The share by which a step may differ from the usual one.
 
 
@@ -121,31 +117,31 @@ def cut(
     used = [*ys.values(), *us.values(), *fixed.values()]
     wanted = [*filter(None, (run, order)), *used]
     table = source if isinstance(source, Table) else Table(source, wanted)
-    runs = _runs(table, run)
+    runs = _Runs(table, run)
     if order is None:
-        _check_unbroken(table, runs)
+        runs.check_unbroken()
     else:
-        _put_in_order(table, runs, run, order, is_log=static is None)
+        runs.sort(order, is_log=static is None)
     for column in fixed.values():
-        _check_constant(table, runs, column)
+        runs.check_constant(column)
     lead = history - 1 + (delay if us else 0)  # Samples that a window needs before step 0.
     if horizon is None:
-        horizon = max(_common_length(table, runs, str(run)) - lead - 1, 1)
+        horizon = max(runs.common_length() - lead - 1, 1)
     steps = np.arange(1 - history, horizon + 1)
-    for key, rows in runs.items():
-        if len(rows) <= lead + horizon:
-            where = f", row {table.index[rows[0]]}: run {key!r}" if run else ""
-            raise ValueError(
-                f"{table.name}{where} has {len(rows)} rows, but one window needs "
-                f"{lead + horizon + 1}. Shorten the history or the horizon, or give more rows."
-            )
-    values = {column: table.numbers(column) for column in used}
-    del table  # The file's text is as large as all that follows.
-    spans = [range(lead, len(rows) - horizon, stride) for rows in runs.values()]
-    positions = np.concatenate([np.arange(s.start, s.stop, s.step, dtype=np.int32) for s in spans])
-    codes = np.repeat(np.arange(len(runs), dtype=np.int32), list(map(len, spans)))
-    ordered = np.concatenate(list(runs.values()))
-    starts = np.cumsum([0, *map(len, runs.values())])
+    for at in np.flatnonzero(runs.sizes <= lead + horizon)[:1]:
+        where = f", row {table.index[runs.rows[runs.starts[at]]]}: run {runs.keys[at]!r}"
+        raise ValueError(
+            f"{table.name}{where if run else ''} has {runs.sizes[at]} rows, but one window needs "
+            f"{lead + horizon + 1}. Shorten the history or the horizon, or give more rows."
+        )
+    values = {column: table.numbers(column)[runs.rows] for column in used}
+    keys, starts, sizes = runs.keys, runs.starts, runs.sizes
+    del table, runs  # The file's text is as large as all that follows.
+    stride = min(stride, sizes.max())
+    windows = (sizes - lead - horizon - 1) // stride + 1  # in each run
+    codes = np.repeat(np.arange(len(keys), dtype=np.int32), windows)
+    nth = (np.arange(len(codes)) - (windows.cumsum() - windows)[codes]).astype(np.int32)
+    origins = (starts[codes] + lead + stride * nth).astype(np.int32)
     sources = [  # each label's column, and its row counted from that of step 0
         *((column, step) for step in steps[:history] for column in ys.values()),
         *((column, step - delay) for step in steps for column in us.values()),
@@ -153,28 +149,16 @@ def cut(
         *((column, step) for step in steps[history:] for column in ys.values()),
     ]
     cells = np.empty((len(sources), len(codes)))
-    for first in range(0, len(codes), _BLOCK):
-        part = slice(first, first + _BLOCK)
-        at = starts[codes[part]] + positions[part]
-        for target, (column, step) in zip(cells, sources):
-            target[part] = values[column][ordered[at + step]]
+    for target, (column, step) in zip(cells, sources):
+        target[:] = values[column][origins + int(step)]
     del values
-    wide = pd.DataFrame(
-        cells.T,
-        index=pd.MultiIndex(
-            [list(runs), range(lead, max(span.stop for span in spans), stride)],
-            [codes, (positions - lead) // min(stride, len(ordered))],
-            names=["run", "position"],
-            verify_integrity=False,
-        ),
-        columns=[
-            *step_labels(list(ys), steps[:history]),
-            *step_labels(list(us), steps),
-            *fixed,
-            *step_labels(list(ys), steps[history:]),
-        ],
-        copy=False,
+    positions = range(lead, lead + stride * windows.max(), stride)
+    index = pd.MultiIndex(
+        [keys, positions], [codes, nth], names=["run", "position"], verify_integrity=False
     )
+    past, future = step_labels(list(ys), steps[:history]), step_labels(list(ys), steps[history:])
+    labels = [*past, *step_labels(list(us), steps), *fixed, *future]
+    wide = pd.DataFrame(cells.T, index, labels, copy=False)
     wide.attrs = {"controls": list(us), "static": list(fixed)}
     return wide
 
@@ -184,107 +168,95 @@ def _named(columns: Columns, what: str) -> dict[str, str]:
     return dict(columns) if isinstance(columns, Mapping) else dict(zip(names, names))
 
 
-def _runs(table: Table, run: str | None) -> Runs:
-    """Each run's rows, in the table's order. Runs are sorted, with 'r2' before 'r10'."""
-    if not run:
-        return {0: np.arange(len(table.index), dtype=np.int32)}
-    codes, keys = table.runs(run)
-    rows = np.argsort(codes, kind="stable").astype(np.int32)
-    groups = dict(zip(keys, np.split(rows, np.cumsum(np.bincount(codes))[:-1])))
-    return {key: groups[key] for key in sorted(groups, key=_natural)}
-
-
-def _check_unbroken(table: Table, runs: Runs) -> None:
-    """Without times, nothing tells an empty row from a sample that is missing."""
-    holes = np.sort(table.attrs.get("empty_rows", ()))
-    for rows in runs.values() if len(holes) and table.index.name == "row" else ():
-        ends = table.index[rows[[0, -1]]]
-        for hole in holes[(ends.min() < holes) & (holes < ends.max())][:1]:
-            raise ValueError(
-                f"{table.name}, row {hole}: an empty row inside the log may be a missing sample. "
-                "Name the column of times, fill the row, or make separate runs of the two parts. "
-                "If no sample is missing, delete it."
-            )
-
-
-def _put_in_order(table: Table, runs: Runs, run: str | None, order: str, is_log: bool) -> None:
-    """Sort each run's rows, and check that they are evenly spaced."""
-    times, kind = table.times(order)
-    moved = {}  # the first row that is out of order, in each run that is neither way round
-    for key, rows in runs.items():
-        if kind == "clock":
-            times[rows] = unwrapped(times[rows])
-        own = times[rows]
-        if (falls := own[1:] < own[:-1]).any():
-            runs[key] = rows[np.argsort(own, kind="stable")]
-            if not falls.all():
-                moved[key] = rows[falls.argmax() + 1]
-    del own
-    gaps = np.concatenate([np.diff(times[rows]) for rows in runs.values()])
-
-    def ends(at: int) -> list[int]:
-        return [np.concatenate([r[s] for r in runs.values()])[at] for s in np.s_[:-1, 1:]]
-
-    for before, after in map(ends, np.flatnonzero(gaps == 0)[:1]):
-        twice = f"run {table.keys(run)[after]!r} has" if run else "the log has"
-        raise table.fault(
-            after,
-            order,
-            f"{twice} {table.column(order).iloc[after]} twice, here and in row "
-            f"{table.index[before]}. Remove a duplicate, or give each run its own name.",
-        )
-    usual = np.quantile(gaps, 0.5, method="lower") if len(gaps) else 0.0
-    for at in np.flatnonzero((gaps > usual + _JITTER * usual) | (gaps < usual - _JITTER * usual))[
-        :1
-    ]:
-        before, after = ends(at)
-        raise table.fault(
-            after,
-            order,
-            f"the step from row {table.index[before]} is {gaps[at]:g}, but the usual "
-            f"step is {usual:g}. Add the missing rows, resample to even steps, or make separate "
-            "runs of the two parts.",
-        )
-    for key, place in moved.items() if kind == "clock" else ():
-        turns = (np.ptp(times[runs[key]]) + usual) / (DAY / 2)
-        if round(turns) and abs(turns - round(turns)) * DAY / 2 <= _JITTER * usual:
-            raise table.fault(
-                place,
-                order,
-                "the times go once round the clock and are out of order, so the first is not "
-                "known. Add the dates, or write elapsed times.",
-            )
-    if moved and is_log and kind != "date":
-        text = (
-            "the time goes back, so the rows were sorted. If it wraps round, count it on instead."
-        )
-        warnings.warn(str(table.fault(min(moved.values()), order, text)), stacklevel=4)
-
-
-def _natural(key: Any) -> Any:
+def _natural(key: Hashable) -> Hashable:
+    """A key that sorts 'r2' before 'r10'."""
     if not isinstance(key, str):
         return key
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", key))], key
+    return re.sub(r"\d+", lambda digits: "\1" + digits[0].zfill(20), key) + "\0" + key
 
 
-def _common_length(table: Table, runs: Runs, run: str) -> int:
-    lengths = Counter(map(len, runs.values()))
-    usual = max(lengths, key=lambda length: (lengths[length], length))
-    for key, rows in runs.items():
-        if len(rows) != usual:
-            raise table.fault(
-                rows[0],
-                run,
-                f"run {key!r} has {len(rows)} rows, but others have {usual}. Complete or remove "
-                "it, or give a horizon to cut runs of any length into windows.",
+class _Runs:
+    """A table's rows, grouped into runs that are sorted by name."""
+
+    def __init__(self, table: Table, run: str | None) -> None:
+        self.table, self.run = table, run or ""
+        codes, keys = table.runs(run) if run else (np.zeros(len(table.index), np.int8), [0])
+        ranked = np.argsort(np.array(list(map(_natural, keys)), dtype=object))
+        self.keys = [keys[at] for at in ranked]
+        self.codes = np.argsort(ranked).astype(np.min_scalar_type(len(keys)))[codes]  # of each row
+        self.rows = np.argsort(self.codes, kind="stable").astype(np.int32)
+        self.sizes = np.bincount(self.codes)
+        self.starts = self.sizes.cumsum() - self.sizes  # places in self.rows
+
+    def check_unbroken(self) -> None:
+        """Without times, nothing tells an empty row from a sample that is missing."""
+        index, holes = self.table.index, np.sort(self.table.attrs.get("empty_rows", ()))
+        if len(holes) and index.name == "row":
+            ends = np.sort(
+                index.to_numpy()[self.rows[[self.starts, self.starts + self.sizes - 1]]], 0
             )
-    return usual
+            after, last = holes.searchsorted(ends)
+            for at in after[after < last][:1]:
+                raise ValueError(
+                    f"{self.table.name}, row {holes[at]}: an empty row inside the log may be a "
+                    "missing sample. Name the column of times, fill the row, or make separate runs "
+                    "of the two parts. If no sample is missing, delete it."
+                )
 
-
-def _check_constant(table: Table, runs: Runs, column: str) -> None:
-    values = table.numbers(column)
-    for key, rows in runs.items():
-        for place in rows[values[rows] != values[rows[0]]][:1]:
-            raise table.fault(
-                place, column, f"a static column changes within run {key!r}. Make it a control."
+    def sort(self, order: str, is_log: bool) -> None:
+        """Sort each run's rows, and check that they are evenly spaced."""
+        table, (times, kind) = self.table, self.table.times(order)
+        for start, size in zip(self.starts, self.sizes) if kind == "clock" else ():
+            rows = self.rows[start : start + size]
+            times[rows] = unwrapped(times[rows])
+        inner = np.diff(self.codes[self.rows]) == 0  # the steps within a run
+        fallen = self.rows[1:][inner & (np.diff(times[self.rows]) < 0)]
+        if len(fallen):
+            self.rows = np.lexsort((times, self.codes)).astype(np.int32)
+        gaps = np.diff(times[self.rows])
+        usual = np.quantile(gaps[inner], 0.5, method="lower") if inner.any() else 0.0
+        for at in np.flatnonzero(inner & (gaps == 0))[:1]:
+            before, after = self.rows[at : at + 2]
+            twice = f"run {self.keys[self.codes[after]]!r}" if self.run else "the log"
+            text = (
+                f"{twice} has {table.column(order).iloc[after]} twice, here and in row "
+                f"{table.index[before]}. Remove a duplicate, or give each run its own name."
             )
+            raise table.fault(after, order, text)
+        uneven = (gaps > usual + _JITTER * usual) | (gaps < usual - _JITTER * usual)
+        for at in np.flatnonzero(inner & uneven)[:1]:
+            text = (
+                f"the step from row {table.index[self.rows[at]]} is {gaps[at]:g}, but the usual "
+                f"step is {usual:g}. Add the missing rows, resample to even steps, or make "
+                "separate runs of the two parts."
+            )
+            raise table.fault(self.rows[at + 1], order, text)
+        # A run that falls throughout merely has its newest row first.
+        mixed = np.bincount(self.codes[fallen], minlength=len(self.keys)) < self.sizes - 1
+        moved = fallen[mixed[self.codes[fallen]]]
+        spans = (
+            times[self.rows[self.starts + self.sizes - 1]] - times[self.rows[self.starts]] + usual
+        )
+        whole = abs(spans - np.maximum(np.round(spans / (DAY / 2)), 1) * DAY / 2) <= _JITTER * usual
+        for place in moved[whole[self.codes[moved]]][:1] if kind == "clock" else ():
+            text = "the times go once round the clock and are out of order. Add the dates."
+            raise table.fault(place, order, text)
+        if len(moved) and is_log and kind != "date":
+            text = "the time goes back, so the rows were sorted. If it wraps round, count it on."
+            warnings.warn(str(table.fault(moved.min(), order, text)), stacklevel=4)
+
+    def common_length(self) -> int:
+        usual = int(pd.Series(self.sizes).mode().max())
+        for at in np.flatnonzero(self.sizes != usual)[:1]:
+            text = (
+                f"run {self.keys[at]!r} has {self.sizes[at]} rows, but others have {usual}. "
+                "Complete or remove it, or give a horizon to cut runs of any length into windows."
+            )
+            raise self.table.fault(self.rows[self.starts[at]], self.run, text)
+        return usual
+
+    def check_constant(self, column: str) -> None:
+        values = self.table.numbers(column)[self.rows]
+        for place in self.rows[values != values[self.starts].repeat(self.sizes)][:1]:
+            text = f"a static column changes within run {self.keys[self.codes[place]]!r}."
+            raise self.table.fault(place, column, text + " Make it a control.")

@@ -134,3 +134,8 @@ def test_memory_stays_within_three_times_the_file(tmp_path, monkeypatch):
         assert tracemalloc.get_traced_memory()[1] < 3 * path.stat().st_size
     finally:
         tracemalloc.stop()
+
+
+def test_a_cell_of_two_lines_is_no_break(tmp_path):
+    (path := tmp_path / "log.csv").write_text('y,note\n0,a\n1,"valve\nstuck"\n2,b\n3,c\n')
+    assert order(path, None) == [0, 1, 2, 3]

@@ -5,7 +5,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from idaes_tnn.tables import files, read_table
+from idaes_tnn.tables import cells, files, read_table
 
 CLEAN = "run,T,P\n1,450.5,1200.25\n2,-0.125,3e-05\n3,470,0.1\n"
 VALUES = [[450.5, 1200.25], [-0.125, 3e-05], [470, 0.1]]
@@ -241,3 +241,23 @@ def test_sizes_past_the_limits_are_refused(file, monkeypatch):
         read_table(file(packed))
     with pytest.raises(ValueError, match="holds more than the limit"):
         read_table(file(CLEAN * len(packed)))
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ("x,1.5,2,3", "row 1203: 4 cells under 3"),
+        ("x,1.5e,2", "row 1203, column 'T': '1.5e' is not a number"),
+        ("x,,2", "row 1203, column 'T': the value is missing"),
+    ],
+)
+def test_a_late_fault_names_its_row(file, monkeypatch, last, message):
+    monkeypatch.setattr(cells, "_BLOCK", 1)
+    content = 'note,T,P\n"two\nlines",0.5,1\n' + "a,1.5,2\n\n# remark\n" * 399 + "a,1.5,2\n" * 2
+    with pytest.raises(ValueError, match=message):
+        read_table(file(content + last), ["T", "P"])
+
+
+def test_many_short_rows_are_filled_with_gaps(file):
+    table = read_table(file(",".join("abcdefghijklmnop") + "\n" + "1," * 15 + "1\n" + "2\n" * 5000))
+    assert table.count().tolist() == [5001] + [1] * 15
