@@ -44,13 +44,13 @@ def held(field: str) -> float:
 
 
 def measure(reader: str, path: Path) -> Row:
-    baseline, started = held("VmRSS"), time.perf_counter()
+    baseline, started = held("VmRSS"), time.process_time()
     frame = READERS[reader](path)
-    seconds, peak = time.perf_counter() - started, held("VmHWM") - baseline
+    seconds, peak = time.process_time() - started, held("VmHWM") - baseline
     read = path.with_name("runs.csv") if reader.startswith("from_long") else path
     file, result = read.stat().st_size / 1e6, float(frame.memory_usage(deep=True).sum()) / 1e6
     sizes = {"file, MB": file, "result, MB": result, "peak, MB": peak}
-    return {"reader": reader, **sizes, "ratio": peak / max(file, result), "seconds": seconds}
+    return {"reader": reader, **sizes, "ratio": peak / max(file, result), "CPU s": seconds}
 
 
 def run(settings: Settings) -> Iterator[Row]:

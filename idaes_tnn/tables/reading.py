@@ -182,12 +182,12 @@ class Table:
         column = self.column(name)
         for place in np.flatnonzero(column.isna())[:1]:
             raise self.fault(place, name, "the run's name is missing. Give it in every row.")
-        codes, found = pd.factorize(column, size_hint=1)  # It would reserve room for every row.
-        keys = [int(k) if isinstance(k, float) and k.is_integer() else k for k in found.tolist()]
-        if column.dtype.kind in "iuf":
-            return codes, keys
-        merged, tidied = pd.factorize(pd.Series(map(spelling.tidy, keys), dtype=object))
-        return merged.astype(np.int32)[codes], tidied.tolist()
+        places, is_text = dict.fromkeys(column, 0), column.dtype.kind not in "iuf"
+        keys: dict[Hashable, int] = {}  # Cells such as "r 1" and "r  1" name one run.
+        for cell in places:
+            key = int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+            places[cell] = keys.setdefault(spelling.tidy(key) if is_text else key, len(keys))
+        return np.fromiter(map(places.__getitem__, column), np.int32, len(column)), list(keys)
 
     def keys(self, name: str) -> list[Hashable]:
         """The name of each row's run."""

@@ -134,8 +134,8 @@ def cut(
             f"{table.name}{where if run else ''} has {runs.sizes[at]} rows, but one window needs "
             f"{lead + horizon + 1}. Shorten the history or the horizon, or give more rows."
         )
-    values = {column: table.numbers(column)[runs.rows] for column in used}
-    keys, starts, sizes = runs.keys, runs.starts, runs.sizes
+    values = {column: table.numbers(column) for column in used}
+    keys, rows, starts, sizes = runs.keys, runs.rows, runs.starts, runs.sizes
     del table, runs  # The file's text is as large as all that follows.
     stride = min(stride, sizes.max())
     windows = (sizes - lead - horizon - 1) // stride + 1  # in each run
@@ -149,9 +149,12 @@ def cut(
         *((column, step) for step in steps[history:] for column in ys.values()),
     ]
     cells = np.empty((len(sources), len(codes)))
-    for target, (column, step) in zip(cells, sources):
-        target[:] = values[column][origins + int(step)]
-    del values
+    while values:  # Each column is freed once it is copied.
+        name, own = values.popitem()
+        for target, (column, step) in zip(cells, sources):
+            if column == name:
+                target[:] = own[rows[origins + int(step)]]
+        del own
     positions = range(lead, lead + stride * windows.max(), stride)
     index = pd.MultiIndex(
         [keys, positions], [codes, nth], names=["run", "position"], verify_integrity=False
@@ -184,6 +187,7 @@ class _Runs:
         ranked = np.argsort(np.array(list(map(_natural, keys)), dtype=object))
         self.keys = [keys[at] for at in ranked]
         self.codes = np.argsort(ranked).astype(np.min_scalar_type(len(keys)))[codes]  # of each row
+        del codes
         self.rows = np.argsort(self.codes, kind="stable").astype(np.int32)
         self.sizes = np.bincount(self.codes)
         self.starts = self.sizes.cumsum() - self.sizes  # places in self.rows
@@ -213,8 +217,11 @@ class _Runs:
         fallen = self.rows[1:][inner & (np.diff(times[self.rows]) < 0)]
         if len(fallen):
             self.rows = np.lexsort((times, self.codes)).astype(np.int32)
-        gaps = np.diff(times[self.rows])
-        usual = np.quantile(gaps[inner], 0.5, method="lower") if inner.any() else 0.0
+        times = times[self.rows]
+        gaps = np.diff(times)
+        usual = np.quantile(
+            gaps[inner] if inner.any() else [0.0], 0.5, method="lower", overwrite_input=True
+        )
         for at in np.flatnonzero(inner & (gaps == 0))[:1]:
             before, after = self.rows[at : at + 2]
             twice = f"run {self.keys[self.codes[after]]!r}" if self.run else "the log"
@@ -234,9 +241,7 @@ class _Runs:
         # A run that falls throughout merely has its newest row first.
         mixed = np.bincount(self.codes[fallen], minlength=len(self.keys)) < self.sizes - 1
         moved = fallen[mixed[self.codes[fallen]]]
-        spans = (
-            times[self.rows[self.starts + self.sizes - 1]] - times[self.rows[self.starts]] + usual
-        )
+        spans = times[self.starts + self.sizes - 1] - times[self.starts] + usual
         whole = abs(spans - np.maximum(np.round(spans / (DAY / 2)), 1) * DAY / 2) <= _JITTER * usual
         for place in moved[whole[self.codes[moved]]][:1] if kind == "clock" else ():
             text = "the times go once round the clock and are out of order. Add the dates."
