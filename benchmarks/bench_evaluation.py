@@ -25,6 +25,7 @@ from torch import Tensor, nn
 from benchmarks.harness import Row, Settings, Unavailable
 from idaes_tnn import TransformerSurrogate
 from idaes_tnn.graph import Array, Graph, Linearisation, Node
+from idaes_tnn.graph.node import Params
 from idaes_tnn.surrogates import trained_reactor
 from idaes_tnn.tape import CompiledLinearisation, library_path, linearise
 
@@ -38,7 +39,7 @@ class Replay(nn.Module):
     def __init__(self, graph: Graph) -> None:
         super().__init__()
         self.source = graph
-        self.params = [
+        self.params: list[Params] = [
             {k: torch.tensor(v) if isinstance(v, np.ndarray) else v for k, v in node.params.items()}
             for node in graph.nodes
         ]

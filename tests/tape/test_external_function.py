@@ -174,6 +174,12 @@ def in_pynumero(m, multipliers):
     return rows, jacobian.ravel(), problem.evaluate_hessian_lag().toarray()[np.tril_indices(5)]
 
 
+def test_pounce_in_this_process_survives_an_evaluation_error(save):
+    m = model(save(partly_singular(2)), [-1.0, 3.0])
+    m.rows = pyo.Constraint(range(2), rule=lambda m, k: m.output(k) <= 0)
+    assert_allclose(in_pounce(m, np.ones(2))[0], [np.nan, 4])
+
+
 @pytest.mark.parametrize("evaluate", [in_pounce, in_pynumero])
 def test_libraries_that_load_it_in_this_process(save, evaluate):
     for outputs in (3, 7, 2):

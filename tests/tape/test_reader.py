@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import graphs
+import numpy as np
 import pytest
 from tapes import elementwise, transformer
 
@@ -53,9 +54,9 @@ FAULTS = [
 
 
 def test_the_documented_format_is_what_is_read():
-    loaded, result = LoadedTape(load_library(), GOOD), bytes(bytearray(8))
-    loaded.call(loaded.library.tnn_values, struct.pack("d", 3.0), result)
-    assert struct.unpack("d", result) == (6.5,)
+    loaded, result = LoadedTape(load_library(), GOOD), np.zeros(1)
+    loaded.call(loaded.library.tnn_values, struct.pack("d", 3.0), result.ctypes.data)
+    assert result == 6.5
 
 
 @pytest.mark.parametrize(("fault", "data"), FAULTS, ids=[fault for fault, _ in FAULTS])
