@@ -18,9 +18,7 @@ from idaes_tnn.domains.kinds.box import Box
 from idaes_tnn.domains.regions import Region
 from idaes_tnn.graph import evaluate
 from idaes_tnn.modeling import reduced_space, writers  # noqa: F401 - installs its refusals
-from idaes_tnn.modeling.blocks import (
-    GraphSurrogate,
-)
+from idaes_tnn.modeling.blocks import GraphSurrogate
 from idaes_tnn.modeling.disjuncts import enclosing_disjunct
 from idaes_tnn.modeling.equations.settings import Settings, choose
 from idaes_tnn.modeling.inputs import check_inputs, start_value, surrogate_bounds

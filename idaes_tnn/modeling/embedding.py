@@ -30,9 +30,7 @@ from pyomo.core.expr.numvalue import NumericValue
 
 from idaes_tnn._compat.pyomo import called_function
 from idaes_tnn.common.labels import interval
-from idaes_tnn.modeling.blocks import (
-    Embedded,
-)
+from idaes_tnn.modeling.blocks import Embedded
 from idaes_tnn.modeling.reduced_space import calls, network_of
 from idaes_tnn.modeling.values import finite_value
 

@@ -16,12 +16,7 @@ from pyomo.core.expr import identify_variables
 
 from idaes_tnn._compat.pyomo import applied_scaling
 from idaes_tnn.common.labels import interval
-from idaes_tnn.modeling.blocks import (
-    Embedded,
-    has_network,
-    surrogate_blocks,
-    upstream_first,
-)
+from idaes_tnn.modeling.blocks import Embedded, has_network, surrogate_blocks, upstream_first
 from idaes_tnn.modeling.disjuncts import enclosing_disjunct, is_under
 from idaes_tnn.modeling.inputs import start_value
 from idaes_tnn.modeling.values import finite_value

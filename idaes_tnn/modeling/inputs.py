@@ -9,9 +9,7 @@ from collections.abc import Sequence
 from pyomo.core.base.var import VarData
 
 from idaes_tnn.common.labels import interval
-from idaes_tnn.modeling.blocks import (
-    GraphSurrogate,
-)
+from idaes_tnn.modeling.blocks import GraphSurrogate
 
 _UNITS = "This is probably a units error, such as Pa against bar."
 _log = logging.getLogger(__name__)

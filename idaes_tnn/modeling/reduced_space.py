@@ -15,9 +15,7 @@ from pyomo.core.expr.numvalue import NumericValue
 
 from idaes_tnn._compat.pyomo import Derivatives, PythonEvaluated, called_function
 from idaes_tnn.graph import Linearisation
-from idaes_tnn.modeling.blocks import (
-    GraphSurrogate,
-)
+from idaes_tnn.modeling.blocks import GraphSurrogate
 from idaes_tnn.modeling.tape_files import tape_argument
 from idaes_tnn.tape import CompiledLinearisation, library_path, linearise
 

@@ -17,10 +17,7 @@ from pyomo.core.base.block import BlockData
 from pyomo.core.base.var import VarData
 
 from idaes_tnn.common.choices import listing
-from idaes_tnn.modeling.blocks import (
-    GraphSurrogate,
-    has_network,
-)
+from idaes_tnn.modeling.blocks import GraphSurrogate, has_network
 from idaes_tnn.modeling.disjuncts import enclosing_disjunct, is_under
 
 _log = logging.getLogger(__name__)

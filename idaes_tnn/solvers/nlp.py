@@ -18,10 +18,7 @@ from pyomo.core.base.var import VarData
 from idaes_tnn.common.labels import interval
 from idaes_tnn.graph import Array, Graph, select_outputs
 from idaes_tnn.graph.transform import smoothed
-from idaes_tnn.modeling.blocks import (
-    Embedded,
-    upstream_first,
-)
+from idaes_tnn.modeling.blocks import Embedded, upstream_first
 from idaes_tnn.modeling.embedding import origin
 from idaes_tnn.modeling.inputs import surrogate_bounds
 from idaes_tnn.solvers.algebra import compile_algebra

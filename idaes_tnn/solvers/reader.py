@@ -24,9 +24,7 @@ from pyomo.core.expr.numvalue import NumericValue
 
 from idaes_tnn.graph import select_outputs
 from idaes_tnn.maths.functions import INTRINSICS
-from idaes_tnn.modeling.blocks import (
-    Embedded,
-)
+from idaes_tnn.modeling.blocks import Embedded
 from idaes_tnn.search.factoring import Factoring, Form, as_constant, constant, scaled, total
 from idaes_tnn.search.problem import NetworkConstraint, Problem
 

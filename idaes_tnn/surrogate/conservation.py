@@ -10,9 +10,7 @@ from scipy.linalg import qr, solve_triangular
 from idaes_tnn.common.choices import check_known, listing
 from idaes_tnn.common.labels import checked_mapping, is_finite_number, split_label
 from idaes_tnn.graph import Array, Graph, GraphBuilder, evaluate, inline
-from idaes_tnn.modeling.blocks import (
-    GraphSurrogate,
-)
+from idaes_tnn.modeling.blocks import GraphSurrogate
 from idaes_tnn.modeling.inputs import surrogate_bounds
 
 _SAMPLES = 128

@@ -22,12 +22,7 @@ from idaes_tnn.domains.kinds import FITTED
 from idaes_tnn.domains.regions import Region
 from idaes_tnn.graph import evaluate
 from idaes_tnn.modeling.blocks import Embedded, has_network, surrogate_blocks
-from idaes_tnn.modeling.disjuncts import (
-    ancestors,
-    as_written,
-    blocks_in_force,
-    enclosing_disjunct,
-)
+from idaes_tnn.modeling.disjuncts import ancestors, as_written, blocks_in_force, enclosing_disjunct
 from idaes_tnn.modeling.embedding import origin, split_model
 from idaes_tnn.modeling.equations import relu
 from idaes_tnn.modeling.feasibility import Condition, Violation, violations

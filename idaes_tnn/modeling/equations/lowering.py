@@ -38,7 +38,8 @@ def lower_graph(
     for end in box:
         end.flags.writeable = False
     with np.errstate(all="ignore"):
-        program, needs = Program(graph, settings, box), needed_entries(graph)
+        remake = partial(lower_graph, graph, settings, lower, upper)
+        program, needs = Program(graph, settings, box, remake), needed_entries(graph)
         taylor = None
         if program.has("TAYLOR") and np.isfinite(box).all():
             from idaes_tnn.bounds import node_ranges

@@ -117,6 +117,7 @@ class Program:
     graph: Graph
     settings: Settings
     box: Interval
+    remake: Callable[[], Program]  # what a pickle holds, because the parts hold functions
     parts: list[Variables | Constraints | Relus] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)  # of the choices made, for explaining
     layer: str = ""
@@ -264,9 +265,7 @@ class Program:
         return self
 
     def __reduce__(self) -> tuple[object, ...]:
-        from idaes_tnn.modeling.equations.lowering import lower_graph
-
-        return lower_graph, (self.graph, self.settings, *(tuple(end) for end in self.box))
+        return self.remake, ()
 
 
 class Value(NamedTuple):
