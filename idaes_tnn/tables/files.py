@@ -20,7 +20,7 @@ from idaes_tnn.tables.spelling import STORED_MARK, is_number, narrowed
 
 if TYPE_CHECKING:
     from openpyxl.cell.read_only import ReadOnlyCell
-    from openpyxl.worksheet._read_only import ReadOnlyWorksheet
+    from openpyxl.worksheet.worksheet import Worksheet
 
 Record = tuple[int, str]  # A blank line's text is empty, and that of a row of empty cells is OWN.
 Records = Iterator[Record]
@@ -143,7 +143,7 @@ def sheets(stream: BinaryIO, path: str) -> Iterator[dict[str, Records]]:
         yield {page.title: _sheet_records(page, path) for page in book.worksheets}
 
 
-def _sheet_records(page: ReadOnlyWorksheet, path: str) -> Records:
+def _sheet_records(page: Worksheet, path: str) -> Records:
     page.reset_dimensions()  # Some programs record a wrong size.
     count = 0
     with _workbook_faults(path):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
@@ -11,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from idaes_tnn.common.choices import listing
+from idaes_tnn.common.choices import did_you_mean, listing
 from idaes_tnn.common.labels import checked_labels
 from idaes_tnn.graph import Array
 from idaes_tnn.tables import spelling
@@ -100,8 +99,7 @@ class Table:
                 f"{listing(self.headers[found])}. Give the full name, or rename one."
             )
         if not found:
-            near = difflib.get_close_matches(str(name), list(map(str, self.headers)), 1, cutoff=0.5)
-            hint = f" Did you mean {near[0]!r}?" if near else ""
+            hint = did_you_mean(name, self.headers)
             raise ValueError(
                 f"{self.name} has no column {name!r}.{hint} It has {listing(self.headers)}."
             )
