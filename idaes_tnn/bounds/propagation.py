@@ -124,20 +124,14 @@ class Propagation:
         poly[:, 0, basis.linear, free] = radius[:, free]
         radius[:, free] = 0.0
         inputs = TaylorModel.of(basis, poly, radius[:, None], (lower[:, None], upper[:, None]))
-        live = {0: inputs}
-        yield inputs
-        for position, node in enumerate(self.graph.nodes[1:], 1):
-            arguments = [live[arg] for arg in node.args] or [inputs]
-            model = RULES[node.op](node, *arguments, **self._options.get(position, {}))
+
+        def bound(position: int, node: Node, *arguments: TaylorModel) -> TaylorModel:
+            model = RULES[node.op](node, *arguments or [inputs], **self._options.get(position, {}))
             if position in self.known:
                 model = _within(node, model, self.known[position])
-            if position in self.forks:
-                model = model.condensed()
-            live[position] = model
-            yield model
-            for arg in set(node.args):
-                if self.graph.consumers[arg][-1] == position:
-                    del live[arg]
+            return model.condensed() if position in self.forks else model
+
+        return self.graph.walk(bound, inputs)
 
     def shifted_nodes(self) -> set[int]:
         """The nodes whose models ``run`` gives only up to a function common to each row."""
