@@ -48,4 +48,5 @@ class _Cache(FunctionCache):
 def cache_on_disk(dispatcher: Dispatcher) -> None:
     """As ``cache=True``, wherever there is a folder to cache in."""
     with suppress(RuntimeError):
-        dispatcher._cache = _Cache(getattr(dispatcher, "py_func", dispatcher))
+        function = getattr(dispatcher, "py_func", dispatcher)
+        dispatcher._cache = _Cache(function)  # type: ignore[attr-defined]

@@ -87,11 +87,11 @@ def _interpolate(
             tails[k] = tails[k + 1] + abs(series[k + 1])
         # A term is not worth its products if it is far below the error that is there anyway.
         floor = 0.01 * (tails[degree] + error + noise[e] * abs(series[1]))
-        chosen, least, bend = 1, max(tails[1], floor), 0.0
+        chosen, least, curvature = 1, max(tails[1], floor), 0.0
         for k in range(2, degree + 1):
-            bend += k * k * abs(series[k])
-            if max(tails[k], floor) + noise[e] * bend < least:
-                chosen, least = k, max(tails[k], floor) + noise[e] * bend
+            curvature += k * k * abs(series[k])
+            if max(tails[k], floor) + noise[e] * curvature < least:
+                chosen, least = k, max(tails[k], floor) + noise[e] * curvature
         for k in range(chosen + 1):
             for m in range(k + 1):
                 powers[m, e] += CHEBYSHEV[m, k] * series[k]

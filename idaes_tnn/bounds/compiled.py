@@ -31,15 +31,21 @@ _COMPILED += [Path(inspect.getfile(module)).read_bytes() for module in (interval
 _VERSION = hashlib.sha256(b"".join(_COMPILED)).hexdigest()[:8]
 
 # Compiled rules may call these on numbers. They keep their order of operations in any caller.
-for _function in rounding.gamma, intervals.middle, intervals.widen, intervals.around:
-    register_jitable(fastmath=False)(_function)
+_callable = register_jitable(fastmath=False)
+_Pair = Callable[[float, float], tuple[float, float]]
+_callable(rounding.gamma)
+middle: _Pair = _callable(intervals.middle)
+widen: _Pair = _callable(intervals.widen)
+around: _Pair = _callable(intervals.around)
 
 
 def _compiler(reorder: bool) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         function.__qualname__ += f"_{_VERSION}"
         fastmath = {"reassoc", "contract"} if reorder else False
-        jit = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, fastmath=fastmath)
+        jit = numba.njit(  # type: ignore[call-overload]  # Its stubs lack no_cfunc_wrapper.
+            nogil=True, error_model="numpy", no_cfunc_wrapper=True, fastmath=fastmath
+        )
         cache_on_disk(compiled := jit(function))
         return compiled
 

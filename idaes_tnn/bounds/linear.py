@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from idaes_tnn.bounds import ellipsoids
+from idaes_tnn.bounds import compiled, ellipsoids
 from idaes_tnn.bounds.arrays import BOX, LOWER, REMAINDER, SIZE, UPPER, Arrays, blank
 from idaes_tnn.bounds.basis import Basis
-from idaes_tnn.bounds.compiled import add_into, strict, summing, times, transposed
+from idaes_tnn.bounds.compiled import add_into, around, middle, strict, summing, times, widen
 from idaes_tnn.bounds.ellipsoids import add_shapes, box_matters, margin, transform, unshared
 from idaes_tnn.bounds.model import TaylorModel
 from idaes_tnn.graph import Array
-from idaes_tnn.maths.intervals import around, middle, widen
 from idaes_tnn.maths.rounding import EPS, TINY, gamma
 
 
@@ -198,7 +197,7 @@ def _centred(x: Arrays, shaped: bool) -> Arrays:
             if shaped:
                 shape, mean = unshared(x.ellipsoid[b, r], known, moved), 0.0
                 _less_mean(shape, ellipsoid)
-                _less_mean(transposed(ellipsoid), ellipsoid)
+                _less_mean(compiled.transposed(ellipsoid), ellipsoid)
                 for c in range(width):
                     mean += np.sqrt(shape[c, c]) / width
                 for c in range(width):

@@ -11,12 +11,11 @@ import numpy as np
 from idaes_tnn.bounds import ellipsoids, linear, polynomials
 from idaes_tnn.bounds.arrays import BOX, LOWER, NO_NOISE, REMAINDER, SIZE, UPPER, Arrays, blank
 from idaes_tnn.bounds.basis import Products
-from idaes_tnn.bounds.compiled import add_into, strict, summing, times, transposed
+from idaes_tnn.bounds.compiled import add_into, around, middle, strict, summing, times, transposed
 from idaes_tnn.bounds.ellipsoids import absorb, absorb_segment, absorb_vectors, close, overlap
 from idaes_tnn.bounds.model import TaylorModel, fresh_noise
 from idaes_tnn.graph import Array
 from idaes_tnn.maths import intervals
-from idaes_tnn.maths.intervals import around, middle
 from idaes_tnn.maths.rounding import EPS, TINY, UP, gamma
 
 _NONE = np.empty((0, 0, 0, 0))
@@ -27,7 +26,7 @@ def multiply(a: TaylorModel, b: TaylorModel) -> TaylorModel:
     flat = [np.moveaxis(x.poly, 2, 0).reshape(a.basis.size, -1).copy() for x in (a, b)]
     rest = np.zeros(flat[0].shape[1])
     poly = polynomials.multiply(flat[0], flat[1], a.basis.products, rest)
-    centre, radius = middle(*a.range)
+    centre, radius = intervals.middle(*a.range)
     errors = [linear.carry(a.data, b.poly[:, :, 0].copy()), linear.carry(b.data, centre)]
     for data in errors:
         data.poly[...] = 0.0

@@ -96,7 +96,7 @@ class LinearSolver:
                 return Solution(math.inf, lower, upper, conflict=lp.violated)
             status = self._run(lp, cost)
             if status == highspy.HighsModelStatus.kInfeasible:
-                ray = np.array(self._highs.getDualRay()[2])
+                ray = np.array(self._highs.getDualRay()[2])  # type: ignore[attr-defined]
                 if ray.shape == lp.row_lower.shape and ray.any():
                     excess, _, _, rigorous = lp.dual_bound(0 * cost, ray / abs(ray).max())
                     if excess > 0:
