@@ -11,7 +11,7 @@ import inspect
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numba
 import numpy as np
@@ -34,9 +34,9 @@ _VERSION = hashlib.sha256(b"".join(_COMPILED)).hexdigest()[:8]
 _callable = register_jitable(fastmath=False)
 _Pair = Callable[[float, float], tuple[float, float]]
 _callable(rounding.gamma)
-middle: _Pair = _callable(intervals.middle)
-widen: _Pair = _callable(intervals.widen)
-around: _Pair = _callable(intervals.around)
+middle = cast(_Pair, _callable(intervals.middle))
+widen = cast(_Pair, _callable(intervals.widen))
+around = cast(_Pair, _callable(intervals.around))
 
 
 def _compiler(reorder: bool) -> Callable[[F], F]:

@@ -131,8 +131,8 @@ def _shapes(x: Arrays, with_first: bool, with_unshared: bool) -> Array:
 @strict
 def _decorrelate(x: Arrays, shared: Array) -> Array:
     out = np.zeros(shared.shape)
-    for b in range(out.shape[0]):
-        for r in range(out.shape[1]):
+    for b in range(shared.shape[0]):
+        for r in range(shared.shape[1]):
             add_shapes(out[b, r], shared[b, r], x.ellipsoid[b, r])
     return out
 
