@@ -20,6 +20,7 @@ concatenate     axis                 along ``axis``, which is negative
 ==============  ===================  =====================================================
 
 ``bias``, ``factor``, ``shift`` and ``mask`` broadcast to the node's shape. Shapes have no batch
+axis.
 """
 
 from __future__ import annotations

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -131,6 +131,7 @@ class Valley(Function):
     """It falls to no less than ``codomain[0]`` within 0.1% of ``bottom``, and then rises."""
 
     bottom: float
+    codomain: tuple[float, float] = field()  # no default, as ``range`` needs the least value
 
     def range(self, lower: Array, upper: Array) -> Interval:
         # Until it underflows, the normal distribution's tail errs by under 3,000 EPS of itself.

@@ -16,7 +16,7 @@ POINTS = np.random.default_rng(1).normal(size=(4, N_INPUTS))
 
 def test_the_cases_cover_every_operation():
     used = {node.op for name in CASES for node in make(name)[0].nodes}
-    assert used == {"input", *RULES}
+    assert used == {"input", *RULES}, "See CASES in tests/graphs.py."
 
 
 @pytest.mark.parametrize("name", CASES)

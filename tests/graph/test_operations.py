@@ -32,8 +32,9 @@ def value(node, arguments):
 
 
 def test_every_operation_has_a_bound_equations_and_an_exact_value():
-    assert set(OPERATIONS) == set(lowering.RULES) == set(EXACT)
-    assert set(OPERATIONS) == set(propagation.RULES)
+    assert set(OPERATIONS) == set(propagation.RULES), "See RULES in bounds/propagation.py."
+    assert set(OPERATIONS) == set(lowering.RULES), "See RULES in modeling/equations/lowering.py."
+    assert set(OPERATIONS) == set(EXACT), "See RULES in tests/exact.py."
 
 
 @pytest.mark.parametrize("name", SMALL)

@@ -7,6 +7,7 @@ import pytest
 from exact import CONTEXT, apply, exact
 from exact import FUNCTIONS as EXACT
 from numpy.testing import assert_allclose
+from scipy.fft import dct
 
 from idaes_tnn.maths.functions import FUNCTIONS, INTRINSICS, INVERSE_ROOT
 from idaes_tnn.maths.kinds import Function
@@ -100,6 +101,20 @@ def test_formulas(name):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_formula_that_overflows_has_a_form_that_does_not(name):
+    f, powers = FUNCTIONS[name], [0.0]
+
+    def exp(x):
+        powers.append(x)
+        return CONTEXT.exp(x)
+
+    for x in -700.0, 700.0:
+        if abs(f.value(np.array(x))) < 1e6:
+            f.formula(SimpleNamespace(**vars(PRIMITIVES) | {"exp": exp}), CONTEXT.mpf(x))
+    assert max(powers) < 30 or f.without_overflow, f"{name} needs a without_overflow."
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
 @pytest.mark.parametrize(("plus", "minus"), [(True, False), (False, True), (True, True)])
 def test_signs(name, plus, minus):
     f, given = FUNCTIONS[name], Signs.full((), plus, minus)
@@ -126,6 +141,11 @@ def test_regularity(name):
             angles = np.linspace(0, np.pi, 41)
             rim = centre + about.major * np.cos(angles) + 1j * about.minor * np.sin(angles)
             assert max(abs(EXACT[name](CONTEXT.mpc(z))) for z in rim) <= about.largest * (1 + 1e-12)
+            # The rim shows no pole or seam inside it. Chebyshev coefficients do, by falling slowly.
+            y = f.value(centre + radius * np.cos(np.pi * (np.arange(4096) + 0.5) / 4096))
+            limit = 2 * about.largest * (radius / (about.major + about.minor)) ** np.arange(1000)
+            excess = abs(dct(y)[:1000]) / 4096 - limit
+            assert excess.max() <= 1e-13 * abs(y).max(), f"{name} is not analytic in its ellipse."
         else:
             assert about.largest == np.inf
 

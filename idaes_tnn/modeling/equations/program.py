@@ -211,8 +211,9 @@ class Program:
     ) -> None:
         """Rows ``(sum(terms) + sum(a * b) + function(*arguments)) / unit``, ``== 0`` or ``<= 0``.
 
-        Each argument has one entry, or one row of entries, for each row. ``implied`` rows follow
-        from the others, and only tighten a solver's relaxation.
+        ``product`` is ``(a, b)``, and ``call`` is ``(function, arguments)``. Each ``Entries`` has
+        one entry, or one row of entries, for each row. ``implied`` rows follow from the others,
+        and only tighten a solver's relaxation.
         """
         count = len(terms[0].shift)
         if not count:
