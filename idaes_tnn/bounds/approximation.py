@@ -47,11 +47,11 @@ def interpolation_error(f: Regularity, radius: Array) -> Array:
     return np.fmin(analytic, 4.1 / math.pi / (_DEGREE - 1) * radius * f.variation)
 
 
-def fit(name: str, centre: Array, radius: Array, noise: Array, degree: int) -> Fit:
+def fit(name: str, centre: Array, radius: Array, uncertainty: Array, degree: int) -> Fit:
     """A polynomial of at most this degree, for flat arrays of intervals.
 
-    ``noise`` is the error of the argument as a share of the radius. Curvature multiplies it, so
-    a noisy argument gets a lower degree. The error is NaN where the function has a pole nearby.
+    ``uncertainty`` is the argument's remainder as a share of the radius. Curvature multiplies it,
+    so a large one gets a lower degree. The error is NaN where the function has a pole nearby.
     """
     if name == "relu":
         return Fit(*kinks.chord(centre, radius))
@@ -59,14 +59,15 @@ def fit(name: str, centre: Array, radius: Array, noise: Array, degree: int) -> F
     about = function.regularity(centre, radius)
     error = interpolation_error(about, radius)
     # The points themselves are rounded, which moves the values by the slope.
-    wobble = (8 * EPS * about.lipschitz + function.tail_error) * (np.abs(centre) + radius) + TINY
+    reach = np.abs(centre) + radius
+    sample_error = (8 * EPS * about.lipschitz + function.tail_error) * reach + TINY
     values = function.value(centre + radius * _POINTS)
-    return Fit(*_interpolate(values, error, wobble, noise, min(degree, MAX_ORDER)))
+    return Fit(*_interpolate(values, error, sample_error, uncertainty, min(degree, MAX_ORDER)))
 
 
 @strict
 def _interpolate(
-    values: Array, remainder: Array, wobble: Array, noise: Array, degree: int
+    values: Array, remainder: Array, sample_error: Array, uncertainty: Array, degree: int
 ) -> tuple[Array, Array]:
     count = values.shape[1]
     powers, errors, top = np.zeros((degree + 1, count)), np.empty(count), 1
@@ -81,17 +82,17 @@ def _interpolate(
             for k in range(_DEGREE + 1):
                 series[k] += _TO_SERIES[j, k] * (values[j, e] - base)
         series[0] += base
-        error = remainder[e] + (_LEBESGUE + 1) * (LIBRARY * largest + wobble[e])
+        error = remainder[e] + (_LEBESGUE + 1) * (LIBRARY * largest + sample_error[e])
         error += 2 * (_DEGREE + 1) * gamma(_DEGREE + 17) * spread
         for k in range(_DEGREE - 1, 0, -1):
             tails[k] = tails[k + 1] + abs(series[k + 1])
         # A term is not worth its products if it is far below the error that is there anyway.
-        floor = 0.01 * (tails[degree] + error + noise[e] * abs(series[1]))
+        floor = 0.01 * (tails[degree] + error + uncertainty[e] * abs(series[1]))
         chosen, least, curvature = 1, max(tails[1], floor), 0.0
         for k in range(2, degree + 1):
             curvature += k * k * abs(series[k])
-            if max(tails[k], floor) + noise[e] * curvature < least:
-                chosen, least = k, max(tails[k], floor) + noise[e] * curvature
+            if max(tails[k], floor) + uncertainty[e] * curvature < least:
+                chosen, least = k, max(tails[k], floor) + uncertainty[e] * curvature
         for k in range(chosen + 1):
             for m in range(k + 1):
                 powers[m, e] += CHEBYSHEV[m, k] * series[k]

@@ -16,7 +16,7 @@ from idaes_tnn.maths import Array
 from idaes_tnn.maths.intervals import HUGE, Interval, outward
 from idaes_tnn.maths.recorder import Recorder, Slots
 from idaes_tnn.maths.regularity import RegularityRule
-from idaes_tnn.maths.rounding import EPS, LIBRARY, LOOSE, UNDERFLOW
+from idaes_tnn.maths.rounding import EPS, FORMULA_ERROR, LIBRARY, UNDERFLOW
 from idaes_tnn.maths.signs import Signs
 
 Map = Callable[[Array], Array]
@@ -110,7 +110,7 @@ class Monotone(Function):
         # What underflows keeps its sign, so it is widened on that side alone.
         lost = np.copysign(UNDERFLOW, second) * (points != 0)
         ends = np.array([second, second + lost])
-        return outward(ends.min(axis=(0, 1)), ends.max(axis=(0, 1)), LOOSE, 0.0)
+        return outward(ends.min(axis=(0, 1)), ends.max(axis=(0, 1)), FORMULA_ERROR, 0.0)
 
     def preimage(self, x: Interval, y: Interval) -> Interval:
         if self.inverse is None:
@@ -155,7 +155,7 @@ class Wave(Function):
     def range(self, lower: Array, upper: Array) -> Interval:
         def reaches(phase: float) -> Array:
             first, last = ((end - phase) / (2 * np.pi) for end in (lower, upper))
-            first, last = outward(first, last, LOOSE, LOOSE)
+            first, last = outward(first, last, FORMULA_ERROR, FORMULA_ERROR)
             return np.ceil(first) <= last
 
         low, high = self._between(self.value(lower), self.value(upper))

@@ -8,7 +8,7 @@ import numpy as np
 
 from idaes_tnn.maths import Array
 from idaes_tnn.maths.intervals import Interval, outward
-from idaes_tnn.maths.rounding import LIBRARY, LOOSE
+from idaes_tnn.maths.rounding import FORMULA_ERROR, LIBRARY
 
 
 @dataclass(frozen=True)
@@ -49,14 +49,14 @@ class Power:
             return np.zeros(lower.shape), np.where((lower <= 0) & (upper >= 0), np.inf, 0.0)
         factor = self.exponent * (self.exponent - 1)
         ends = factor * np.array(Power(self.exponent - 2).range(lower, upper))
-        low, high = outward(ends.min(axis=0), ends.max(axis=0), LOOSE, 0.0)
+        low, high = outward(ends.min(axis=0), ends.max(axis=0), FORMULA_ERROR, 0.0)
         pole = (lower < 0) & (upper > 0) & (self.exponent < 0)
         return np.where(pole, -np.inf, low), np.where(pole, np.inf, high)
 
     def preimage(self, x: Interval, y: Interval) -> Interval:
         branches = []
         for side, values in ((-x[1], -x[0]), (-y[1], -y[0]) if self._odd else y), (x, y):
-            low, high = _monomial(*values, 1 / self.exponent, LOOSE)
+            low, high = _monomial(*values, 1 / self.exponent, FORMULA_ERROR)
             low, high = np.maximum(low, side[0]), np.minimum(high, side[1])
             branches.append((low, high, (low <= high) & (values[1] >= 0)))
         left, right = branches

@@ -4,8 +4,9 @@ EPS = 2.0**-52
 # The relative error allowed to ``exp``, ``log`` and their like. They are taken to be good to half
 # of it, 8 units in the last place, which the tests measure; the rest covers applying it.
 LIBRARY = 16 * EPS
-# Covers x**p with a rounded exponent, whose relative error is at most |log(x**p)| * EPS.
-LOOSE = 1e-12
+# The relative error allowed to a short formula in those. The worst is x**p with a rounded exponent,
+# which errs by at most |log(x**p)| * EPS.
+FORMULA_ERROR = 1e-12
 # Sums and products of non-negative error terms are multiplied by this.
 UP = 1 + 1e-9
 # Covers underflow, even of squares, and keeps every divisor positive.

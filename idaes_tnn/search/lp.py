@@ -14,7 +14,7 @@ import numpy as np
 
 from idaes_tnn.common.highs import new_highs, run_highs
 from idaes_tnn.graph import Array
-from idaes_tnn.maths.rounding import EPS, LOOSE
+from idaes_tnn.maths.rounding import EPS, FORMULA_ERROR
 
 _NEGLIGIBLE = 1e-9
 _OPTIONS: dict[str, str | float] = {
@@ -174,7 +174,7 @@ class _ScaledLP:
         bound = duals @ limit - abs(reduced) @ self.bounded
         bound -= 2 * rounding * (abs(duals) @ abs(limit) + size @ self.bounded)
         # An unbounded column adds nothing only if its reduced cost surely points at its end, u = 0.
-        doubt = (rounding + LOOSE) * size
+        doubt = (rounding + FORMULA_ERROR) * size
         unsure = np.isinf(self.high) & (reduced < doubt) | np.isinf(self.low) & (reduced > -doubt)
         if not np.isfinite(bound) or (unsure & (abs(reduced) > _NEGLIGIBLE * size)).any():
             return -math.inf, duals, reduced, True

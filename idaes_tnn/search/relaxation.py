@@ -10,7 +10,7 @@ import numpy as np
 from idaes_tnn.bounds import Enclosure
 from idaes_tnn.graph import Array
 from idaes_tnn.maths.powers import SQUARE
-from idaes_tnn.maths.rounding import LIBRARY, LOOSE, UNDERFLOW, gamma
+from idaes_tnn.maths.rounding import FORMULA_ERROR, LIBRARY, UNDERFLOW, gamma
 from idaes_tnn.search.lp import LinearRows, LinearSolver, Solution
 from idaes_tnn.search.problem import NetworkConstraint, Problem, Terms
 
@@ -54,14 +54,14 @@ def function_rows(terms: Terms, lower: Array, upper: Array, iterates: Array) -> 
     # Half of LIBRARY covers the function's values, and half the offset's own roundings. An error in
     # a slope grows with the distance from its point. The secant rests on both ends' values.
     rounding = LIBRARY * (abs(values) + abs(slopes * points)) + UNDERFLOW
-    rounding += LOOSE * abs(slopes) * np.where(np.isfinite(distance), distance, 0.0)
+    rounding += FORMULA_ERROR * abs(slopes) * np.where(np.isfinite(distance), distance, 0.0)
     rounding[-1] += np.where(np.isfinite(width), LIBRARY * abs(last), np.inf)
     offset = values - slopes * points
     return LinearRows.dense(
         np.tile(np.array([terms.results, terms.arguments]).T, (len(points), 1)),
         np.array([np.ones(slopes.size), -slopes.ravel()]).T,
-        (offset + sag * (1 + LOOSE) - rounding).ravel(),
-        (offset + rise * (1 + LOOSE) + rounding).ravel(),
+        (offset + sag * (1 + FORMULA_ERROR) - rounding).ravel(),
+        (offset + rise * (1 + FORMULA_ERROR) + rounding).ravel(),
     )
 
 
