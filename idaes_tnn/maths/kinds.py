@@ -107,7 +107,8 @@ class Monotone(Function):
             return super().curvature(lower, upper)
         points = np.array([lower, upper, *(np.clip(peak, lower, upper) for peak in self.peaks)])
         second = self.second_derivative(points)
-        # What underflows keeps its sign, so it is widened on that side alone.
+        # What underflows keeps only its sign, so it lies between 0 and that side's allowance.
+        second = second * (abs(second) >= UNDERFLOW / 2)
         lost = np.copysign(UNDERFLOW, second) * (points != 0)
         ends = np.array([second, second + lost])
         return outward(ends.min(axis=(0, 1)), ends.max(axis=(0, 1)), FORMULA_ERROR, 0.0)

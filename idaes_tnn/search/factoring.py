@@ -23,6 +23,7 @@ ONE = -1
 _MOST_COMBINATIONS = 64
 _LARGEST_EXPONENT, _MOST_BITS = 200, 2**17
 _RESIDUE = Fraction(1, 2**50)
+_SMALLEST = Fraction(1, 2**1022)  # Below this a float loses digits, and soon is 0.
 
 
 def constant(number: float | Fraction) -> Form:
@@ -70,7 +71,7 @@ class Factoring:
             upper = offset
         self._rows.append(
             (
-                {column: float(c) for column, c in form.items() if column != ONE},
+                dict(self._entry(column, c) for column, c in form.items() if column != ONE),
                 -math.inf if lower is None else float(lower - offset),
                 math.inf if upper is None else float(upper - offset),
             )
@@ -122,7 +123,9 @@ class Factoring:
         if (number := as_constant(base)) is not None:
             return constant(number ** int(exponent))
         factor, column = self._multiple(base)
-        return scaled(self.apply(Power(exponent), {column: Fraction(1)}), factor ** int(exponent))
+        if not _SMALLEST <= abs(factor := factor ** int(exponent)) <= 1 / _SMALLEST:
+            return self.apply(Power(exponent), base)
+        return scaled(self.apply(Power(exponent), {column: Fraction(1)}), factor)
 
     def apply(self, function: Univariate, argument: Form) -> Form:
         key = (function, self.column(argument))
@@ -161,6 +164,12 @@ class Factoring:
     def _auxiliary(self) -> int:
         self._columns.append((-math.inf, math.inf, False, True))
         return len(self._columns) - 1
+
+    def _entry(self, column: int, c: Fraction) -> tuple[int, float]:
+        """A row's term, within one rounding. No ``c`` is negligible: a column may be as large."""
+        while 0 < abs(c) < _SMALLEST:
+            column, c = self.column({column: _SMALLEST}), c / _SMALLEST
+        return column, float(c)
 
     def _multiple(self, form: Form) -> tuple[Fraction, int]:
         """``(factor, column)`` whose product is the form."""

@@ -89,6 +89,12 @@ def test_a_curvature_that_underflows_keeps_its_sign(name):
     assert low == 0 < high if name == "exp" else low < 0 == high
 
 
+def test_a_subnormal_curvature_may_have_been_rounded_up():
+    x = np.array([-745.0])
+    low, high = INTRINSICS["exp"].curvature(x, x)
+    assert low[0] <= CONTEXT.exp(-745) <= high[0]
+
+
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_formulas(name):
     f = FUNCTIONS[name]

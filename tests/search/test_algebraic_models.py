@@ -81,6 +81,21 @@ def test_six_hump_camel_has_its_published_minimum(capsys):
     assert {"incumbent", "bound", "gap", "boxes"} <= set(capsys.readouterr().out.split())
 
 
+@pytest.mark.parametrize("unit", [6e23, 1e-30])
+def test_a_power_whose_factor_no_float_holds(unit):
+    m = plane((0, unit))
+    m.goal = pyo.Objective(expr=(m.x / unit) ** 14 - 2 * m.x / unit)
+    results, best = solve(m), 7 ** (-14 / 13) - 2 * 7 ** (-1 / 13)
+    assert ending(results) == "optimal"
+    assert results.problem.lower_bound <= best <= results.problem.lower_bound + 1e-3
+
+
+def test_a_coefficient_that_underflows_is_not_dropped():
+    m = plane((0, 1e21))
+    m.goal = pyo.Objective(expr=1e-64 * (m.x / 1e17) ** 16, sense=pyo.maximize)
+    assert solve(m, time_limit=0.5).problem.upper_bound >= 0.999
+
+
 @pytest.mark.parametrize("most", [1e7, None])
 def test_a_tiny_coefficient_is_not_dropped(most):
     m = plane((0, most), (None, None))
