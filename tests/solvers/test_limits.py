@@ -70,12 +70,12 @@ def test_an_expression_at_the_limit_is_solved():
     assert m.x.value == pytest.approx(0.1, abs=1e-4)
 
 
-@pytest.mark.parametrize("stage", ["reader", "points"])
+@pytest.mark.parametrize("stage", ["solvers.reader", "search.points"])
 def test_the_time_limit_holds_while_an_expression_is_read(stage, monkeypatch):
     """On a clock that jumps far ahead at its hundredth reading."""
     readings = itertools.count()
     clock = SimpleNamespace(perf_counter=lambda: 1e18 * (next(readings) >= 100))
-    monkeypatch.setattr(f"idaes_tnn.search.{stage}.time", clock)
+    monkeypatch.setattr(f"idaes_tnn.{stage}.time", clock)
     m = nested(pyo.sin, 500)
     results = pyo.SolverFactory("tnn_global").solve(m, timelimit=600)
     assert results.solver.termination_condition == pyo.TerminationCondition.maxTimeLimit
