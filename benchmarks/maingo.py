@@ -42,7 +42,7 @@ def _layer_norm(node: Node, x: Array) -> Array:
 
 
 _FUNCTIONS = {"relu": lambda x: mg.max(x, 0.0), "silu": lambda x: x * _sigmoid(x), "tanh": mg.tanh}
-_RULES = forward.RULES | {
+_RULES: dict[str, Callable[..., Any]] = forward.RULES | {
     "constant": lambda node: _each(mg.FFVar, node.params["value"][None]),
     "softmax": _softmax,
     "layer_norm": _layer_norm,

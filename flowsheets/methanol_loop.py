@@ -7,7 +7,7 @@ pressure and purge inside the training domain. The units and streams are in ``ph
 from __future__ import annotations
 
 import argparse
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -66,7 +66,7 @@ def build(
 
     ``domain`` and ``options`` go to ``build_model``.
     """
-    unit = CollocatedReactor
+    unit: Callable[..., BlockData] = CollocatedReactor
     if reactor is not None:
         unit = partial(
             TransformerUnit,

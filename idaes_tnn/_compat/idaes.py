@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from idaes.core import UnitModelBlockData
 from idaes.core.initialization import InitializationStatus, InitializerBase
+from idaes.core.surrogate.base.surrogate_base import SurrogateBase
 from pyomo.core.base.block import BlockData
 from pyomo.core.base.var import VarData
 
@@ -28,3 +29,8 @@ def set_status(
 ) -> None:
     """Record ``status`` in ``initializer.summary[model]``."""
     initializer._update_summary(model, "status", status)
+
+
+def set_input_bounds(surrogate: SurrogateBase, bounds: dict[str, tuple[float, float]]) -> None:
+    """Replace what ``surrogate.input_bounds()`` returns."""
+    surrogate._input_bounds = bounds

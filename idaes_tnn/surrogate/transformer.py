@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from pyomo.core.base.block import BlockData
 from pyomo.core.base.var import VarData
 
+from idaes_tnn._compat.idaes import set_input_bounds
 from idaes_tnn.common.choices import listing
 from idaes_tnn.common.files import atomic_write
 from idaes_tnn.common.labels import (
@@ -180,7 +181,7 @@ class TransformerSurrogate(GraphSurrogate):
         if data is not None:
             labels = self.input_labels()
             if self.input_bounds() is None:
-                self._input_bounds = checked_bounds(bounds, labels, data_bounds(data, labels))
+                set_input_bounds(self, checked_bounds(bounds, labels, data_bounds(data, labels)))
             if len(set(column_names(data, labels))) == len(labels):
                 self.fit_domains(data)
         return self
@@ -203,14 +204,14 @@ class TransformerSurrogate(GraphSurrogate):
             raise ValueError(f"clusters must be a whole number from 1 to 64, not {clusters!r}.")
         unseen = None if held_out is None else self._rows(held_out, "held_out")
         self._regions = fit_regions(self._rows(dataframe, "The dataframe"), unseen, int(clusters))
-        if self._input_bounds is None:
-            self._input_bounds = data_bounds(dataframe, self.input_labels())
+        if self.input_bounds() is None:
+            set_input_bounds(self, data_bounds(dataframe, self.input_labels()))
         return self
 
     @property
     def domains(self) -> tuple[str, ...]:
         """The names of the domains that this surrogate has."""
-        return ("box",) * bool(self._input_bounds) + tuple(self._regions)
+        return ("box",) * bool(self.input_bounds()) + tuple(self._regions)
 
     def domain_margin(self, domain: str | Domain = "convex_hull") -> float:
         """The largest ``domain_distance`` that the domain admits."""
@@ -238,7 +239,7 @@ class TransformerSurrogate(GraphSurrogate):
     def _rows(self, dataframe: pd.DataFrame, what: str = "The dataframe") -> Array:
         names = column_names(dataframe, self.input_labels())
         rows = columns(
-            dataframe, names if len(set(names)) == len(names) else self._input_labels, what
+            dataframe, names if len(set(names)) == len(names) else self.input_labels(), what
         )
         if not len(rows):
             raise ValueError(f"{what} has no rows.")
@@ -306,7 +307,7 @@ class TransformerSurrogate(GraphSurrogate):
             raise ValueError(f"A box has {self.n_inputs()} lower and as many upper bounds.")
         for jump in self._jumps:
             if jump.is_in(low, high):
-                names = listing(self._input_labels[position] for position in jump.inputs)
+                names = listing(self.input_labels()[position] for position in jump.inputs)
                 raise ValueError(
                     f"The bounds of {names} include {jump.centre:.12g}, where the network jumps: "
                     f"{jump.reason}. Bound an input named here to one side of that value."

@@ -170,7 +170,7 @@ class Grid:
                 self._skipped.get(kind, array("i")).append(number)
             block = [record for record in block if record[0] not in kinds] if kinds else block
             end = len(block)
-            if end and is_note(*_rows(block[-1:], self.separator), layout):
+            if end and is_note(_rows(block[-1:], self.separator)[0], layout):
                 rows = reversed(_rows(block, self.separator))
                 end = len(list(dropwhile(lambda row: is_note(row, layout), rows)))
             if end:

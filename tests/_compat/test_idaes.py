@@ -5,10 +5,16 @@ import io
 import pyomo.environ as pyo
 from idaes.core import FlowsheetBlock, declare_process_block_class, useDefault
 from idaes.core.initialization import InitializationStatus, InitializerBase
+from idaes.core.surrogate.base.surrogate_base import SurrogateBase
 from idaes.core.util.testing import PhysicalParameterTestBlock
 from pyomo.common.config import ConfigValue
 
-from idaes_tnn._compat.idaes import ReportingUnit, resolve_property_package, set_status
+from idaes_tnn._compat.idaes import (
+    ReportingUnit,
+    resolve_property_package,
+    set_input_bounds,
+    set_status,
+)
 
 
 @declare_process_block_class("Gauge")
@@ -47,3 +53,8 @@ def test_a_unit_takes_the_flowsheets_default_package():
 def test_an_initializer_records_a_status():
     set_status(initializer := InitializerBase(), m := pyo.ConcreteModel(), InitializationStatus.Ok)
     assert initializer.summary[m]["status"] is InitializationStatus.Ok
+
+
+def test_a_surrogates_bounds_can_be_set_later():
+    set_input_bounds(surrogate := SurrogateBase(["x"], ["y"]), {"x": (0.0, 1.0)})
+    assert surrogate.input_bounds() == {"x": (0.0, 1.0)}

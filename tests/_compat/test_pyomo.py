@@ -69,3 +69,15 @@ def test_scip_reads_a_subclass_that_it_was_shown():
     m.row, m.goal = pyo.Constraint(expr=m.x + m.y == m.limit), pyo.Objective(expr=m.x)
     pyo.SolverFactory("scip_direct").solve(m)
     assert round(m.x.value, 6) == 2
+
+
+def test_a_string_argument_reaches_the_nl_file_alone(monkeypatch):
+    monkeypatch.setattr(Cube, "string_argument", lambda _: "where")
+    NLWriter().write(m := cubed(), text := io.StringIO())
+    assert "f0 2\nh5:where\nv0" in text.getvalue() and m.goal.expr.nargs() == 1
+
+
+def test_a_python_functions_derivatives_are_counted():
+    given = [{"function": abs}, {"function": abs, "gradient": abs}, {"fgh": abs}]
+    given.append({**given[1], "hessian": abs})
+    assert [compat.callback_order(pyo.ExternalFunction(**x)) for x in given] == [0, 1, 2, 2]
