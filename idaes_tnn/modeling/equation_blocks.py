@@ -138,13 +138,13 @@ def forward_pass(blocks: Iterable[EquationBlock]) -> None:
 @contextmanager
 def restoring(variables: Iterable[VarData]) -> Iterator[None]:
     """Afterwards, each variable has the value that it had, and is fixed or free as it was."""
-    before = [(var, var.value, var.fixed) for var in variables]
+    before = [(var, var.value, var.fixed, var.stale) for var in variables]
     try:
         yield
     finally:
-        for var, number, fixed in before:
+        for var, number, fixed, stale in before:
             var.set_value(number, skip_validation=True)
-            var.fixed = fixed
+            var.fixed, var.stale = fixed, stale
 
 
 def _in_disjunct(block: BlockData, model: BlockData) -> bool:

@@ -1,21 +1,24 @@
-"""Which rows and bounds a model's current values violate, by Pyomo's own evaluation of them."""
+"""Which rows and bounds a model's current values violate, by evaluating them as written."""
 
 from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import TypeAlias
 
 from pyomo.common.collections import ComponentSet
 from pyomo.common.numeric_types import native_types
-from pyomo.core import Block, Constraint, Objective, Var
+from pyomo.core import Block, Constraint, Objective, Var, value
 from pyomo.core.base.block import BlockData
+from pyomo.core.base.component import ComponentData
 from pyomo.core.base.constraint import ConstraintData
 from pyomo.core.base.var import VarData
 from pyomo.core.expr import (
     DivisionExpression,
+    Expr_ifExpression,
     NegationExpression,
     PowExpression,
     ProductExpression,
@@ -24,6 +27,7 @@ from pyomo.core.expr import (
     SumExpression,
     UnaryFunctionExpression,
     identify_variables,
+    is_fixed,
 )
 from pyomo.core.expr.numvalue import NumericValue
 
@@ -60,7 +64,8 @@ def violations(
 ) -> list[Violation]:
     """The active rows under ``model``, and free ``variables``, that its values miss. Worst first.
 
-    Each may miss by ``tolerance`` plus ``relative`` times the size of its terms. The variables
+    Each may miss by ``tolerance`` plus ``relative`` times the size of its terms. Constants and
+    integers are allowed only their rounding, or a big M would excuse anything. The variables
     default to those that an active row or objective reads: no solver gives a value to any other.
     """
     allowed = tolerance if callable(tolerance) else lambda _: tolerance
@@ -69,18 +74,15 @@ def violations(
     if variables is None:
         parts = (*rows, *model.component_data_objects(Objective, active=True))
         variables = ComponentSet(var for part in parts for var in identify_variables(part.expr))
-    amounts = [(row, _distance(finite_value(row.body), row.lb, row.ub)) for row in rows]
-    for var in variables:
-        if not var.fixed and var not in left_out and (x := finite_value(var)) is not None:
-            fraction = abs(x - round(x)) if var.is_integer() else 0.0
-            amounts.append((var, max(_distance(x, var.lb, var.ub), fraction)))
-    sizes = _Sizes()
-    found = [
-        Violation(part, amount)
-        for part, amount in amounts
-        if amount and amount > (room := allowed(part))
-        if math.isinf(amount) or amount > room + relative * sizes.of(part)
-    ]
+    free = (v for v in variables if not (v.fixed or v in left_out or finite_value(v) is None))
+    found, evaluator = [], _Evaluator(ROUNDING / max(relative, ROUNDING))
+    for part in (*rows, *free):
+        number, size = evaluator.walk_expression(part.body if part.ctype is Constraint else part)
+        amount = _distance(number, part.lb, part.ub)
+        if part.ctype is Var and part.is_integer():
+            amount = max(amount, abs(number - round(number)))
+        if amount and amount > allowed(part) + (relative * size if math.isfinite(size) else 0.0):
+            found.append(Violation(part, amount))
     return sorted(found, key=lambda violation: -violation.amount)
 
 
@@ -100,52 +102,84 @@ def _is_empty(lower: float | None, upper: float | None, whole: bool = False) -> 
     )
 
 
-def _distance(number: float | None, lower: float | None, upper: float | None) -> float:
+def _distance(number: float, lower: float | None, upper: float | None) -> float:
     lower, upper = interval(lower, upper)
-    return math.inf if number is None else max(lower - number, number - upper, 0.0)
+    return max(lower - number, number - upper, 0.0) if math.isfinite(number) else math.inf
 
 
-class _Sizes(StreamBasedExpressionVisitor):
-    """Gives ``(value, size)``, where the size is what the value would be if nothing cancelled."""
+class _Evaluator(StreamBasedExpressionVisitor):
+    """Gives ``(value, size)``, where the size is what the value would be if nothing cancelled.
 
-    def __init__(self) -> None:
+    It reads a row as solvers do, where Pyomo gives up: in double precision, through an overflow,
+    past a branch that is not taken or a term with a fixed factor of zero, and each named
+    expression once. NaN is undefined. A number that no solver moves continuously counts ``exact``
+    times its size.
+    """
+
+    def __init__(self, exact: float) -> None:
         super().__init__()
-        self._named: dict[int, tuple[float, float]] = {}
-
-    def of(self, part: Condition) -> float:
-        return self.walk_expression(part.body if part.ctype is Constraint else part)[1]
+        self._exact = exact
+        self._known: dict[int, tuple[float, float]] = {}  # by component
 
     def initializeWalker(self, expression: NumericValue) -> tuple[bool, object]:
         return self.beforeChild(None, expression, 0)
 
     def beforeChild(self, node: object, child: NumericValue, index: int) -> tuple[bool, object]:
-        if isinstance(child, str):  # an external function's argument
-            return False, (child, 0.0)
+        if type(child) in (float, int):
+            return False, (child, self._exact * abs(child))
+        if id(child) in self._known:
+            return False, self._known[id(child)]
         if type(child) not in native_types and child.is_expression_type():
-            return id(child) not in self._named, self._named.get(id(child))
-        number = finite_value(child)
-        return False, (math.nan, 0.0) if number is None else (number, abs(number))
+            return True, None
+        number, size = value(child, exception=False), 0.0
+        if isinstance(number, Real):  # and not an external function's string
+            moves = isinstance(child, VarData) and not child.fixed and not child.is_integer()
+            number = number if isinstance(number, int) else float(number)
+            size = abs(number) * (moves or self._exact)
+        found = math.nan if number is None else number, size
+        if isinstance(child, ComponentData):
+            self._known[id(child)] = found
+        return False, found
 
     def exitNode(self, node: NumericValue, parts: list[tuple[float, float]]) -> tuple[float, float]:
         if node.is_named_expression_type():
-            return self._named.setdefault(id(node), parts[0])
-        numbers, sizes = [part[0] for part in parts], [part[1] for part in parts]
+            return self._known.setdefault(id(node), parts[0])
+        numbers, sizes = zip(*parts) if parts else ((), ())
         if isinstance(node, SumExpression):
             return sum(numbers), sum(sizes)
-        if isinstance(node, ProductExpression):
-            return numbers[0] * numbers[1], sizes[0] * sizes[1]
         if isinstance(node, NegationExpression):
             return -numbers[0], sizes[0]
-        number = finite_value(node.create_node_with_local_data(tuple(numbers)))
-        if number is None:
-            return math.nan, 0.0
+        if isinstance(node, Expr_ifExpression) and not math.isnan(numbers[0]):
+            return parts[1 if numbers[0] else 2]
+        if isinstance(node, ProductExpression):
+            number, factors = numbers[0] * numbers[1], node.args
+            size = max(sizes[0] * abs(numbers[1]), abs(numbers[0]) * sizes[1])
+        else:
+            number, size = _applied(node, numbers), 0.0
+            factors = node.args[:1] if isinstance(node, DivisionExpression) else ()
+        if not math.isfinite(number):
+            dropped = any(x == 0 and is_fixed(factor) for x, factor in zip(numbers, factors))
+            return (0.0 if dropped else number), 0.0
         if isinstance(node, DivisionExpression):
-            return number, (sizes[0] + abs(number) * sizes[1]) / abs(numbers[1])
-        if isinstance(node, UnaryFunctionExpression | PowExpression) and sizes[0]:
+            size = (sizes[0] + abs(number) * sizes[1]) / abs(numbers[1])
+        elif isinstance(node, UnaryFunctionExpression | PowExpression) and sizes[0]:
             # The argument's own rounding passes through the function's slope.
-            nudged = (numbers[0] + ROUNDING * sizes[0], *numbers[1:])
-            beside = finite_value(node.create_node_with_local_data(nudged))
-            return number, abs(number) + (
-                0.0 if beside is None else abs(beside - number) / ROUNDING
-            )
-        return number, abs(number)
+            beside = _applied(node, [numbers[0] + ROUNDING * sizes[0], *numbers[1:]])
+            size = abs(beside - number) / ROUNDING if math.isfinite(beside) else 0.0
+        return number, size + self._exact * abs(number) * (not factors)
+
+
+def _applied(node: NumericValue, numbers: Sequence[float]) -> float:
+    if any(isinstance(x, float) and math.isnan(x) for x in numbers):
+        return math.nan
+    try:
+        if isinstance(node, DivisionExpression):
+            return numbers[0] / numbers[1]
+        if isinstance(node, PowExpression):
+            return math.pow(*numbers)
+        number = value(node.create_node_with_local_data(tuple(numbers)), exception=False)
+    except OverflowError:
+        return math.inf if numbers[0] > 0 else math.nan
+    except (ValueError, ArithmeticError):
+        return math.nan
+    return float(number) if isinstance(number, Real) else math.nan

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from numbers import Real
 
 from pyomo.core import value
 from pyomo.core.expr.numvalue import NumericValue
@@ -14,4 +15,4 @@ def finite_value(expression: NumericValue | float) -> float | None:
         number = value(expression, exception=False)
     except (ValueError, ArithmeticError):
         return None
-    return number if isinstance(number, int | float) and math.isfinite(number) else None
+    return float(number) if isinstance(number, Real) and math.isfinite(number) else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 import pounce
@@ -15,6 +15,7 @@ from pyomo.core.base.constraint import ConstraintData
 from pyomo.core.base.var import VarData
 from pyomo.repn.plugins.nl_writer import NLWriter
 
+from idaes_tnn.solvers.nesting import FLATTEN
 from idaes_tnn.solvers.problem import SplitModel, Unsupported
 
 
@@ -48,11 +49,15 @@ def compile_algebra(problem: SplitModel) -> Algebra:
         except (DeveloperError, InvalidValueError) as error:  # An unknown operator, or 0 / 0.
             raise Unsupported(f"Pyomo cannot write the model for a local solve: {error}") from error
     libraries = list(written.external_function_libraries)
-    if libraries:
-        with CtypesEnviron(AMPLFUNC="\n".join(libraries)):
+    with CtypesEnviron(AMPLFUNC="\n".join(libraries)) if libraries else nullcontext():
+        try:
             compiled = pounce.parse_nl_text(text.getvalue())
-    else:
-        compiled = pounce.parse_nl_text(text.getvalue())
+        except ValueError as error:
+            if "levels deep" not in str(error):
+                raise
+            raise Unsupported(  # An NL file spends more levels on an operation than Pyomo does.
+                f"An expression is nested too many levels deep for a local solve. {FLATTEN}"
+            ) from error
     variables = [None if var is block.anchor else var for var in written.variables]
     # The third line of an NL file starts with the number of nonlinear rows.
     n_nonlinear = int(text.getvalue().split("\n", 3)[2].split()[0])

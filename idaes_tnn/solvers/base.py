@@ -29,6 +29,7 @@ from pyomo.core.base.block import BlockData
 from pyomo.core.base.component import ComponentData
 from pyomo.core.base.constraint import ConstraintData
 from pyomo.core.base.var import VarData
+from pyomo.core.staleflag import StaleFlagManager
 
 from idaes_tnn.common.choices import check_choice
 from idaes_tnn.domains.solving import domains_for_solve
@@ -37,6 +38,9 @@ from idaes_tnn.modeling.equation_blocks import EquationBlock, restoring
 from idaes_tnn.modeling.feasibility import ROUNDING, Condition, crossed_bounds, violations
 from idaes_tnn.solvers.nesting import check_nesting
 from idaes_tnn.solvers.problem import Options, Outcome, SplitModel, active_objective, read_model
+
+GRACE = 1.0  # seconds that reading the model, and then its multipliers, get under any time limit
+_MULTIPLIERS = ("dual", "rc", "ipopt_zL_out", "ipopt_zU_out")
 
 
 def check_number(name: str, given: object, least: float = 0.0) -> float:
@@ -50,6 +54,7 @@ class Solver(SolverBase):
     """A subclass gives ``defaults``, ``_solve`` and ``_tolerances``."""
 
     defaults: ClassVar[Mapping[str, object]] = {"time_limit": None}  # its own options
+    _no_work: ClassVar[Mapping[str, float]] = {}  # the statistics of a solve that never began
     _local: ClassVar[bool] = False  # a local solver leaves domains out of more solves
     _also_takes: ClassVar[tuple[type, ...]] = ()  # kinds of component beyond rows and objectives
 
@@ -103,6 +108,7 @@ class Solver(SolverBase):
                 raise NoOptimalSolutionError
             if config.load_solutions:
                 if outcome.point is not None:
+                    StaleFlagManager.mark_all_as_stale()
                     Loader(model, outcome).load_vars()
                 Loader(model, outcome).load_import_suffixes()
         return outcome
@@ -151,7 +157,8 @@ class Solver(SolverBase):
     def _infeasible(self, model: BlockData, message: str) -> Outcome:
         objective = active_objective(model)
         bound = math.inf * (1 if objective is None else int(objective.sense))
-        return Outcome(TerminationCondition.provenInfeasible, message, bound=bound)
+        ending = TerminationCondition.provenInfeasible
+        return Outcome(ending, message, bound=bound, statistics=dict(self._no_work))
 
     def _check_options(self, given: Mapping[str, object]) -> Options:
         """The defaults, overridden by ``given``. Raises ``ValueError`` on an unknown name."""
@@ -195,7 +202,7 @@ class Loader(SolutionLoader):
         return _chosen(self._outcome.suffixes.get("rc"), vars_to_load, NoReducedCostsError)
 
     def load_import_suffixes(self) -> None:
-        """Clear every import suffix, so that none holds the multipliers of an earlier point."""
+        """Clear the suffixes first, so that none holds the multipliers of an earlier point."""
         for suffix in import_suffixes(self._model):
             suffix.clear_all_values()
             if suffix.parent_block() is self._model:
@@ -203,7 +210,12 @@ class Loader(SolutionLoader):
 
 
 def import_suffixes(model: BlockData) -> list[Suffix]:
-    return [x for x in model.component_objects(Suffix, active=True) if x.import_enabled()]
+    """Those that hold a solver's results. One that is also exported may hold the user's data."""
+    return [
+        x
+        for x in model.component_objects(Suffix, active=True)
+        if x.import_enabled() and (x.local_name in _MULTIPLIERS or not x.export_enabled())
+    ]
 
 
 def _chosen(

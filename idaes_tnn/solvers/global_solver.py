@@ -13,7 +13,6 @@ from contextlib import closing
 import numpy as np
 from pyomo.contrib.solver.common.config import BranchAndBoundConfig, SolverConfig
 from pyomo.contrib.solver.common.results import TerminationCondition
-from pyomo.core.base.block import BlockData
 from threadpoolctl import threadpool_limits
 
 from idaes_tnn.bounds import compile_rules
@@ -25,7 +24,7 @@ from idaes_tnn.search.incumbents import Incumbents
 from idaes_tnn.search.points import Completer
 from idaes_tnn.search.tree import Limits, Search, Status, UnboundedInputs
 from idaes_tnn.search.workers import Workers, available_cores
-from idaes_tnn.solvers.base import Solver, check_number, import_suffixes
+from idaes_tnn.solvers.base import GRACE, Solver, check_number, import_suffixes
 from idaes_tnn.solvers.interrupts import stopping_gently
 from idaes_tnn.solvers.legacy import LegacyInterface
 from idaes_tnn.solvers.polishing import Polisher
@@ -33,7 +32,6 @@ from idaes_tnn.solvers.problem import Options, Outcome, Point, SplitModel
 from idaes_tnn.solvers.reader import Reading, read
 
 _log = logging.getLogger(__name__)
-_GRACE = 1.0  # seconds that reading the model, and then its multipliers, get under any time limit
 _ENDINGS = {
     Status.OPTIMAL: (
         TerminationCondition.convergenceCriteriaSatisfied,
@@ -52,7 +50,6 @@ _ENDINGS = {
         "variable, away from any singularity, or allow a wider gap or feasibility_tol.",
     ),
 }
-_NO_SEARCH = {"boxes": 0, "nodes": 0, "gap": math.inf, "rigorous": True, "compile_time": 0.0}
 _TRUSTED = (
     "The bound rests in part on HiGHS's tolerances, because some variables have no finite bounds."
 )
@@ -73,6 +70,7 @@ class GlobalSolver(Solver):
         "executor": None,
         "checkpoint": None,
     }
+    _no_work = {"boxes": 0, "nodes": 0, "gap": math.inf, "rigorous": True, "compile_time": 0.0}
 
     def _check_options(self, given: Mapping[str, object]) -> Options:
         options = super()._check_options(given)
@@ -98,18 +96,13 @@ class GlobalSolver(Solver):
         # The floor allows for a network's rounding, which varies with the size of a batch.
         return max(options["feasibility_tol"], 1e-11), ROUNDING
 
-    def _infeasible(self, model: BlockData, message: str) -> Outcome:
-        outcome = super()._infeasible(model, message)
-        outcome.statistics = dict(_NO_SEARCH)
-        return outcome
-
     def _solve(
         self, split: SplitModel, options: Options, config: SolverConfig, deadline: float
     ) -> Outcome:
         tolerance, sign, tee = options["feasibility_tol"], split.sense, bool(config.tee)
         compile_time = _compile(tee) if split.networks else 0.0
         deadline += compile_time
-        progress, read_by = _Progress(sign, tee), max(deadline, time.perf_counter() + _GRACE)
+        progress, read_by = _Progress(sign, tee), max(deadline, time.perf_counter() + GRACE)
         try:
             reading = read(split.networks, split.constraints, split.objective, tolerance, read_by)
             if reading.broken:
@@ -119,7 +112,7 @@ class GlobalSolver(Solver):
             completer = Completer(reading.problem, read_by)
         except TimeoutError:
             message = "Reached the time limit while reading the model."
-            statistics = _NO_SEARCH | {"compile_time": compile_time}
+            statistics = self._no_work | {"compile_time": compile_time}
             return Outcome(TerminationCondition.maxTimeLimit, message, statistics=statistics)
         start = np.zeros(len(reading.problem.lower))
         for column, var in reading.variables.items():
@@ -141,7 +134,7 @@ class GlobalSolver(Solver):
                 raise ValueError(_unbounded(reading, *error.args)) from None
             suffixes = {}
             if import_suffixes(split.model) and status is not Status.INTERRUPTED:
-                by = max(deadline, time.perf_counter() + _GRACE)
+                by = max(deadline, time.perf_counter() + GRACE)
                 suffixes = polisher.multipliers(incumbents, by)
 
         best, point = incumbents.best

@@ -56,7 +56,7 @@ _TERMINATIONS = {
     "Search_Direction_Becomes_Too_Small": TerminationCondition.minStepLength,
 }
 CONSTR_VIOL_TOL = 1e-4  # Ipopt's default
-_LOG_LINE = re.compile(rb"(TRACE|DEBUG|INFO|WARN|ERROR)\S* +\S*(pounce|feral)")
+_LOG_LINE = re.compile(rb"^pounce: |(TRACE|DEBUG|INFO|WARN|ERROR)\S* +\S*(pounce|feral)")
 _DIVERTING = threading.Lock()
 _log = logging.getLogger(__name__)
 
@@ -98,16 +98,20 @@ class Run:
 
 def ipopt_options(given: Options) -> Options:
     """Ipopt options in the types that POUNCE wants. Raises ``ValueError`` on a wrong one."""
-    return {
+    typed = {
         key: _typed(key, ("no", "yes")[value] if isinstance(value, bool) else str(value))
         for key, value in given.items()
-        if not key.startswith(_WITHOUT_EFFECT)
+        if not key.startswith(_WITHOUT_EFFECT) and key != "solver"  # Pyomo's name for the program
     }
+    return {key: value for key, value in typed.items() if value is not None}
 
 
 @cache
-def _typed(key: str, text: str) -> float | str:
-    """POUNCE checks an option only when it solves, and lists none: so try it on a toy."""
+def _typed(key: str, text: str) -> float | str | None:
+    """POUNCE checks an option only when it solves, and lists none: so try it on a toy.
+
+    ``None`` is for a setting that Ipopt has and POUNCE does not implement.
+    """
     toy = SimpleNamespace(objective=lambda x: 0.0, gradient=np.zeros_like)
     readings: list[Callable[[str], float | str]] = [float, _whole, str]
     for read in readings:
@@ -115,7 +119,8 @@ def _typed(key: str, text: str) -> float | str:
             problem = pounce.Problem(1, 0, toy)
             problem.add_option(key, read(text))
             problem.add_option("print_level", 0)
-            problem.solve(np.zeros(1))
+            with _diverting_log():
+                status = problem.solve(np.zeros(1))[1]["status_msg"]
         except (RuntimeError, ValueError, OverflowError) as error:
             if "Unknown option" in str(error):
                 try:
@@ -123,7 +128,10 @@ def _typed(key: str, text: str) -> float | str:
                 except ValueError as unknown:
                     raise ValueError(f"{unknown} Ipopt's other options work too.") from None
         else:
-            return read(text)
+            if status != "Invalid_Option":
+                return read(text)
+            _log.warning("tnn_local does not implement Ipopt's %s=%s, and ignores it.", key, text)
+            return None
     raise ValueError(f"The option {key} cannot be {text!r}. See Ipopt's manual for its values.")
 
 

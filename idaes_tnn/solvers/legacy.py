@@ -33,10 +33,10 @@ _log = logging.getLogger(__name__)
 # These choose a solver's program, or concern the files that it reads and writes. There are none.
 _WITHOUT_EFFECT = (
     *("executable", "solver_io", "validate", "available", "use_signal_handling", "warmstart"),
-    *("keepfiles", "solnfile", "report_timing", "suffixes", "select", "symbolic_solver_labels"),
+    *("keepfiles", "io_options", "report_timing", "suffixes", "select", "symbolic_solver_labels"),
     *("export_defined_variables", "export_nonlinear_variables", "file_determinism"),
     *("skip_trivial_constraints", "include_all_variable_bounds", "output_fixed_variable_bounds"),
-    *("linear_presolve", "row_order", "column_order", "show_section_timing"),
+    *("linear_presolve", "row_order", "column_order", "show_section_timing", "writer_config"),
 )
 _ARGUMENTS = ("tee", "options", "load_solutions", "timelimit", "logfile", "options_string")
 _CONDITIONS = legacy_termination_condition_map | {
@@ -54,18 +54,18 @@ class LegacyInterface(LegacySolverWrapper, Solver):
         options = {**(settings.pop("options", None) or {}), **settings.pop("solver_options", {})}
         config = {"load_solutions": True, "raise_exception_on_nonoptimal_result": False}
         for key, value in settings.items():
-            if key not in _WITHOUT_EFFECT:
-                (config if key in self.CONFIG and key not in self.defaults else options)[key] = (
-                    value
-                )
-        super().__init__(**config)
+            if key in self.CONFIG and key not in self.defaults:
+                config[key] = value
+            elif key not in _WITHOUT_EFFECT:
+                options[key] = value
+        Solver.__init__(self, **config)  # The wrapper's own leaves what cannot be copied.
         self.options = Bunch(**options)
 
     def warm_start_capable(self) -> bool:
         return True
 
-    def set_options(self, text: str) -> None:
-        self.options.update(_parsed(text))
+    def set_options(self, options: Mapping[str, object] | str) -> None:
+        self.options.update(_parsed(options))
 
     def solve(  # type: ignore[override]
         self,
@@ -73,16 +73,17 @@ class LegacyInterface(LegacySolverWrapper, Solver):
         tee: bool = False,
         load_solutions: bool = True,
         logfile: str | os.PathLike[str] | None = None,
-        *,
-        options: Mapping[str, object] | None = None,
+        solnfile: str | None = None,
         timelimit: float | None = None,
+        *,
+        options: Mapping[str, object] | str | None = None,
         options_string: str = "",
         **more: Any,
     ) -> SolverResults:
         """Solve ``model``. ``options`` override ``self.options`` for this call alone."""
         started = time.perf_counter()
         given = {**self.config.solver_options.value(), **self.options}
-        given |= {**(more.pop("solver_options", None) or {}), **(options or {})}
+        given |= {**(more.pop("solver_options", None) or {}), **_parsed(options)}
         given |= _parsed(options_string) | ({} if timelimit is None else {"time_limit": timelimit})
         settings: dict[str, object] = {"load_solutions": load_solutions}
         for key, value in more.items():
@@ -99,6 +100,7 @@ class LegacyInterface(LegacySolverWrapper, Solver):
             outcome = self._run(model, self.config(value=settings, preserve_implicit=True), given)
         results = self._results(model, outcome, load_solutions)
         results.solver.time = results.solver.wallclock_time = time.perf_counter() - started
+        results.timing_info = {"wall_time": results.solver.time}
         if load_solutions and not (
             outcome.optimal or outcome.termination == Termination.objectiveLimit
         ):
@@ -129,8 +131,10 @@ class LegacyInterface(LegacySolverWrapper, Solver):
         return results
 
 
-def _parsed(text: str) -> dict[str, object]:
+def _parsed(text: Mapping[str, object] | str | None) -> dict[str, object]:
     """Options from ``"name=value name=value"``. A value is a number if it reads as one."""
+    if not isinstance(text, str):
+        return dict(text or {})
     options: dict[str, object] = {}
     for word in shlex.split(text):
         name, equals, value = word.partition("=")

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
+import shlex
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
-from pyomo.common.config import ConfigDict
+from pyomo.common.config import ConfigDict, ConfigValue
 from pyomo.common.errors import InfeasibleConstraintException
 from pyomo.contrib.solver.common.config import SolverConfig
 from pyomo.contrib.solver.common.results import TerminationCondition
@@ -26,13 +29,18 @@ class LocalSolver(Solver):
 
     name = "tnn_local"
     CONFIG = SolverConfig()
-    # IDAES's get_solver writes here. Of an NL writer's settings, only scale_model has an effect.
+    # These are ipopt_v2's, which IDAES and its users set. Only scale_model has an effect.
+    CONFIG.declare("executable", ConfigValue())
     CONFIG.declare("writer_config", ConfigDict(implicit=True))
+    CONFIG.writer_config.declare("scale_model", ConfigValue(True, bool))
     defaults = {"time_limit": None, "output_file": None}
     _local = True
+    _no_work = {"iterations": 0, "violation": math.inf}
 
     def _check_options(self, given: Mapping[str, object]) -> Options:
         named = {key.removeprefix("OF_"): value for key, value in given.items()}
+        if path := named.pop("option_file_name", None):
+            named = _option_file(str(path)) | named
         ours = {key: named.pop(key, default) for key, default in self.defaults.items()}
         return ours | ipopt_options(named)
 
@@ -44,7 +52,7 @@ class LocalSolver(Solver):
     ) -> tuple[Callable[[Condition], float], float]:
         """As in Ipopt, a row's tolerance is on the row as the user has scaled it."""
         tolerance = options.get("constr_viol_tol", CONSTR_VIOL_TOL)
-        factor = scaling_factors(config.writer_config.get("scale_model", True))
+        factor = scaling_factors(config.writer_config.scale_model)
 
         def allowed(part: Condition) -> float:
             return tolerance / (min(1.0, factor(part, 1.0)) if part.ctype is Constraint else 1.0)
@@ -71,9 +79,9 @@ class LocalSolver(Solver):
         try:
             with restoring(var for block in split.kept for var in block.variables):
                 forward_pass(split.kept)
-                nlp = NLP(split, config.writer_config.get("scale_model", True))
+                nlp = NLP(split, config.writer_config.scale_model)
         except InfeasibleConstraintException as error:
-            return Outcome(TerminationCondition.provenInfeasible, str(error))
+            return self._infeasible(split.model, str(error))
         held = _hold_own_binaries(nlp)
         clusters = ClusterSearch(split, nlp)
         _refuse_free_integers(nlp)
@@ -102,7 +110,25 @@ class LocalSolver(Solver):
 
 
 class LegacyLocalSolver(LegacyInterface, LocalSolver):
-    pass
+    """It answers what programs ask of Ipopt's interface, in whose place it may stand."""
+
+    def executable(self) -> None:
+        """There is none: the solver runs in this process."""
+
+    def set_executable(self, name: str | None = None, validate: bool = True) -> None:
+        """Has no effect."""
+
+    def has_linear_solver(self, linear_solver: str) -> bool:
+        """The option takes any name, and has no effect."""
+        return True
+
+
+def _option_file(path: str) -> dict[str, object]:
+    """Ipopt's options from a file of names and values, in which ``#`` starts a comment."""
+    words = shlex.split(Path(path).read_text(encoding="utf-8-sig"), comments=True)
+    if len(words) % 2:
+        raise ValueError(f"Each line of the option file {path} must hold a name and a value.")
+    return dict(zip(words[::2], words[1::2]))
 
 
 def _hold_own_binaries(nlp: NLP) -> int:

@@ -10,7 +10,7 @@ from pyomo.core.expr.base import ExpressionBase
 
 MAX_DEPTH = 10_000
 MAX_REPEATS = 200_000
-_FIX = "Give its intermediate results variables of their own, with a constraint for each."
+FLATTEN = "Give its intermediate results variables of their own, with a constraint for each."
 
 
 def check_nesting(model: BlockData) -> None:
@@ -23,11 +23,13 @@ def check_nesting(model: BlockData) -> None:
     for part in model.component_data_objects((Constraint, Objective), active=True):
         depth, repeats = _measure(part.expr, named)
         if depth > MAX_DEPTH:
-            raise ValueError(f"{part.name} is nested more than {MAX_DEPTH:,} levels deep. {_FIX}")
+            raise ValueError(
+                f"{part.name} is nested more than {MAX_DEPTH:,} levels deep. {FLATTEN}"
+            )
         if repeats > MAX_REPEATS:
             raise ValueError(
                 f"{part.name} reuses its parts so often that, written out, it repeats more than "
-                f"{MAX_REPEATS:,} operations. {_FIX} Or make each a Pyomo Expression."
+                f"{MAX_REPEATS:,} operations. {FLATTEN} Or make each a Pyomo Expression."
             )
 
 

@@ -26,6 +26,7 @@ from idaes_tnn.solvers.callbacks import Callback, without_callbacks
 from idaes_tnn.solvers.conflicts import describe_conflict, linear_conflict
 from idaes_tnn.solvers.interior_point import CONSTR_VIOL_TOL, Ranges, Run, ipopt_options, minimise
 from idaes_tnn.solvers.iteration_log import IterationLog
+from idaes_tnn.solvers.multipliers import first_order_multipliers
 from idaes_tnn.solvers.problem import Options, SplitModel, Suffixes, Unsupported
 from idaes_tnn.solvers.projection import project
 from idaes_tnn.solvers.rows import AlgebraRows, NetworkRows, Stack, linearised
@@ -184,6 +185,18 @@ class NLP:
         with np.errstate(all="ignore"):
             x = self._project(self._networks, x, entries, self._rows, tolerance)
         return x[: len(self.variables)]
+
+    def stationary(
+        self, start: Array, lower: Array, upper: Array, deadline: float
+    ) -> LocalSolution | None:
+        """A feasible point as it is, with its multipliers, if it is optimal to first order."""
+        x, low, high = self._vectors(start, lower, upper)
+        stack = Stack(self._algebra, [NetworkRows(*net, low < high) for net in self._networks])
+        with np.errstate(all="ignore"):
+            entries = Ranges(low, high, self._scale)
+            if (run := first_order_multipliers(stack, x, entries, self._rows, deadline)) is None:
+                return None
+            return self._report(run, np.ones(len(self.rows), bool), low, high, CONSTR_VIOL_TOL)
 
     def refute(self, tolerance: float, deadline: float) -> LocalSolution | None:
         """An ending at the start, if the linear rows and the bounds alone cannot be met."""

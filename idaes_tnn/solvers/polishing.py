@@ -53,14 +53,17 @@ class Polisher:
         if (point := incumbents.best[1]) is None or (nlp := self._nlp) is None:
             return {}
         found = self._solve(nlp, point, deadline, near=True)
-        if not found.converged:
-            return {}
         polished = self._point(nlp, point, found.x)
         incumbents.consider(polished)
         columns, best = self._shared(nlp)[0], incumbents.best[1]
         assert best is not None
         same = np.allclose(polished[columns], best[columns], rtol=_SAME_POINT, atol=_SAME_POINT)
-        return nlp.suffixes(found) if same else {}
+        chosen = found if same and found.converged else None
+        # Among equal optima the solve ends at another. Held integers can leave it no interior,
+        # and then its multipliers diverge.
+        if chosen is None or self._reading.problem.integer.any():
+            chosen = nlp.stationary(*self._start(nlp, best), deadline) or chosen
+        return {} if chosen is None else nlp.suffixes(chosen)
 
     def _solve(self, nlp: NLP, guess: Array, deadline: float, near: bool) -> LocalSolution:
         options = {"max_iter": 150, "tol": 1e-9, "bound_relax_factor": 0.0}

@@ -20,8 +20,8 @@ from pyomo.opt import SolverResults
 
 from idaes_tnn.modeling.embedding import origin
 from idaes_tnn.modeling.equation_blocks import EquationBlock, alterations, forward_pass, restoring
-from idaes_tnn.modeling.values import finite_value
-from idaes_tnn.solvers.base import Solver
+from idaes_tnn.modeling.feasibility import violations
+from idaes_tnn.solvers.base import GRACE, Solver
 from idaes_tnn.solvers.legacy import LegacyInterface
 from idaes_tnn.solvers.local_solver import LocalSolver
 from idaes_tnn.solvers.problem import Options, Outcome, Point, SplitModel, Unsupported, read_model
@@ -52,6 +52,7 @@ class ScipSolver(Solver):
     name = "tnn_scip"
     CONFIG = BranchAndBoundConfig()
     CONFIG.declare("warmstart_discrete_vars", ConfigValue(False, bool))
+    _no_work = {"nodes": 0}
     _also_takes = (SOSConstraint,)
 
     def _check_options(self, given: Mapping[str, object]) -> Options:
@@ -75,12 +76,58 @@ class ScipSolver(Solver):
                 "space, which writes none. Pass formulation='minlp' to build_model, or use "
                 "SolverFactory('tnn_global'), which takes the block as it is."
             )
-        translation = ScipModel(split)
-        scip, limit = translation.model, options.pop("time_limit")
-        started = time.perf_counter()
-        _start(translation, split, config, math.inf if limit is None else limit)
-        if limit is not None and math.isfinite(limit):
-            scip.setParam("limits/time", max(0.0, limit - (time.perf_counter() - started)))
+        del options["time_limit"]
+        outcome = self._optimise(split, options, config, deadline, start=True)
+        integers = [(var, x) for var, x in outcome.point or () if var.is_integer()]
+        if not integers or not self._misses(split, outcome.point or (), options, config):
+            return outcome
+        # SCIP's tolerances, times a big M, let a row slip. With the integers held they cannot.
+        with restoring(var for var, _ in integers):
+            for var, x in integers:
+                var.fix(x, skip_validation=True)
+            by = max(deadline, time.perf_counter() + GRACE)
+            held = self._optimise(split, options, config, by, start=False)
+        if held.point is not None:
+            loss = split.sense * ((held.objective or 0.0) - (outcome.objective or 0.0))
+            allowed = self._tolerances(options, config)[0] * max(1.0, abs(held.objective or 0.0))
+            gap = options.get("limits/gap", config.rel_gap or 0.0) * abs(held.objective or 0.0)
+            if outcome.optimal and loss > allowed + gap:
+                outcome.termination = TerminationCondition.unknown
+                outcome.message = (
+                    "SCIP's optimum met the rows only by its tolerance times a large coefficient "
+                    "of an integer. This point is feasible, but may not be optimal. Reduce big M."
+                )
+            outcome.point, outcome.objective = [*held.point, *integers], held.objective
+        return outcome
+
+    def _misses(
+        self, split: SplitModel, point: Point, options: Options, config: SolverConfig
+    ) -> bool:
+        with restoring(var for var, _ in point):
+            for var, x in point:
+                var.set_value(x, skip_validation=True)
+            return bool(violations(split.model, *self._tolerances(options, config), variables=()))
+
+    def _optimise(
+        self,
+        split: SplitModel,
+        options: Options,
+        config: SolverConfig,
+        deadline: float,
+        start: bool,
+    ) -> Outcome:
+        """One run of SCIP. The integers of its point are rounded."""
+        try:
+            translation = ScipModel(split, max(deadline, time.perf_counter() + GRACE))
+        except TimeoutError:
+            message = "Reached the time limit while reading the model."
+            return Outcome(TerminationCondition.maxTimeLimit, message, statistics={**self._no_work})
+        scip = translation.model
+        if start:
+            _start(translation, split, config, max(0.0, deadline - time.perf_counter()))
+        else:
+            translation.add_objective_row(1.0)
+        scip.setParam("limits/time", min(max(0.0, deadline - time.perf_counter()), scip.infinity()))
         settings = {name: config[key] for key, name in _PARAMETERS.items()}
         scip.setParams({name: x for name, x in settings.items() if x is not None} | options)
         scip.hideOutput(not config.tee)
@@ -92,7 +139,10 @@ class ScipSolver(Solver):
         outcome = Outcome(termination, f"SCIP's status is {scip.getStatus()}.")
         outcome.statistics = {"nodes": scip.getNNodes()}
         if scip.getNSols() and (best := scip.getBestSol()) is not None:
-            outcome.point = [(var, best[column]) for var, column in translation.columns.items()]
+            outcome.point = [
+                (var, round(best[column]) if var.is_integer() else best[column])
+                for var, column in translation.columns.items()
+            ]
             outcome.objective = None if split.objective is None else scip.getSolObjVal(best)
         if split.objective is not None:
             bound = scip.getDualbound()
@@ -120,13 +170,13 @@ def _start(translation: ScipModel, split: SplitModel, config: SolverConfig, limi
         forward_pass(blocks)
         hinted = passed + [v for v in columns if v.is_integer() and config.warmstart_discrete_vars]
         hints = [(columns[v], v.value) for v in hinted if v in columns and v.value is not None]
-        goals = [_offer(translation, split)]
+        goals = [_offer(translation)]
         if optimum := _local_optimum(split, _LOCAL_SHARE * limit):
             with restoring(var for var, _ in optimum):
                 for var, x in optimum:
                     var.set_value(x, skip_validation=True)
                 forward_pass(blocks)
-                goals.append(_offer(translation, split))
+                goals.append(_offer(translation))
     feasible = [abs(goal) for goal in goals if goal is not None]
     # SCIP's tolerances on the objective are absolute, so make them relative to a small one.
     size = feasible[-1] if feasible and 0 < feasible[-1] < 1 else 1.0
@@ -145,15 +195,18 @@ def _start(translation: ScipModel, split: SplitModel, config: SolverConfig, limi
         scip.addSol(partial)
 
 
-def _offer(translation: ScipModel, split: SplitModel) -> float | None:
+def _offer(translation: ScipModel) -> float | None:
     """Hand over the model's values and return their objective, if they are feasible."""
     scip = translation.model
     start = scip.createOrigSol()
     for var, column in translation.columns.items():
         start[column] = 0.0 if var.value is None else var.value
-    goal = 0.0 if split.objective is None else finite_value(split.objective)
-    start[translation.goal] = goal or 0.0
-    if goal is None or not scip.checkSol(start, printreason=False, original=True):
+    try:
+        for column, part in (*translation.parts, (translation.goal, translation.objective)):
+            start[column] = goal = part if isinstance(part, float) else scip.getSolVal(start, part)
+    except (ArithmeticError, ValueError, TypeError):  # undefined there
+        return None
+    if not (math.isfinite(goal) and scip.checkSol(start, printreason=False, original=True)):
         return None
     scip.addSol(start)
     return goal

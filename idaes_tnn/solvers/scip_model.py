@@ -7,6 +7,7 @@ kinds of expression, so the translation is made here.
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable
 from functools import reduce
 
@@ -20,12 +21,14 @@ from pyomo.core.base.component import ComponentData
 from pyomo.core.base.var import VarData
 from pyomo.core.expr.numeric_expr import MaxExpression, MinExpression
 from pyomo.core.expr.numvalue import NumericValue
-from pyscipopt.scip import GenExpr
+from pyscipopt.scip import GenExpr, buildGenExprObj
 
 from idaes_tnn.modeling.values import finite_value
 from idaes_tnn.solvers.problem import SplitModel, Unsupported
 
 Term = float | scip.Expr | GenExpr
+# PySCIPOpt multiplies polynomials out, copies a reused part, and recurses through a nested one.
+_MOST_TERMS, _HIGHEST_DEGREE, _MOST_OPERATIONS = 100_000, 8, 100
 _FUNCTIONS: dict[str, Callable[[Term], Term]] = {
     "abs": lambda x: x.__abs__(),
     "exp": scip.exp,
@@ -45,10 +48,17 @@ _FUNCTIONS: dict[str, Callable[[Term], Term]] = {
 
 
 class ScipModel(nodes.StreamBasedExpressionVisitor):
-    """``model`` optimises the variable ``goal``. ``columns`` maps the free Pyomo variables."""
+    """``model`` optimises the variable ``goal``. ``columns`` maps the free Pyomo variables.
 
-    def __init__(self, split: SplitModel) -> None:
+    ``parts`` are further variables, each with the piece of a large expression that it equals.
+    Raises ``TimeoutError`` at the ``deadline``.
+    """
+
+    def __init__(self, split: SplitModel, deadline: float = math.inf) -> None:
         super().__init__()
+        self.parts: list[tuple[scip.Variable, Term]] = []
+        self._deadline = deadline
+        self._operations: dict[int, tuple[int, Term]] = {}  # The term keeps its id in use.
         self.model, self.columns = scip.Model(), ComponentMap()
         self._named: dict[int, Term] = {}
         self._sense = split.sense
@@ -65,12 +75,12 @@ class ScipModel(nodes.StreamBasedExpressionVisitor):
             add(list(members), weights=list(weights))
         # SCIP's objective is linear, so the model's bounds one more variable.
         objective = split.objective
-        self._objective = 0.0 if objective is None else self._translated(objective.expr, objective)
+        self.objective = 0.0 if objective is None else self._translated(objective.expr, objective)
         self.goal = self.model.addVar(lb=None)
         self.model.setObjective(self.goal, "minimize" if self._sense > 0 else "maximize")
 
     def add_objective_row(self, weight: float) -> None:
-        self.model.addCons(self._sense * weight * (self._objective - self.goal) <= 0)
+        self.model.addCons(self._sense * weight * (self.objective - self.goal) <= 0)
 
     def _column(self, var: VarData) -> scip.Variable:
         if var not in self.columns:
@@ -97,7 +107,9 @@ class ScipModel(nodes.StreamBasedExpressionVisitor):
             return False, self._column(child)
         if id(child) in self._named:
             return False, self._named[id(child)]
-        if isinstance(child, nodes.Expr_ifExpression) and nodes.is_fixed(child.arg(0)):
+        if isinstance(child, nodes.Expr_ifExpression):
+            if not nodes.is_fixed(child.arg(0)):
+                raise Unsupported("it has an Expr_if that can switch. Use a binary variable")
             # A walker cannot be entered twice, so a second one shares this one's state.
             branch = nodes.StreamBasedExpressionVisitor(
                 initializeWalker=self.initializeWalker,
@@ -113,17 +125,36 @@ class ScipModel(nodes.StreamBasedExpressionVisitor):
         return False, _number(child)
 
     def exitNode(self, node: NumericValue, terms: list[Term]) -> Term:
+        if time.perf_counter() > self._deadline:
+            raise TimeoutError
         if node.is_named_expression_type():
             return self._named.setdefault(id(node), terms[0])
+        counts = [self._operations.get(id(term), (0,))[0] for term in terms]
+        for k, count in enumerate(counts):
+            if count > _MOST_OPERATIONS and not isinstance(node, nodes.SumExpression):
+                terms[k], counts[k] = self._part(node.arg(k), terms[k]), 0
+        if isinstance(term := self._combined(node, terms), GenExpr):
+            self._operations[id(term)] = 1 + sum(counts), term
+        return term
+
+    def _part(self, node: NumericValue, term: Term) -> scip.Variable:
+        column = self.model.addVar(lb=None)
+        self.model.addCons(term - column == 0)
+        self.parts.append((column, term))
+        if node.is_named_expression_type():
+            self._named[id(node)] = column
+        return column
+
+    def _combined(self, node: NumericValue, terms: list[Term]) -> Term:
         match node:
             case _ if all(isinstance(term, float) for term in terms):
                 return _number(node.create_node_with_local_data(tuple(terms)))
             case nodes.SumExpression():
-                return scip.quicksum(terms)
+                return _sum(terms)
             case nodes.NegationExpression():
                 return -terms[0]
             case nodes.ProductExpression():
-                return terms[0] * terms[1]
+                return (terms[0] if _expands(terms) else buildGenExprObj(terms[0])) * terms[1]
             case nodes.DivisionExpression():
                 return terms[0] / terms[1]
             case nodes.PowExpression():
@@ -142,8 +173,26 @@ def _number(node: NumericValue) -> float:
     return float(number)
 
 
+def _sum(terms: list[Term]) -> Term:
+    """By halves, because adding to a ``GenExpr`` copies it."""
+    if len(terms) < 64 or not any(isinstance(term, GenExpr) for term in terms):
+        return scip.quicksum(terms)
+    return _sum(terms[: len(terms) // 2]) + _sum(terms[len(terms) // 2 :])
+
+
+def _expands(factors: list[Term]) -> bool:
+    """Whether their product is small enough to be multiplied out."""
+    sums = [factor for factor in factors if isinstance(factor, scip.Expr)]
+    return len(sums) < 2 or (
+        math.prod(len(x.terms) for x in sums) <= _MOST_TERMS
+        and sum(x.degree() for x in sums) <= _HIGHEST_DEGREE
+    )
+
+
 def _power(node: NumericValue, base: Term, exponent: Term) -> Term:
     if isinstance(exponent, float):
+        if exponent > _HIGHEST_DEGREE or not _expands([base] * int(max(exponent, 0))):
+            base = buildGenExprObj(base)
         return base**exponent if exponent else 1.0
     if not (compute_bounds_on_expr(node.arg(0))[0] or 0) > 0:
         raise Unsupported(f"in {node} the exponent is free and the base may not be positive")

@@ -96,3 +96,23 @@ def test_what_pyomo_passes_to_ipopt_is_taken(name):
     unused = {"keepfiles": False, "suffixes": ["dual"], "export_nonlinear_variables": []}
     ended = solver.solve(design(), options_string="max_iter=1 mu_strategy='adaptive'", **unused)
     assert ended.solver.termination_condition == pyo.TerminationCondition.maxIterations
+
+
+def test_what_programs_ask_of_ipopts_interface_is_answered(tmp_path):
+    with use_in_idaes():
+        solver = pyo.SolverFactory("ipopt_v2")
+    solver.set_executable("/opt/ipopt", validate=False)
+    solver.config.executable = "/opt/ipopt"
+    assert solver.executable() is None and solver.has_linear_solver("ma27")
+    assert solver.config.writer_config.scale_model
+    (path := tmp_path / "my.opt").write_text("# a trial\nmax_iter 1  # short\n\ntol 1e-7\n")
+    for options in ("max_iter=1", {"option_file_name": path}):
+        ended = solver.solve(design(), options=options, io_options={}).solver
+        assert ended.termination_condition == pyo.TerminationCondition.maxIterations
+    solver.set_options({"option_file_name": path, "max_iter": 50})
+    pyo.assert_optimal_termination(solver.solve(design()))
+
+
+def test_a_setting_of_ipopts_that_pounce_lacks_stops_nothing(capfd):
+    solve(design(), options={"dependency_detector": "mumps", "bound_mult_init_method": "mu-based"})
+    assert "pounce" not in capfd.readouterr().err

@@ -1,5 +1,6 @@
 """Limits on expressions and time, and what a solve leaves behind in its process."""
 
+import functools
 import itertools
 import os
 import signal
@@ -10,8 +11,10 @@ from types import SimpleNamespace
 import pyomo.environ as pyo
 import pytest
 
+from idaes_tnn.solvers.algebra import compile_algebra
 from idaes_tnn.solvers.iteration_log import IterationLog
 from idaes_tnn.solvers.nesting import MAX_DEPTH
+from idaes_tnn.solvers.problem import Unsupported, read_model
 
 SOLVERS = ["tnn_local", "tnn_global", "tnn_scip"]
 START = """
@@ -60,6 +63,7 @@ def test_an_expression_past_the_limits_is_refused(solver, turn, turns, named, re
 @pytest.mark.parametrize("solver", ["tnn_local", "tnn_global"])
 def test_named_steps_may_be_reused(solver):
     m = nested(lambda x: x + 0.01 * x * (1 - x), 60, named=True)
+    m.limit = pyo.Constraint(expr=m.step[59] <= 2)
     pyo.assert_optimal_termination(pyo.SolverFactory(solver).solve(m))
     assert m.x.value == pytest.approx(0.1, abs=1e-4)
 
@@ -132,3 +136,34 @@ def test_pounces_log_goes_to_logging_and_other_output_goes_on(capfd, caplog, mon
     with caplog.at_level("DEBUG", "idaes_tnn"):
         pyo.SolverFactory("tnn_local").solve(m, load_solutions=False)
     assert set(capfd.readouterr().err.split()) == {"mine"} and "pounce::" in caplog.text
+
+
+def test_what_only_an_nl_file_nests_too_deeply_is_refused_as_unsupported():
+    m = nested(lambda x: x + 0.01 * x * (1 - x), 1700, named=True)
+    with pytest.raises(Unsupported, match="levels deep"):
+        compile_algebra(read_model(m))
+
+
+@pytest.mark.parametrize("shape", ["product", "power", "reused", "nested"])
+def test_scip_is_not_given_an_expression_multiplied_out(shape):
+    m = nested(lambda x: x + 0.01 * x * (1 - x), 30, named=True)
+    m.y = pyo.Var(range(40), bounds=(1, 1.1), initialize=1)
+    m.x.value = 0.1
+    if shape == "product":
+        m.goal.expr = pyo.prod(y + 0.01 for y in m.y.values())
+    elif shape == "power":
+        m.goal.expr = (sum(m.y.values()) / 40) ** 8
+    elif shape == "nested":
+        m.goal.expr = functools.reduce(lambda x, _: pyo.sqrt(x + 1e-3) - 0.2, range(60), m.x)
+    grown = functools.reduce(lambda x, _: x + 0.01 * x * (1 - x), range(30), 0.1)
+    least = grown if shape == "reused" else m.goal()
+    results = pyo.SolverFactory("tnn_scip").solve(m, options={"limits/nodes": 1})
+    assert results.problem.upper_bound == pytest.approx(least, abs=1e-4)
+
+
+def test_the_time_limit_holds_while_scips_model_is_made(monkeypatch):
+    clock = SimpleNamespace(perf_counter=lambda: 1e18)
+    monkeypatch.setattr("idaes_tnn.solvers.scip_model.time", clock)
+    solver = pyo.SolverFactory("tnn_scip")
+    results = solver.solve(nested(pyo.sin, 5), timelimit=600, load_solutions=False)
+    assert results.solver.termination_condition == pyo.TerminationCondition.maxTimeLimit

@@ -1,5 +1,6 @@
 """What a solver reports is true of the user's own model."""
 
+import copy
 import math
 
 import numpy as np
@@ -14,6 +15,7 @@ from models import design, needs_ipopt, small, with_block
 from pyomo.contrib.solver.common.factory import SolverFactory as CurrentFactory
 from pyomo.contrib.solver.common.results import SolutionStatus, TerminationCondition
 from pyomo.contrib.solver.common.util import NoOptimalSolutionError
+from pyomo.core.expr import differentiate
 
 from idaes_tnn import use_in_idaes
 from idaes_tnn.modeling.feasibility import violations
@@ -237,3 +239,125 @@ def test_options_of_one_call_do_not_outlast_it():
     ended = solver.solve(design(), options={"max_iter": 1}, timelimit=30).solver
     assert ended.termination_condition == Ended.maxIterations and solver.options == {"tol": 1e-7}
     pyo.assert_optimal_termination(solver.solve(design()))
+
+
+def parabola():
+    m = pyo.ConcreteModel()
+    m.x, m.y = pyo.Var(bounds=(-3, 3), initialize=-0.2), pyo.Var(bounds=(-9, 9), initialize=0)
+    m.off, m.unset = pyo.Param(initialize=0, mutable=True), pyo.Var(bounds=(0, 1))
+    m.goal = pyo.Objective(expr=(m.x + 1) ** 2 + m.y)
+    return m
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize(
+    "side",
+    [
+        lambda m: m.x + m.off * m.unset,
+        lambda m: m.x + m.off * pyo.log(m.unset),
+        lambda m: m.x + m.off / m.unset,
+        lambda m: pyo.Expr_if(m.zero >= 1, m.unset / m.zero, m.x),
+        lambda m: m.single * m.x,
+    ],
+)
+def test_a_term_that_is_switched_off_or_a_numpy_number_fails_no_good_point(side, solver):
+    m = parabola()
+    m.single, m.zero = pyo.Param(initialize=np.float32(1), mutable=True), pyo.Var()
+    m.zero.fix(0)
+    m.row = pyo.Constraint(expr=m.y == side(m))
+    pyo.assert_optimal_termination(solve(m, solver))
+    assert m.goal() == pytest.approx(-1.25, abs=1e-3)
+    m.y.value += 0.01
+    assert [violation.amount for violation in violations(m, 1e-4)] == pytest.approx([0.01], 1e-2)
+
+
+@pytest.mark.parametrize(
+    "side", [lambda x: pyo.Expr_if(x >= 1, pyo.log(x), 0), lambda x: 1 / (1 + pyo.exp(-1e3 * x))]
+)
+def test_an_undefined_branch_or_an_overflow_fails_no_good_point(side):
+    m = parabola()
+    m.row = pyo.Constraint(expr=m.y == side(m.x))
+    pyo.assert_optimal_termination(solve(m, "tnn_local"))
+    assert m.x.value == pytest.approx(-1, abs=1e-5)
+    m.y.value = 1
+    assert violations(m, 1e-4)[0].amount == pytest.approx(1)
+
+
+def test_a_free_factor_of_zero_excuses_nothing():
+    m = parabola()
+    m.x.value = 0
+    m.row = pyo.Constraint(expr=m.y == m.x * pyo.log(m.x))
+    assert violations(m, 1e-4)[0].amount == math.inf
+
+
+@pytest.mark.parametrize("big", [1e2, 1e6, 1e9])
+def test_scips_tolerance_times_a_big_m_is_not_taken_for_an_optimum(big):
+    def plant(big):
+        m, units = pyo.ConcreteModel(), range(3)
+        m.on = pyo.Var(units, domain=pyo.Binary)
+        m.flow, m.cost = pyo.Var(units, bounds=(0, None)), pyo.Var(units, bounds=(0, None))
+        m.rows = pyo.ConstraintList()
+        for k in units:
+            m.rows.add(m.flow[k] <= big * m.on[k])
+            m.rows.add(m.cost[k] >= 0.05 * m.flow[k] ** 2 + 1 - big * (1 - m.on[k]))
+        m.rows.add(sum(m.flow.values()) >= 7)
+        m.goal = pyo.Objective(expr=sum((1 + k) * (m.flow[k] + m.on[k]) + m.cost[k] for k in units))
+        return m
+
+    results = solve(m := plant(big), "tnn_scip")
+    assert all(var.value in (0, 1) for var in m.on.values())
+    if big < 1e3 or pyo.check_optimal_termination(results):
+        pyo.assert_optimal_termination(results)
+        assert m.goal() == pytest.approx(7 + 1 + 0.05 * 49 + 1, abs=1e-3)
+    assert not violations(m, 1e-4) or results.problem.upper_bound == math.inf
+
+
+@pytest.mark.parametrize("case", ["face", "spare variable", "redundant rows", "big M"])
+def test_an_optimum_that_is_not_unique_or_has_no_interior_has_multipliers(case):
+    m = with_suffixes(pyo.ConcreteModel())
+    m.x, m.y, m.z = (pyo.Var(bounds=(0, 10)) for _ in range(3))
+    m.rows = pyo.ConstraintList()
+    m.rows.add(m.x + 2 * m.y <= 4)
+    m.goal = pyo.Objective(expr=m.x + (2 if case == "face" else 1) * m.y, sense=pyo.maximize)
+    if case == "spare variable":
+        m.rows.add(m.z >= m.x)
+    elif case == "redundant rows":
+        for row in (m.x == 1, m.y == 1, m.x + m.y == 2):
+            m.rows.add(row)
+    elif case == "big M":
+        m.on = pyo.Var(domain=pyo.Binary)
+        m.rows.add(m.x <= 10 * m.on)
+        m.goal.expr -= 5 * m.on
+    pyo.assert_optimal_termination(solve(m, "tnn_global"))
+    assert len(m.dual) == len(m.rows) and max(map(abs, m.dual.values())) < 2
+    for var in (m.x, m.y):
+        prices = sum(m.dual[row] * differentiate(row.body, wrt=var) for row in m.rows.values())
+        assert prices + m.rc[var] == pytest.approx(differentiate(m.goal.expr, wrt=var), abs=1e-6)
+    assert all(abs(m.dual[row] * row.slack()) < 1e-6 for row in m.rows.values())
+
+
+def test_a_point_that_can_be_improved_has_no_multipliers():
+    m = parabola()
+    m.row = pyo.Constraint(expr=m.y >= m.x)
+    program = nlp.NLP(read_model(m))
+    assert program.stationary(np.zeros(2), program.lower, program.upper, math.inf) is None
+    found = program.stationary(np.full(2, -1.5), program.lower, program.upper, math.inf)
+    assert abs(found.duals) == pytest.approx([1])
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_solve_keeps_the_users_suffixes_and_marks_what_it_did_not_set(solver):
+    m, original = parabola(), pyo.SolverFactory(solver, writer_config={"linear_presolve": False})
+    m.scaling_factor = pyo.Suffix(direction=pyo.Suffix.IMPORT_EXPORT)
+    m.scaling_factor[m.x], m.unset.value, m.x.stale = 2.0, 0.5, True
+    copy.deepcopy(original).solve(m, False, False, None, None, 1e30)
+    assert m.x.stale and m.x.value == -0.2
+    original.solve(m)
+    assert m.scaling_factor[m.x] == 2 and m.unset.stale and not m.x.stale
+
+
+def test_tnn_local_has_its_figures_when_it_never_starts():
+    m = parabola()
+    m.x.bounds = (2, 1)
+    ended = solve(m, "tnn_local").solver
+    assert (ended.iterations, ended.violation) == (0, math.inf)
