@@ -142,6 +142,10 @@ class _Evaluator(StreamBasedExpressionVisitor):
         return False, found
 
     def exitNode(self, node: NumericValue, parts: list[tuple[float, float]]) -> tuple[float, float]:
+        if isinstance(node, ProductExpression):  # Most nodes are, so this comes first.
+            (a, size_a), (b, size_b) = parts
+            if math.isfinite(a * b):
+                return a * b, max(size_a * abs(b), abs(a) * size_b)
         if node.is_named_expression_type():
             return self._known.setdefault(id(node), parts[0])
         numbers, sizes = zip(*parts) if parts else ((), ())
@@ -152,8 +156,7 @@ class _Evaluator(StreamBasedExpressionVisitor):
         if isinstance(node, Expr_ifExpression) and not math.isnan(numbers[0]):
             return parts[1 if numbers[0] else 2]
         if isinstance(node, ProductExpression):
-            number, factors = numbers[0] * numbers[1], node.args
-            size = max(sizes[0] * abs(numbers[1]), abs(numbers[0]) * sizes[1])
+            number, size, factors = numbers[0] * numbers[1], 0.0, node.args
         else:
             number, size = _applied(node, numbers), 0.0
             factors = node.args[:1] if isinstance(node, DivisionExpression) else ()
@@ -177,6 +180,8 @@ def _applied(node: NumericValue, numbers: Sequence[float]) -> float:
             return numbers[0] / numbers[1]
         if isinstance(node, PowExpression):
             return math.pow(*numbers)
+        if isinstance(node, UnaryFunctionExpression) and hasattr(math, node.getname()):
+            return getattr(math, node.getname())(numbers[0])
         number = value(node.create_node_with_local_data(tuple(numbers)), exception=False)
     except OverflowError:
         return math.inf if numbers[0] > 0 else math.nan

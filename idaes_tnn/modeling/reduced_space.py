@@ -9,7 +9,7 @@ from pyomo.common.autoslots import AutoSlots
 from pyomo.common.numeric_types import native_types
 from pyomo.core import Constraint
 from pyomo.core.base.block import BlockData
-from pyomo.core.expr import ExternalFunctionExpression
+from pyomo.core.expr import ExternalFunctionExpression, LinearExpression
 from pyomo.core.expr.base import ExpressionBase
 from pyomo.core.expr.numvalue import NumericValue
 
@@ -114,11 +114,11 @@ def calls(
         node = stack.pop()
         if type(node) in native_types or not node.is_expression_type():
             continue
-        if wanted(node):
+        if isinstance(node, ExternalFunctionExpression) and wanted(node):
             found = True
             yield node
         elif not node.is_named_expression_type():
-            stack.extend(node.args)
+            stack.extend(() if isinstance(node, LinearExpression) else node.args)
         elif id(node) not in plain and id(node) not in named:
             named.add(id(node))
             stack.extend(node.args)

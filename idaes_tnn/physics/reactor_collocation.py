@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 import pyomo.environ as pyo
 from idaes.core import StateBlock, UnitModelBlockData, declare_process_block_class
@@ -31,7 +33,7 @@ class _Initializer(BlockTriangularizationInitializer):
         return super().initialization_routine(model)
 
 
-CollocatedReactor: type[pyo.Block]  # Made by the decorator below.
+CollocatedReactor: Callable[..., pyo.Block]  # Made by the decorator below.
 
 
 @declare_process_block_class("CollocatedReactor")

@@ -19,6 +19,10 @@ from idaes_tnn.solvers.nesting import FLATTEN
 from idaes_tnn.solvers.problem import SplitModel, Unsupported
 
 
+class CallsPython(Exception):
+    """The model calls a Python function, which no NL file can state."""
+
+
 class Algebra(NamedTuple):
     """One of the ``variables`` is ``None``: an NL file needs one, and it is to be held at 0."""
 
@@ -49,6 +53,8 @@ def compile_algebra(problem: SplitModel) -> Algebra:
         except (DeveloperError, InvalidValueError) as error:  # An unknown operator, or 0 / 0.
             raise Unsupported(f"Pyomo cannot write the model for a local solve: {error}") from error
     libraries = list(written.external_function_libraries)
+    if "pyomo_ampl.so" in libraries:  # Pyomo's name for a function that is written in Python
+        raise CallsPython
     with CtypesEnviron(AMPLFUNC="\n".join(libraries)) if libraries else nullcontext():
         try:
             compiled = pounce.parse_nl_text(text.getvalue())

@@ -21,7 +21,7 @@ from idaes_tnn.graph.transform import smoothed
 from idaes_tnn.modeling.blocks import Embedded, upstream_first
 from idaes_tnn.modeling.embedding import origin
 from idaes_tnn.modeling.inputs import surrogate_bounds
-from idaes_tnn.solvers.algebra import compile_algebra
+from idaes_tnn.solvers.algebra import CallsPython, compile_algebra
 from idaes_tnn.solvers.callbacks import Callback, without_callbacks
 from idaes_tnn.solvers.conflicts import describe_conflict, linear_conflict
 from idaes_tnn.solvers.interior_point import CONSTR_VIOL_TOL, Ranges, Run, ipopt_options, minimise
@@ -86,8 +86,13 @@ class NLP:
     """
 
     def __init__(self, problem: SplitModel, use_scaling_factors: bool = True) -> None:
-        problem, callbacks = without_callbacks(problem)
-        compiled, columns, self.rows, self._n_nonlinear = compile_algebra(problem)
+        callbacks: list[Callback] = []
+        try:
+            algebra = compile_algebra(problem)
+        except CallsPython:  # That is rare, and to look for it first would slow every solve.
+            problem, callbacks = without_callbacks(problem)
+            algebra = compile_algebra(problem)
+        compiled, columns, self.rows, self._n_nonlinear = algebra
         uses: Sequence[Embedded | Callback] = upstream_first([*problem.networks, *callbacks])
         read = ComponentSet(var for var in columns if var is not None)
         inputs = [var for use in uses for var in use.inputs]

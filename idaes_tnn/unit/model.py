@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Callable
 from typing import Any, TextIO
 
 import idaes.logger as idaeslog
@@ -14,7 +15,8 @@ from idaes.core.util.config import is_physical_parameter_block
 from idaes.core.util.exceptions import ConfigurationError
 from pyomo.common.collections import ComponentSet
 from pyomo.common.config import Bool, ConfigDict, ConfigValue
-from pyomo.core import Block, Constraint, Reference, Var
+from pyomo.core import Constraint, Reference, Var
+from pyomo.core.base.block import BlockData
 from pyomo.core.base.units_container import units as pyunits
 from pyomo.core.base.var import VarData
 from pyomo.core.expr import EqualityExpression, identify_variables
@@ -29,7 +31,7 @@ from idaes_tnn.unit.channels import Channel, Property, read_channels, read_passe
 from idaes_tnn.unit.initializer import TransformerUnitInitializer
 from idaes_tnn.unit.scaler import TransformerUnitScaler, scaling_factors
 
-TransformerUnit: type[Block]  # declare_process_block_class defines it
+TransformerUnit: Callable[..., BlockData]  # declare_process_block_class defines it
 """A steady IDAES unit whose inlet is a surrogate's step 0. docs/unit.md lists its options."""
 
 
