@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from idaes.core.surrogate.base.surrogate_base import SurrogateBase
 from numpy.typing import ArrayLike
 from pyomo.core.base.block import BlockData
 from pyomo.core.base.constraint import ConstraintData
@@ -18,8 +17,13 @@ from pyomo.core.base.var import VarData
 from idaes_tnn.graph import Graph
 from idaes_tnn.modeling.disjuncts import blocks_in_force
 
+if TYPE_CHECKING:
+    from idaes.core.surrogate.base.surrogate_base import SurrogateBase as _Labelled
+else:  # IDAES is slow to import, and a solver may not need it.
+    _Labelled = object
 
-class GraphSurrogate(SurrogateBase, ABC):
+
+class GraphSurrogate(ABC, _Labelled):
     """What this layer needs of a surrogate, beside IDAES's labels and bounds."""
 
     @property

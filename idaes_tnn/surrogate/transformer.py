@@ -10,6 +10,7 @@ from typing import IO, TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
+from idaes.core.surrogate.base.surrogate_base import SurrogateBase
 from numpy.typing import ArrayLike
 from pyomo.core.base.block import BlockData
 from pyomo.core.base.var import VarData
@@ -45,7 +46,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
 
-class TransformerSurrogate(GraphSurrogate):
+class TransformerSurrogate(SurrogateBase, GraphSurrogate):
     """A trained network as an IDAES surrogate, made by a ``from_`` method or by loading a file.
 
     ``input_bounds``, if given, has a ``(lower, upper)`` for every input; ``None`` is no bound.
