@@ -147,6 +147,15 @@ def restoring(variables: Iterable[VarData]) -> Iterator[None]:
             var.fixed, var.stale = fixed, stale
 
 
+@contextmanager
+def at_point(point: Sequence[tuple[VarData, float]]) -> Iterator[None]:
+    """Within this, the variables have these values."""
+    with restoring(var for var, _ in point):
+        for var, x in point:
+            var.set_value(x, skip_validation=True)
+        yield
+
+
 def _in_disjunct(block: BlockData, model: BlockData) -> bool:
     return (disjunct := enclosing_disjunct(block)) is not None and is_under(disjunct, model)
 

@@ -20,11 +20,6 @@ from idaes_tnn.modeling.tape_files import tape_argument
 from idaes_tnn.tape import CompiledLinearisation, library_path, linearise
 
 _NAME = "tnn_network"
-_ELSEWHERE = (
-    "Pass formulation='full_space' or 'minlp' to build_model, which write it as equations, "
-    "nonlinear unless it is piecewise linear. Or use SolverFactory('tnn_local') or "
-    "SolverFactory('tnn_global')."
-)
 NO_LIBRARY = (
     "Ipopt and IDAES's numerical tools evaluate a surrogate block through idaes-tnn's C library, "
     "which was not built, because the install found no working C compiler. Install one, and then "
@@ -37,7 +32,9 @@ def unwritable(name: str) -> ValueError:
     """The error of a writer whose format has no external functions."""
     return ValueError(
         f"The network of {name} is in reduced space, which only an NL file can state, as for "
-        f"Ipopt. {_ELSEWHERE}"
+        "Ipopt. Pass formulation='full_space' or 'minlp' to build_model, which write it as "
+        "equations, nonlinear unless it is piecewise linear. Or use SolverFactory('tnn_local') or "
+        "SolverFactory('tnn_global')."
     )
 
 

@@ -34,8 +34,8 @@ from pyomo.core.staleflag import StaleFlagManager
 from idaes_tnn.common.choices import check_choice
 from idaes_tnn.domains.solving import domains_for_solve
 from idaes_tnn.modeling.embedding import origin
-from idaes_tnn.modeling.equation_blocks import EquationBlock, restoring
-from idaes_tnn.modeling.feasibility import ROUNDING, Condition, crossed_bounds, violations
+from idaes_tnn.modeling.equation_blocks import EquationBlock, at_point, restoring
+from idaes_tnn.modeling.feasibility import Condition, crossed_bounds, violations
 from idaes_tnn.solvers.nesting import check_nesting
 from idaes_tnn.solvers.problem import Options, Outcome, SplitModel, active_objective, read_model
 
@@ -126,9 +126,7 @@ class Solver(SolverBase):
                 return outcome
             point = [(var, x) for var, x in _in_model(outcome.point) if not var.fixed]
             inner = [var for block in split.aside for var in block.inner]
-            with restoring([*(var for var, _ in point), *inner]):
-                for var, x in point:
-                    var.set_value(x, skip_validation=True)
+            with restoring(inner), at_point(point):
                 faults = {b.block: fault for b in split.aside if (fault := _complete(b))}
                 if not faults:
                     outcome.point = [*point, *((var, var.value) for var in inner)]
@@ -180,7 +178,7 @@ class Solver(SolverBase):
         self, options: Options, config: SolverConfig
     ) -> tuple[float | Callable[[Condition], float], float]:
         """By how much a point may miss a row or bound: absolutely, and relative to its terms."""
-        return 1e-6, ROUNDING
+        raise NotImplementedError
 
 
 class Loader(SolutionLoader):

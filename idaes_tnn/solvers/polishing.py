@@ -39,23 +39,23 @@ class Polisher:
         if (nlp := self._nlp) is None:
             return None
         found = self._solve(nlp, guess, deadline, near)
-        point = self._point(nlp, guess, found.x)
+        point = self._point(guess, found.x)
         # Where a bound leaves no interior, the method stalls just short of the rows.
         return point if found.converged else self.repair(point)
 
     def repair(self, guess: Array) -> Array | None:
         if (nlp := self._nlp) is None:
             return None
-        return self._point(nlp, guess, nlp.repair(*self._start(nlp, guess), self._tolerance))
+        return self._point(guess, nlp.repair(*self._start(nlp, guess), self._tolerance))
 
     def multipliers(self, incumbents: Incumbents, deadline: float) -> Suffixes:
         """Those of the incumbent, which this may improve. None unless it is a local optimum."""
         if (point := incumbents.best[1]) is None or (nlp := self._nlp) is None:
             return {}
         found = self._solve(nlp, point, deadline, near=True)
-        polished = self._point(nlp, point, found.x)
+        polished = self._point(point, found.x)
         incumbents.consider(polished)
-        columns, best = self._shared(nlp)[0], incumbents.best[1]
+        columns, best = self._shared[0], incumbents.best[1]
         assert best is not None
         same = np.allclose(polished[columns], best[columns], rtol=_SAME_POINT, atol=_SAME_POINT)
         chosen = found if same and found.converged else None
@@ -70,21 +70,24 @@ class Polisher:
         options |= {"constr_viol_tol": self._tolerance} | (_NEAR if near else {})
         return nlp.solve(*self._start(nlp, guess), options, deadline)
 
-    def _shared(self, nlp: NLP) -> Array:
+    @cached_property
+    def _shared(self) -> Array:
         """The search's column and the program's place of each variable that both have."""
+        nlp = self._nlp
+        assert nlp is not None
         pairs = [(c, nlp.index[v]) for c, v in self._reading.variables.items() if v in nlp.index]
         return np.array(pairs, dtype=int).reshape(-1, 2).T
 
     def _start(self, nlp: NLP, guess: Array) -> tuple[Array, Array, Array]:
-        columns, places = self._shared(nlp)
+        columns, places = self._shared
         start, lower, upper = nlp.start.copy(), nlp.lower.copy(), nlp.upper.copy()
         start[places] = np.nan_to_num(guess[columns], posinf=0.0, neginf=0.0)
         held = places[self._reading.problem.integer[columns]]
         lower[held] = upper[held] = np.round(start[held])
         return start, lower, upper
 
-    def _point(self, nlp: NLP, guess: Array, x: Array) -> Array:
-        columns, places = self._shared(nlp)
+    def _point(self, guess: Array, x: Array) -> Array:
+        columns, places = self._shared
         point = guess.copy()
         point[columns] = x[places]
         return point

@@ -19,7 +19,13 @@ from pyomo.core.base.block import BlockData
 from pyomo.opt import SolverResults
 
 from idaes_tnn.modeling.embedding import origin
-from idaes_tnn.modeling.equation_blocks import EquationBlock, alterations, forward_pass, restoring
+from idaes_tnn.modeling.equation_blocks import (
+    EquationBlock,
+    alterations,
+    at_point,
+    forward_pass,
+    restoring,
+)
 from idaes_tnn.modeling.feasibility import violations
 from idaes_tnn.solvers.base import GRACE, Solver
 from idaes_tnn.solvers.legacy import LegacyInterface
@@ -103,9 +109,7 @@ class ScipSolver(Solver):
     def _misses(
         self, split: SplitModel, point: Point, options: Options, config: SolverConfig
     ) -> bool:
-        with restoring(var for var, _ in point):
-            for var, x in point:
-                var.set_value(x, skip_validation=True)
+        with at_point(point):
             return bool(violations(split.model, *self._tolerances(options, config), variables=()))
 
     def _optimise(
@@ -172,9 +176,7 @@ def _start(translation: ScipModel, split: SplitModel, config: SolverConfig, limi
         hints = [(columns[v], v.value) for v in hinted if v in columns and v.value is not None]
         goals = [_offer(translation)]
         if optimum := _local_optimum(split, _LOCAL_SHARE * limit):
-            with restoring(var for var, _ in optimum):
-                for var, x in optimum:
-                    var.set_value(x, skip_validation=True)
+            with at_point(optimum):
                 forward_pass(blocks)
                 goals.append(_offer(translation))
     feasible = [abs(goal) for goal in goals if goal is not None]
