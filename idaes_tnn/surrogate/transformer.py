@@ -16,7 +16,7 @@ from pyomo.core.base.block import BlockData
 from pyomo.core.base.var import VarData
 
 from idaes_tnn._compat.idaes import set_input_bounds
-from idaes_tnn.common.choices import listing
+from idaes_tnn.common.choices import check_known, listing
 from idaes_tnn.common.files import atomic_write
 from idaes_tnn.common.labels import (
     Bounds,
@@ -50,6 +50,7 @@ class TransformerSurrogate(SurrogateBase, GraphSurrogate):
     """A trained network as an IDAES surrogate, made by a ``from_`` method or by loading a file.
 
     ``input_bounds``, if given, has a ``(lower, upper)`` for every input; ``None`` is no bound.
+    ``nonnegative`` states which outputs the graph keeps at 0 or above. It changes no value.
     """
 
     def __init__(
@@ -60,6 +61,7 @@ class TransformerSurrogate(SurrogateBase, GraphSurrogate):
         input_bounds: GivenBounds | None = None,
         *,
         jumps: Sequence[Discontinuity] = (),
+        nonnegative: Sequence[str] = (),
     ) -> None:
         if not isinstance(graph, Graph):
             raise TypeError(
@@ -71,10 +73,13 @@ class TransformerSurrogate(SurrogateBase, GraphSurrogate):
         checked_labels(inputs + outputs, "The input and output labels")
         if any(max(jump.inputs) >= graph.n_inputs for jump in jumps):
             raise ValueError("A jump names an input that the network does not have.")
+        marked = checked_labels(nonnegative, "nonnegative")
+        check_known(marked, outputs, "nonnegative")
         bounds = None if input_bounds is None else checked_bounds(input_bounds, inputs)
         super().__init__(inputs, outputs, bounds)
         self._graph = graph
         self._jumps = tuple(jumps)
+        self._nonnegative = tuple(label for label in outputs if label in marked)
         self._regions: dict[str, Region] = {}
 
     @classmethod
@@ -257,7 +262,9 @@ class TransformerSurrogate(SurrogateBase, GraphSurrogate):
         """
         graph = conserving_graph(self, balances, scales)
         labels = self.input_labels(), self.output_labels()
-        conserving = type(self)(graph, *labels, self.input_bounds(), jumps=self._jumps)
+        conserving = type(self)(
+            graph, *labels, self.input_bounds(), jumps=self._jumps, nonnegative=self.nonnegative
+        )
         conserving._regions = dict(self._regions)
         return conserving
 
@@ -265,6 +272,11 @@ class TransformerSurrogate(SurrogateBase, GraphSurrogate):
     def graph(self) -> Graph:
         """The network, from the inputs to the outputs in the order of their labels."""
         return self._graph
+
+    @property
+    def nonnegative(self) -> tuple[str, ...]:
+        """The labels of the outputs that are never negative."""
+        return self._nonnegative
 
     def evaluate_surrogate(self, dataframe: pd.DataFrame) -> pd.DataFrame:
         """The outputs for each row, under the same index. Columns are matched by label."""
@@ -348,6 +360,8 @@ class TransformerSurrogate(SurrogateBase, GraphSurrogate):
             }
         if self._jumps:
             sections["jumps"] = [asdict(jump) for jump in self._jumps]
+        if self.nonnegative:
+            sections["nonnegative"] = list(self.nonnegative)
         if self._regions:
             sections["domains"] = encode_regions(self._regions)
         storage.write(strm, sections | {"graph": encode_graph(self.graph)})
@@ -379,6 +393,7 @@ class TransformerSurrogate(SurrogateBase, GraphSurrogate):
                 Discontinuity(**j | {"inputs": tuple(j["inputs"])})
                 for j in sections.get("jumps", ())
             ],
+            nonnegative=sections.get("nonnegative", ()),
         )
         if "domains" in sections:
             surrogate._regions = decode_regions(sections["domains"], surrogate.n_inputs())
