@@ -1,63 +1,79 @@
-"""``TransformerTrainer`` on rows that it has not seen: the reactor, and IDAES's reformer data.
+"""``TransformerTrainer`` at default settings, beside a linear model and a perceptron.
 
-The peer is scikit-learn's multilayer perceptron on the same rows, standardised.
+All are fitted to the same rows, and tested on others. A case is named as in
+``debutanizer, transformer, seed 0``. The linear model always runs, since the ratios need it.
 """
 
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
-from importlib.resources import files
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from sklearn.compose import TransformedTargetRegressor
-from sklearn.metrics import r2_score
-from sklearn.neural_network import MLPRegressor
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
-from benchmarks.harness import Row, Settings
-from idaes_tnn import TransformerTrainer
-from idaes_tnn.surrogates.train_reactor import EPOCHS, INPUTS, OUTPUTS, RUNS, simulate
+from benchmarks.datasets import DATA, Data
+from benchmarks.harness import SEEDS, Row, Settings, Unavailable
+from benchmarks.simple_models import arx, least_squares, perceptron
+from idaes_tnn.common.labels import split_label
 
 
-def compare(
-    case: str, training: pd.DataFrame, test: pd.DataFrame, inputs: list[str], **options: Any
-) -> Iterator[Row]:
-    outputs = [label for label in training if label not in inputs]
+def ours(data: Data, **options: Any) -> pd.DataFrame:
+    return data.trainer(**options).train_surrogate().evaluate_surrogate(data.test[data.inputs])
 
-    def transformer() -> pd.DataFrame:
-        trainer = TransformerTrainer(inputs, outputs, training, progress=False, **options)
-        return trainer.train_surrogate().evaluate_surrogate(test)
 
-    def perceptron() -> pd.DataFrame:
-        network = MLPRegressor(hidden_layer_sizes=(64, 64), max_iter=500, tol=1e-7, random_state=0)
-        peer = TransformedTargetRegressor(
-            make_pipeline(StandardScaler(), network), transformer=StandardScaler()
-        )
-        found = peer.fit(training[inputs], training[outputs]).predict(test[inputs])
-        return pd.DataFrame(found, test.index, outputs)
+MODELS: dict[str, Callable[..., pd.DataFrame]] = {
+    "perceptron": perceptron,
+    "transformer": ours,
+    "mlp": partial(ours, architecture="mlp"),
+}
+WITHOUT_STEPS = ("Williams-Otto", "reformer")  # the tables that architecture="mlp" is meant for
 
-    for model in (transformer, perceptron):
+
+def against_arx(data: Data, forecast: pd.DataFrame, linear: pd.DataFrame) -> Row:
+    """The RMS error in the log's units, and its ratios to ARX's."""
+
+    def squares(found: pd.DataFrame) -> pd.DataFrame:
+        means = (found - data.test[data.outputs]).pow(2).mean(skipna=False)
+        return means.set_axis(pd.MultiIndex.from_tuples(map(split_label, means.index))).unstack()
+
+    own, peer = squares(forecast), squares(linear)  # (channels, steps)
+    found = {
+        "RMS": own.mean(axis=None),
+        "over ARX's": own.mean(axis=None) / peer.mean(axis=None),
+        "at step 1": own[1].mean() / peer[1].mean(),
+        "in the worst channel": (own.mean(axis=1) / peer.mean(axis=1)).max(),
+        "in the worst at step 1": (own[1] / peer[1]).max(),
+    }
+    return {name: float(square) ** 0.5 for name, square in found.items()}
+
+
+def compare(data: Data, models: dict[str, Callable[[Data], pd.DataFrame]]) -> Iterator[Row]:
+    """A row for each model. The first is the linear one."""
+    forecasts = []
+    for name, model in models.items():
         started = time.perf_counter()
-        found = model()
-        row = {"case": case, "model": model.__name__, "seconds": time.perf_counter() - started}
-        row["least R²"] = f"{r2_score(test[outputs], found, multioutput='raw_values').min():.5f}"
-        if outputs == OUTPUTS:
-            errors = 100 * (found["CH3OH[8]"] / test["CH3OH[8]"] - 1)
-            row["outlet methanol (% RMS)"] = float(np.sqrt(errors.pow(2).mean()))
-        yield row
+        forecasts.append(found := model(data))
+        row = {"model": name, "seconds": time.perf_counter() - started} | data.accuracy(found)
+        yield row | (against_arx(data, found, forecasts[0]) if data.is_log else {})
 
 
 def run(settings: Settings) -> Iterator[Row]:
-    if settings.wants(case := "reformer, defaults"):
-        table = pd.read_csv(str(files("idaes") / "core/surrogate/plotting/tests/reformer-data.csv"))
-        test = table.sample(frac=0.2, random_state=0)
-        yield from compare(case, table.drop(test.index), test, list(table.columns[:2]))
-    cases = {"reactor, defaults": {}, "reactor, as shipped": {"epochs": EPOCHS}}
-    if wanted := [case for case in cases if settings.wants(case)]:
-        training, test = simulate(RUNS, seed=0), simulate(512, seed=1)
-        for case in wanted:
-            yield from compare(case, training, test, INPUTS, **cases[case])
+    for name, load in DATA.items():
+        wanted: dict[str, Callable[[Data], pd.DataFrame]] = {
+            f"{model}, seed {seed}": partial(MODELS[model], seed=seed)
+            for model, seed in product(MODELS, SEEDS)
+            if (model != "mlp" or name in WITHOUT_STEPS)
+            and settings.wants(f"{name}, {model}, seed {seed}")
+        }
+        if not wanted:
+            continue
+        try:
+            data = load()
+        except Unavailable as reason:
+            print(f"Skipped {name}: {reason}")
+            continue
+        linear = {"ARX": arx} if data.is_log else {"least squares": least_squares}
+        yield from ({"data": name} | row for row in compare(data, linear | wanted))

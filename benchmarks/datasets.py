@@ -9,14 +9,17 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import pandas as pd
+from sklearn.metrics import r2_score
 
 from benchmarks import williams_otto
-from benchmarks.harness import reference
+from benchmarks.harness import Row, reference
 from idaes_tnn import TransformerTrainer
 from idaes_tnn.common.labels import Bounds
 from idaes_tnn.physics import batch
 from idaes_tnn.surrogates import train_cstr, train_reactor
 from idaes_tnn.tables import from_log, labels_of, read_table
+
+METHANOL = "CH3OH[8]"
 
 
 class Data(NamedTuple):
@@ -25,6 +28,7 @@ class Data(NamedTuple):
     inputs: list[str]
     outputs: list[str]
     bounds: Bounds | None = None
+    product: str | None = None  # the output that an objective would be about
     is_log: bool = False  # The rows are windows of a history and a horizon.
 
     def trainer(self, **options: Any) -> TransformerTrainer:
@@ -33,12 +37,22 @@ class Data(NamedTuple):
             *labels, self.training, input_bounds=self.bounds, progress=False, **options
         )
 
+    def accuracy(self, found: pd.DataFrame) -> Row:
+        """How well ``found`` matches the test rows."""
+        scores = r2_score(self.test[self.outputs], found[self.outputs], multioutput="raw_values")
+        row: Row = {"least R²": f"{scores.min():.5f}"}
+        if self.product:
+            errors = found[self.product] / self.test[self.product] - 1
+            row["product (% RMS)"] = 100 * errors.pow(2).mean() ** 0.5
+        return row
+
 
 @cache
 def simulated(process: ModuleType) -> Data:
     """Runs of a module that has ``simulate``, ``INPUTS``, ``OUTPUTS`` and ``BOUNDS``."""
     tables = process.simulate(4096, seed=0), process.simulate(512, seed=1)
-    return Data(*tables, process.INPUTS, process.OUTPUTS, process.BOUNDS)
+    product = METHANOL if process is train_reactor else process.PRODUCT
+    return Data(*tables, process.INPUTS, process.OUTPUTS, process.BOUNDS, product)
 
 
 def _windows(training: pd.DataFrame, test: pd.DataFrame) -> Data:

@@ -12,6 +12,7 @@ from typing import Any
 import pyomo.environ as pyo
 
 Row = dict[str, Any]
+SEEDS = (0, 1, 2)  # of a training
 
 
 class Unavailable(Exception):

@@ -24,7 +24,7 @@ BOUNDS = (
     | {f"holdup{k}": (400.0, 1000.0) for k in TANKS}
 )  # kg/s, K and kg
 INPUTS, OUTPUTS = list(BOUNDS), ["A", "B", "C", "E", "P", "G"]  # kg/s, leaving the last tank
-PRODUCT, HOLDUP, WASTE_LIMIT = "P", 2105.0, 0.4
+PRODUCT, HOLDUP, WASTE_LIMIT = "P", 2105.0, 0.6
 KINETICS = ((1.6599e6, 6666.7), (7.2117e8, 8333.3), (2.6745e12, 11111.0))  # 1/s, and K
 PRICES = {"P": 1143.38, "E": 25.92, "feed_A": -76.23} | {f"feed_B{k}": -114.34 for k in TANKS}
 
@@ -68,7 +68,7 @@ def build(surrogate: SurrogateBase) -> pyo.ConcreteModel:
     m = pyo.ConcreteModel()
     m.reactor = SurrogateBlock()
     m.reactor.build_model(surrogate)
-    plant = dict(m.reactor.inputs.items()) | dict(m.reactor.outputs.items())
+    plant = m.reactor.input_vars_as_dict() | m.reactor.output_vars_as_dict()
     m.holdup = pyo.Constraint(expr=sum(plant[f"holdup{k}"] for k in TANKS) <= HOLDUP)
     m.waste = pyo.Constraint(expr=plant["G"] <= WASTE_LIMIT)
     profit = sum(price * plant[label] for label, price in PRICES.items())

@@ -1,4 +1,4 @@
-"""A batch reactor with series reactions, A -> B -> C, and a temperature for each tenth of the batch.
+"""A batch reactor with series reactions, A -> B -> C, and a temperature for each of ten steps.
 
 The first reaction is of second order. The parameters are those commonly published for Ray's
 optimal control problem, whose best yield of B from pure A is 0.6108.
@@ -22,7 +22,7 @@ from idaes_tnn.common.labels import columns, step_labels
 STEPS, SPECIES = 10, ("A", "B", "C")  # The batch takes an hour. Concentrations are in mol/L.
 BOUNDS = {"A[0]": (0.9, 1.1)} | {f"T[{k + 1}]": (298.0, 398.0) for k in range(STEPS)}
 INPUTS, OUTPUTS = list(BOUNDS), step_labels(SPECIES, range(1, STEPS + 1))
-PRODUCT, WASTE, WASTE_LIMIT = f"B[{STEPS}]", f"C[{STEPS}]", 0.1
+PRODUCT, WASTE, WASTE_LIMIT = f"B[{STEPS}]", f"C[{STEPS}]", 0.08
 
 
 def advance(state: NDArray[np.float64], temperature: Any, hours: float) -> NDArray[np.float64]:
