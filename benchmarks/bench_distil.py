@@ -37,7 +37,8 @@ def polish(m: pyo.ConcreteModel, limit: float) -> Row:
 def run(settings: Settings) -> Iterator[Row]:
     original, label = reference_reactor(), METHANOL
     bounds = original.input_bounds() | {f"{name}[0]": ends for name, ends in FREE.items()}
-    points = np.random.default_rng(1).uniform(*np.array([*bounds.values()]).T, (512, len(bounds)))
+    lower, upper = np.array([*bounds.values()]).T
+    points = np.random.default_rng(1).uniform(lower, upper, (512, len(bounds)))
     unseen = pd.DataFrame(points, columns=list(bounds))
     for seed in SEEDS:
         if not settings.wants(case := f"twin, seed {seed}"):
