@@ -21,13 +21,17 @@ from idaes_tnn.bounds import compile_rules
 from idaes_tnn.flowsheets.methanol_reactor import FREE
 from idaes_tnn.surrogates import reference_reactor
 
+# The default barrier pulls a start off its bounds, and so out of the basin that the twin chose.
+NEAR = {"mu_init": 1e-8, "bound_push": 1e-8, "bound_frac": 1e-8}
 
-def polish(m: pyo.ConcreteModel, limit: float) -> Row:
+
+def polish(m: pyo.ConcreteModel, limit: float, **options: float) -> Row:
     """A local solve of the original, beside the best value that is known for it."""
     known = json.loads((reference("reactor") / "case.json").read_text())["best_known"]
-    found = timed_solve(m, "tnn_local", time_limit=limit)
+    found = timed_solve(m, "tnn_local", time_limit=limit, **options)
     return {
         "original's local optimum (no bound)": found["best"],
+        "at T (K)": f"{m.inlet['T'].value:.1f}",
         "best known": f"{max(case['objective'] for case in known):.8g}",
         "local status": found["status"],
         "local seconds": found["seconds"],
@@ -53,6 +57,6 @@ def run(settings: Settings) -> Iterator[Row]:
         found = timed_solve(small, "tnn_global", time_limit=settings.limit)
         row |= {f"twin's {k}": found[k] for k in ("status", "best", "bound", "boxes", "seconds")}
         large.inlet.set_values(small.inlet.extract_values())
-        yield row | polish(large, settings.limit)
+        yield row | polish(large, settings.limit, **NEAR)
     if settings.wants(case := "no twin, from the nominal feed"):
         yield {"case": case} | polish(nine_inputs(original), settings.limit)
