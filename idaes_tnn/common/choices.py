@@ -22,15 +22,17 @@ def did_you_mean(given: object, choices: Iterable[object]) -> str:
 def check_choice(what: str, given: object, choices: Iterable[object]) -> None:
     """Raise ``ValueError``, naming the nearest choice, unless ``given`` is one of ``choices``."""
     if given not in (known := list(choices)):
-        hint, listed = did_you_mean(given, known), listing(known, len(known))
-        raise ValueError(f"Unknown {what} {given!r}.{hint} The choices are {listed}.")
+        raise ValueError(f"Unknown {what} {given!r}.{_advice(given, known, len(known))}")
 
 
 def check_known(given: Iterable[object], known: Collection[str], what: str) -> None:
     """Raise ``ValueError``, with the nearest match, if any of ``given`` is not in ``known``."""
     valid = set(known)
     if unknown := [label for label in given if label not in valid]:
-        hint = did_you_mean(unknown[0], known)
-        raise ValueError(
-            f"Unknown in {what}: {listing(unknown)}.{hint} The choices are {listing(known)}."
-        )
+        raise ValueError(f"Unknown in {what}: {listing(unknown)}.{_advice(unknown[0], known)}")
+
+
+def _advice(given: object, choices: Collection[object], most: int = 12) -> str:
+    if not len(choices):
+        return " There is nothing to choose from here, so leave it out."
+    return f"{did_you_mean(given, choices)} The choices are {listing(choices, most)}."

@@ -38,6 +38,7 @@ from idaes_tnn.graph.serialise import decode_graph, encode_graph
 from idaes_tnn.modeling.blocks import GraphSurrogate
 from idaes_tnn.modeling.building import populate
 from idaes_tnn.surrogate import storage
+from idaes_tnn.surrogate.balances import read_balances
 from idaes_tnn.surrogate.conservation import conserving_graph
 
 if TYPE_CHECKING:
@@ -252,19 +253,26 @@ class TransformerSurrogate(SurrogateBase, GraphSurrogate):
         return rows
 
     def conserve(
-        self, balances: Mapping[str, Mapping[str, float]], scales: Mapping[str, float] | None = None
+        self,
+        balances: Mapping[str, Mapping[str, float]],
+        scales: Mapping[str, float] | None = None,
+        nonnegative: bool | Sequence[str] | None = None,
+        *,
+        totals: Mapping[str, float] | None = None,
     ) -> Self:
-        """A new surrogate in which, at every step, each balance has its value at step 0.
+        """A new surrogate that closes linear balances exactly, at every step.
 
         Args:
-            balances: ``{name: {channel: coefficient}}``, such as the atoms of each element.
+            balances: ``{name: {channel or label: coefficient}}``, such as each element's atoms.
             scales: Corrections are least in these units. The default is each channel's spread.
+            nonnegative: Channels or labels to keep at 0 or above, beside ``self.nonnegative``.
+                ``True`` is every output in a balance, and ``False`` none of those.
+            totals: ``{name: value}``. The default for channels is their value at step 0.
         """
-        graph = conserving_graph(self, balances, scales)
-        labels = self.input_labels(), self.output_labels()
-        conserving = type(self)(
-            graph, *labels, self.input_bounds(), jumps=self._jumps, nonnegative=self.nonnegative
-        )
+        equations = read_balances(self, balances, totals, self._regions.get("convex_hull"))
+        graph, kept = conserving_graph(self, equations, scales, nonnegative, self.nonnegative)
+        described = self.input_labels(), self.output_labels(), self.input_bounds()
+        conserving = type(self)(graph, *described, jumps=self._jumps, nonnegative=kept)
         conserving._regions = dict(self._regions)
         return conserving
 

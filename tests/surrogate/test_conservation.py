@@ -8,7 +8,7 @@ import pytest
 from scipy.optimize import minimize
 
 from idaes_tnn import TransformerSurrogate
-from idaes_tnn.graph import select_outputs
+from idaes_tnn.graph import GraphBuilder, evaluate, select_outputs
 from idaes_tnn.graph.discontinuities import Discontinuity
 from idaes_tnn.physics.methanol_properties import ELEMENTS, GASES
 from idaes_tnn.physics.reactor import CHANNELS, COMPONENTS, Tube
@@ -118,3 +118,103 @@ def test_outputs_keep_any_order_and_a_missing_one_is_named():
 def test_bad_balances_are_named(balances, scales, message):
     with pytest.raises((ValueError, TypeError), match=message):
         RAW.conserve(balances, scales)
+
+
+def plain(outputs=("x_A", "x_B", "x_C"), total=1.0, error=0.004, inputs=("T", "P", "feed")):
+    """Shares of a total, each with an error. A total of ``None`` is the last input."""
+    b, rng = GraphBuilder(3), np.random.default_rng(0)
+    shares = b.softmax(b.affine(b.input, [[3, 0, 0], [0, 3, 0], [-2, -2, 0]]))
+    wobble = b.scale(b.elementwise("sin", b.affine(b.input, 9 * rng.normal(size=(3, 3)))), error)
+    whole = b.gather(b.input, [2]) if total is None else total
+    graph = b.build(b.multiply(b.add(shares, wobble), whole))
+    bounds = dict(zip(inputs, [(-1, 1), (-1, 1), (0.9, 1.1)]))
+    return TransformerSurrogate(graph, inputs, outputs, bounds)
+
+
+def sums(surrogate):
+    points = np.random.default_rng(1).uniform([-1, -1, 0.9], [1, 1, 1.1], (200, 3))
+    return evaluate(surrogate.graph, points).sum(axis=1), points[:, 2]
+
+
+SHARES = {"x_A": 1, "x_B": 1, "x_C": 1}
+
+
+@pytest.mark.parametrize("outputs", [list(SHARES), ["y[0]", "y[1]", "y[2]"]])
+@pytest.mark.parametrize(("total", "error"), [(1, 0.004), (1, 0.03), (100, 0.004), (2.5, 0)])
+def test_a_total_is_given_or_inferred(outputs, total, error, caplog):
+    raw, balance = plain(outputs, total, error), {"sum": dict.fromkeys(outputs, 1)}
+    assert sums(raw.conserve(balance, totals={"sum": 7}))[0] == pytest.approx(7, rel=1e-14)
+    assert not caplog.text
+    assert sums(raw.conserve(balance))[0] == pytest.approx(total, rel=1e-14)
+    assert f"'sum' is taken to total {total}," in caplog.text
+
+
+def test_fractions_stay_between_0_and_1():
+    points = np.random.default_rng(1).uniform(-3, 3, (200, 3))
+    assert evaluate(plain().conserve({"sum": SHARES}).graph, points).min() < 0
+    shares = evaluate(plain().conserve({"sum": SHARES}, nonnegative=True).graph, points)
+    assert shares.min() >= 0
+    assert shares.sum(axis=1) == pytest.approx(1, rel=1e-14)
+
+
+def test_a_total_is_inferred_on_the_data_where_it_has_some():
+    raw = plain(total=None)
+    with pytest.raises(ValueError, match=r"not keep it constant.*totals=\{'sum': 1\}"):
+        raw.conserve({"sum": SHARES})
+    rows = pd.DataFrame(np.random.default_rng(0).uniform(-1, 1, (40, 2)), columns=["T", "P"])
+    raw.fit_domains(rows.assign(feed=3.0))
+    assert sums(raw.conserve({"sum": SHARES}))[0] == pytest.approx(3, rel=1e-14)
+
+
+@pytest.mark.parametrize(
+    "terms", [SHARES | {"feed": -1}, SHARES | {"feed": 1}, dict.fromkeys(SHARES, -2) | {"feed": 2}]
+)
+def test_what_comes_in_goes_out(terms):
+    out, fed = sums(plain(total=None).conserve({"mass": terms}, nonnegative=True))
+    assert out == pytest.approx(fed, rel=1e-14)
+    out, fed = sums(plain().conserve({"mass": terms}, totals={"mass": 3}))
+    assert terms["x_A"] * out + terms["feed"] * fed == pytest.approx(3, rel=1e-14)
+
+
+def test_channels_have_their_total_at_each_step():
+    kept = RAW.conserve({"all": dict.fromkeys(COMPONENTS, 1)}, totals={"all": 1})
+    assert profiles(kept, feeds())[..., 2:].sum(axis=-1) == pytest.approx(1, rel=1e-14)
+    stepped = plain(["A[1]", "B[1]", "C[1]"])
+    assert sums(stepped.conserve({"sum": {"A": 1, "B": 1, "C": 1}}))[0] == pytest.approx(1, 1e-14)
+
+
+def test_a_balance_of_labels_may_join_steps():
+    kept = RAW.conserve(BALANCES | {"tie": {"H2O[7]": 1, "H2O[8]": -1}}, totals={"tie": 0})
+    water = profiles(kept, feeds())[..., CHANNELS.index("H2O")]
+    assert imbalance(kept, feeds()) < 1e-12
+    assert water[:, 6] == pytest.approx(water[:, 7], rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("raw", "balances", "options", "message"),
+    [
+        (plain(), {"s": {"x_a": 1}}, {}, "Did you mean 'x_A'.*choices are 'x_A'"),
+        (plain(), {"s": {"x_A": 1, "x_B": 1}}, {}, "not keep it constant"),
+        (plain(), {"s": {"feed": 1}}, {}, "only inputs"),
+        (plain(), {"s": SHARES}, {"totals": {"t": 1}}, "Unknown in totals"),
+        (plain(), {"s": SHARES}, {"totals": {"s": "1"}}, "finite numbers.*'s'"),
+        (plain(), {"s": SHARES, "t": SHARES}, {"totals": {"s": 1, "t": 2}}, "contradict"),
+        (plain(), {"s": SHARES}, {"totals": {"s": -1}, "nonnegative": True}, "No non-negative"),
+        (plain(["A[1]", "B[1]", "C"]), {"s": {"A": 1, "C": 1}}, {}, "mixes.*'C'"),
+        (
+            plain(["A[1]", "B[1]", "C"], inputs=["A[0]", "P", "F"]),
+            {"s": {"A": 1, "B": 1}},
+            {},
+            r"'B\[0\]'.*totals",
+        ),
+        (
+            TransformerSurrogate(plain().graph, list("TPF"), list(SHARES)),
+            {"s": SHARES},
+            {},
+            "unbounded.*totals",
+        ),
+    ],
+)
+def test_bad_totals_are_named(raw, balances, options, message):
+    with pytest.raises(ValueError, match=message):
+        raw.conserve(balances, **options)
