@@ -50,8 +50,8 @@ def conserving_graph(
         # A step at a time: bounds lose what relates the channels once all steps are joined.
         for group in _groups(outputs, table):
             y, rounded = builder.gather(raw, [group]), np.zeros(len(group), dtype=bool)
-            if (rows := table[:, group].any(axis=1)).any():
-                names = dict.fromkeys(e.balance for e, used in zip(equations, rows) if used)
+            if len(rows := np.flatnonzero(table[:, group].any(axis=1))):
+                names = dict.fromkeys(equations[row].balance for row in rows)
                 system = table[rows][:, group], sources[rows], weights[group], widths[group]
                 y, rounded = _closed(builder, y, *system, marked[group], names)
             # Rounding may leave a flow at -1e-18, which is outside a variable's bounds.

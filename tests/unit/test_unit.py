@@ -341,3 +341,34 @@ def test_the_users_variables_are_refused_in_block_options_and_left_alone():
     with pytest.raises(ConfigurationError, match="input_vars"):
         add_unit(m, **toy(block_options={"input_vars": [m.x]}))
     assert m.fs.component("reactor") is None and m.x[0].bounds == (None, None)
+
+
+def exhausting():
+    """Nearly all the CO becomes methanol, and each flow is a few thousandths off."""
+    b, rng = GraphBuilder(7), np.random.default_rng(0)
+    reaction = {"CO": -1, "H2": -2, "CH3OH": 1}
+    change = [[reaction.get(j, 0) * (k == "CO") for k in COMPONENTS] for j in COMPONENTS]
+    errors = b.elementwise("sin", b.affine(b.input, 9 * rng.normal(size=(7, 7))))
+    flows = b.add(b.affine(b.input, np.eye(7) + 0.9999 * np.array(change)), b.scale(errors, 0.004))
+    bounds = {f"{j}[0]": (2, 3) if j == "H2" else (0, 1) for j in COMPONENTS}
+    outputs = [f"{j}[1]" for j in COMPONENTS]
+    return TransformerSurrogate(b.build(flows), list(bounds), outputs, bounds)
+
+
+@pytest.mark.parametrize("state", [FcTP, FTPx, FpcTP])
+@pytest.mark.parametrize("absent", [[], ["CH3OH", "H2O", "CO2", "N2"]])
+def test_it_initialises_and_solves_at_full_conversion(state, absent):
+    kept = exhausting().conserve(ELEMENTS | {"CH4": {"CH4": 1}}, nonnegative=True)
+    rows = np.random.default_rng(0).uniform(*np.transpose([*kept.input_bounds().values()]), (20, 7))
+    rows = pd.DataFrame(rows * ~np.isin(COMPONENTS, absent), columns=kept.input_labels())
+    worst = exhausting().conserve(ELEMENTS).evaluate_surrogate(rows)["CO[1]"].sort_values()
+    assert worst.iloc[0] < -1e-3
+    row, m = rows.loc[worst.index[:1]], flowsheet(state)
+    channels = {j: CHANNELS[j] for j in COMPONENTS}
+    passed = ["temperature", "pressure"]
+    unit = add_unit(m, surrogate=kept, channels=channels, pass_through=passed, tubes=100)
+    feed(unit.inlet, dict(zip(COMPONENTS, 100 * row.iloc[0])))
+    assert initialize(unit) == InitializationStatus.Ok
+    pyo.assert_optimal_termination(LOCAL.solve(m))
+    flows = [pyo.value(unit.properties_out[0].flow_mol_comp[j]) / 100 for j in COMPONENTS]
+    assert flows == pytest.approx(kept.evaluate_surrogate(row).iloc[0].tolist(), abs=1e-7)
