@@ -10,8 +10,10 @@ from numpy.typing import ArrayLike
 
 from idaes_tnn.bounds.basis import Basis, basis
 from idaes_tnn.bounds.enclosure import Enclosure, cover
+from idaes_tnn.bounds.monomials import monomials
 from idaes_tnn.bounds.orders import DECAY, choose_basis
 from idaes_tnn.bounds.propagation import Propagation
+from idaes_tnn.bounds.subdivision import minimise
 from idaes_tnn.graph import Array, Graph, GraphBuilder
 from idaes_tnn.maths.rounding import UP
 
@@ -99,4 +101,6 @@ def compile_rules() -> None:
     x = b.layer_norm(b.elementwise("silu", b.reshape(b.input, (2, 2))), 1.0)
     x = b.elementwise("relu", x)
     x = b.add(b.matmul(b.softmax(b.matmul(x, b.swap(x))), x), b.multiply(x, b.swap(x)))
-    Bounder(b.build(b.max(x))).enclose(np.zeros(4), np.full(4, 0.1), order=2)
+    (found,) = Bounder(b.build(b.max(x))).enclose(np.zeros(4), np.full(4, 0.1), order=2)
+    polynomial = np.ones((1, len(found.exponents)))
+    minimise(polynomial, polynomial, monomials(found.exponents), 1.0, 1.0, 1)

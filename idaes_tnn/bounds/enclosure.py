@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import comb
 
+from idaes_tnn.bounds.monomials import monomials, substitute
 from idaes_tnn.graph import Array
 from idaes_tnn.maths.intervals import widen
 from idaes_tnn.maths.rounding import EPS, TINY, UP, gamma
@@ -50,22 +49,13 @@ class Enclosure:
         centre, radius = cover(np.asarray(lower, dtype=float), np.asarray(upper, dtype=float))
         shift = (centre - self.centre) / np.where(self.radius > 0, self.radius, np.inf)
         shrink = self.width_ratio(radius)
-        coefficients, order = self.coefficients, int(self.exponents.sum(axis=1).max())
-        steps = _substitutions(self.exponents.tobytes(), len(self.exponents))
+        table, rows = monomials(self.exponents), self.coefficients.T.copy()
         # A very thin input is in no monomial: the remainder covers its whole range.
-        moved = [i for i in steps if shift[i] != 0 or shrink[i] != 1]
-        shifts, shrinks = (np.vander(x, order + 1, increasing=True) for x in (shift, shrink))
-        for i in moved:
-            source, target, choices, kept, lost = steps[i]
-            factors = choices * shrinks[i, kept] * shifts[i, lost]
-            terms = factors[:, None] * coefficients[source]
-            coefficients = np.zeros_like(coefficients)
-            np.add.at(coefficients, target, terms)
+        moved = substitute(rows, shift[table.variables], shrink[table.variables], table)
+        coefficients, order = rows.T, table.order
         # By the binomial theorem, an old monomial's new terms sum in magnitude to at most `growth`.
-        # In one substitution a term is rounded 3 times for each of its powers, 3 times in products
-        # and up to `order` times in its sum.
         growth = max(1.0, float((np.abs(shift) + shrink).max(initial=0.0))) ** order
-        share = len(moved) * gamma(4 * order + 8) * growth
+        share = moved * gamma(4 * order + 8) * growth
         remainder = (self.remainder + share * np.abs(self.coefficients).sum(axis=0)) * UP + TINY
         least = _least(self.exponents, coefficients, remainder)
         most = -_least(self.exponents, -coefficients, remainder)
@@ -96,20 +86,3 @@ def _least(exponents: Array, coefficients: Array, remainder: Array) -> Array:
     worst = np.where((used % 2) @ ~monotone > 0, -sizes, np.minimum(terms, 0.0))
     total = np.where(used @ ~monotone > 0, worst, terms).sum(axis=0)
     return widen(total - (remainder + gamma(len(sizes)) * sizes.sum(axis=0)) * UP, total, EPS)[0]
-
-
-@lru_cache(maxsize=64)
-def _substitutions(table: bytes, count: int) -> dict[int, tuple[Array, ...]]:
-    """For each variable, the terms of ``(shift + shrink * t) ** power`` in each monomial."""
-    exponents = np.frombuffer(table, dtype=np.int64).reshape(count, -1)
-    position = {row.tobytes(): m for m, row in enumerate(exponents)}
-    steps: dict[int, tuple[Array, ...]] = {}
-    for i in np.flatnonzero(exponents.any(axis=0)):
-        source, kept = np.nonzero(np.arange(exponents[:, i].max() + 1) <= exponents[:, i, None])
-        lost, target = exponents[source, i] - kept, source.copy()
-        for k in np.flatnonzero(lost):
-            row = exponents[source[k]].copy()
-            row[i] = kept[k]
-            target[k] = position[row.tobytes()]
-        steps[int(i)] = (source, target, np.round(comb(kept + lost, kept)), kept, lost)
-    return steps

@@ -10,9 +10,9 @@ import numpy as np
 from idaes_tnn.bounds import Enclosure
 from idaes_tnn.bounds.enclosure import cover
 from idaes_tnn.graph import Array
-from idaes_tnn.search.lp import Solution
 from idaes_tnn.search.problem import Problem
 from idaes_tnn.search.sizing import SHRUNK, BoxSizes
+from idaes_tnn.search.tightening import Relaxed
 
 _NARROWEST = 1e-12  # of a column's magnitude
 _FARTHEST = 1e15
@@ -58,14 +58,10 @@ class Brancher:
             self._nonlinear[network.inputs] = self._input[network.inputs] = True
 
     def decide(
-        self,
-        lower: Array,
-        upper: Array,
-        solution: Solution,
-        enclosures: Sequence[Enclosure],
-        parents: Sequence[Enclosure],
+        self, lower: Array, upper: Array, relaxed: Relaxed, parents: Sequence[Enclosure]
     ) -> Decision:
-        """``enclosures`` are the ``parents``, restricted to the box that ``solution`` is for."""
+        """``parents`` are the node's enclosures, before they were restricted to its box."""
+        solution, enclosures, unresolved, _ = relaxed
         with np.errstate(all="ignore"):
             problem, width = self._problem, upper - lower
             magnitude = np.minimum(abs(lower), abs(upper))
@@ -83,7 +79,7 @@ class Brancher:
 
             scores = self._term_scores(point, prices, relative)
             remainders = []
-            for network, enclosure in zip(problem.networks, enclosures):
+            for network, enclosure, most in zip(problem.networks, enclosures, unresolved):
                 price = prices[network.outputs]
                 extent = enclosure.upper - enclosure.lower
                 remainder = np.fmin(enclosure.remainder, extent)
@@ -96,6 +92,7 @@ class Brancher:
                 # The relaxation follows the quadratic terms, in part.
                 degree = powers.sum(axis=1)
                 shares = sizes * np.where(degree == 2, 0.25, 1.0) / degree
+                shares *= np.fmin(1.0, most / (shares @ degree))
                 np.add.at(scores, network.inputs, shares @ powers)
             scores = np.where(splittable, np.nan_to_num(scores), 0.0)
             gap_explained = float(scores.sum() + sum(remainders))

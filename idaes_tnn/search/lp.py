@@ -73,8 +73,8 @@ class Solution:
     upper: Array
     rigorous: bool = True  # unless an unbounded column's reduced cost was taken to be zero
     point: Array | None = None  # this and the prices only guide heuristics
-    row_prices: Array | None = None
     column_prices: Array | None = None
+    duals: Array | None = None  # positive at a row's lower limit
     conflict: Array | None = None  # the rows that a proof of infeasibility uses
 
 
@@ -195,6 +195,6 @@ class _ScaledLP:
             np.where(reduced > 0, np.fmin(self.upper, self.centre + reach), self.upper),
             rigorous,
             np.clip(self.centre + self.scale * point, self.lower, self.upper),
-            abs(duals) * unit / self.norm,
             np.where(self.scale > 0, abs(reduced) * unit / self.scale, 0.0),
+            duals * unit / self.norm,
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -65,6 +66,15 @@ def function_rows(terms: Terms, lower: Array, upper: Array, iterates: Array) -> 
     )
 
 
+class Relaxation(NamedTuple):
+    """An LP over a problem's columns and some more. Its rows end with the model's own."""
+
+    rows: LinearRows
+    lower: Array
+    upper: Array
+    networks: Array  # for each row, the network that it relaxes, or -1
+
+
 class Relaxer:
     """Builds and solves a problem's relaxations."""
 
@@ -81,20 +91,11 @@ class Relaxer:
         results = [problem.products[0], *(terms.results for terms in problem.terms)]
         self._widening[np.concatenate(results + [n.outputs for n in problem.networks])] = 0.0
 
-    def solve(
-        self,
-        lower: Array,
-        upper: Array,
-        enclosures: Sequence[Enclosure | None],
-        iterates: Array,
-        goal: tuple[int, float] | None = None,
-    ) -> Solution:
-        """Minimise the objective, or for a ``goal`` (column, sign) that column times the sign.
-
-        Each enclosure must cover the box. Tangents are taken at the ``iterates``. The
-        column prices say what an error in each nonlinear term or output costs the bound.
-        """
-        problem, count, box = self._problem, len(lower), (lower, upper)
+    def build(
+        self, lower: Array, upper: Array, enclosures: Sequence[Enclosure | None], iterates: Array
+    ) -> Relaxation:
+        """Each enclosure must cover the box. Tangents are taken at the ``iterates``."""
+        problem = self._problem
         with np.errstate(all="ignore"):
             parts = [
                 function_rows(terms, lower, upper, iterates[:, terms.arguments])
@@ -102,26 +103,38 @@ class Relaxer:
             ]
             if problem.products.size:
                 parts.append(product_rows(problem.products, lower, upper))
-            for network, enclosure in zip(problem.networks, enclosures):
+            owners = [-1] * len(parts)
+            for k, (network, enclosure) in enumerate(zip(problem.networks, enclosures)):
                 if enclosure is not None:
                     more, lower, upper = _network_rows(network, enclosure, lower, upper, iterates)
-                    parts += more
+                    parts, owners = parts + more, owners + [k] * len(more)
+        parts.append(self._rows)
+        networks = np.repeat([*owners, -1], [len(part.lower) for part in parts])
+        return Relaxation(LinearRows.stack(parts), lower.copy(), upper.copy(), networks)
+
+    def solve(self, relaxation: Relaxation, goal: tuple[int, float] | None = None) -> Solution:
+        """Minimise the objective, or for a ``goal`` (column, sign) that column times the sign.
+
+        The column prices say what an error in each nonlinear term or output costs the bound.
+        """
+        problem, rows, count = self._problem, relaxation.rows, len(self._widening)
+        lower, upper = relaxation.lower.copy(), relaxation.upper.copy()
+        box = relaxation.lower[:count], relaxation.upper[:count]
+        with np.errstate(all="ignore"):
             widening = self._widening * np.nan_to_num(box[1] - box[0], posinf=0.0)
-        lower, upper = lower.copy(), upper.copy()
         upper[:count] = np.minimum(box[1] + widening, np.maximum(problem.upper, box[1]))
         widening[problem.objective] *= 1e7
         lower[:count] = np.maximum(box[0] - widening, np.minimum(problem.lower, box[0]))
-        rows = LinearRows.stack([*parts, self._rows])
         column, sign = goal or (problem.objective, 1.0)
         found = self._solver.minimise(column, rows, lower, upper, sign)
         low, high = np.maximum(found.lower[:count], box[0]), np.minimum(found.upper[:count], box[1])
         found = replace(found, lower=low, upper=high)
-        if found.point is None or found.row_prices is None or found.column_prices is None:
+        if found.point is None or found.duals is None or found.column_prices is None:
             return found
         # The first entry of each row that is not the model's own is the column that it encloses.
         own = len(rows.lower) - len(self._rows.lower)
         owners = rows.column[np.searchsorted(rows.row, np.arange(own))]
-        prices = found.column_prices + np.bincount(owners, found.row_prices[:own], len(lower))
+        prices = found.column_prices + np.bincount(owners, abs(found.duals[:own]), len(lower))
         return replace(
             found, point=np.clip(found.point[:count], *box), column_prices=prices[:count]
         )

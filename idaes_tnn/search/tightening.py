@@ -5,19 +5,31 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from idaes_tnn.bounds import Enclosure
 from idaes_tnn.graph import Array
+from idaes_tnn.search.lagrangian import Lagrangian
 from idaes_tnn.search.lp import Solution
 from idaes_tnn.search.nodes import Subproblem
 from idaes_tnn.search.problem import Problem
 from idaes_tnn.search.propagation import Propagator
-from idaes_tnn.search.relaxation import Relaxer
+from idaes_tnn.search.relaxation import Relaxation, Relaxer
 
 _MOST_OBBT_INPUTS = 12  # With more, their LPs cost more than the boxes they save.
 _THIN = 1e-9
+_WORTH = 0.02  # a polynomial is subdivided if its curved terms cost this share of the node's gap
+
+
+class Relaxed(NamedTuple):
+    """What relaxing a node found, to guide the heuristics."""
+
+    solution: Solution
+    enclosures: list[Enclosure]  # restricted to the node's box
+    unresolved: Array  # the most that each network's polynomial may still cost the bound
+    guess: Array | None
 
 
 class Tightener:
@@ -27,10 +39,16 @@ class Tightener:
         self.rigorous = True  # until a step rests on an LP's tolerance
         self._problem = problem
         self._propagator, self._relaxer = Propagator(problem), Relaxer(problem)
+        self._lagrangians = [Lagrangian(problem, network) for network in problem.networks]
         self._coupled = np.zeros(len(problem.lower), dtype=bool)
         for network in problem.networks:
             self._coupled[network.inputs] = True
-        coupling = problem.matrix[np.flatnonzero(np.diff(problem.matrix.indptr) > 1)]
+        shared = np.diff(problem.matrix.indptr) > 1
+        for network in problem.networks:  # A network's own rows are met by its subdivision.
+            others = problem.lower < problem.upper
+            others[np.r_[network.inputs, network.outputs, problem.objective]] = False
+            shared &= abs(problem.matrix) @ others > 0
+        coupling = problem.matrix[np.flatnonzero(shared)]
         self._coupled &= np.isin(
             np.arange(len(self._coupled)), np.r_[coupling.indices, problem.products.ravel()]
         )
@@ -45,23 +63,49 @@ class Tightener:
         self._intersect_ranges(node, node.enclosures)
         return self._propagator.tighten(node.lower, node.upper, rounds)
 
-    def relax(self, node: Subproblem, cutoff: float) -> tuple[Solution, list[Enclosure]] | None:
-        """Solve the node's LP. Gives its solution and the restricted enclosures, or ``None``."""
+    def relax(self, node: Subproblem, cutoff: float, target: float = math.inf) -> Relaxed | None:
+        """Solve the node's LP, and subdivide its polynomials unless the bound meets ``target``."""
         enclosures = [x for x in self._restricted(node) if x is not None]
         self._intersect_ranges(node, enclosures)
         if not self.fbbt(node, cutoff):
             return None
-        solution = self._relaxer.solve(node.lower, node.upper, enclosures, node.iterates)
+        relaxation = self._relaxer.build(node.lower, node.upper, enclosures, node.iterates)
+        solution = self._relaxer.solve(relaxation)
         self.rigorous &= solution.rigorous
         node.bound = max(node.bound, solution.bound, float(node.lower[self._problem.objective]))
+        node.lower, node.upper = solution.lower, solution.upper
+        guess = None if solution.point is None else solution.point.copy()
+        relaxed = Relaxed(solution, enclosures, np.full(len(enclosures), np.inf), guess)
+        # A point may have the objective's upper bound, but none is wanted at the cutoff.
+        cutoff = min(cutoff, math.nextafter(node.upper[self._problem.objective], math.inf))
+        with np.errstate(all="ignore"):
+            self._subdivide(node, relaxation, relaxed, cutoff, min(cutoff, target))
         # Reduced costs leave fractional ends, and a split of an integer needs whole ones.
         integer = self._problem.integer
-        node.lower = np.where(integer, np.ceil(solution.lower), solution.lower)
-        node.upper = np.where(integer, np.floor(solution.upper), solution.upper)
+        node.lower = np.where(integer, np.ceil(node.lower), node.lower)
+        node.upper = np.where(integer, np.floor(node.upper), node.upper)
         if solution.point is not None:
             node.iterates = np.vstack([solution.point, node.iterates[:2]])
-        empty = node.bound >= cutoff or (node.lower > node.upper).any()
-        return None if empty else (solution, enclosures)
+        return None if node.bound >= cutoff or (node.lower > node.upper).any() else relaxed
+
+    def _subdivide(
+        self, node: Subproblem, lp: Relaxation, relaxed: Relaxed, cutoff: float, target: float
+    ) -> None:
+        """Take each network's whole polynomial in turn, and note in ``relaxed`` what that found."""
+        duals, prices = relaxed.solution.duals, relaxed.solution.column_prices
+        if duals is None or prices is None or relaxed.guess is None or cutoff == math.inf:
+            return
+        for k, enclosure in enumerate(relaxed.enclosures):
+            network = self._problem.networks[k]
+            curved = abs(enclosure.coefficients[enclosure.exponents.sum(axis=1) > 1]).sum(axis=0)
+            if not 0 < _WORTH * (target - node.bound) < prices[network.outputs] @ curved:
+                continue
+            others = np.where(lp.networks == k, 0.0, duals)
+            if found := self._lagrangians[k].minimise(lp, others, enclosure, cutoff, target):
+                node.bound = max(node.bound, found.bound)
+                np.fmax.at(node.lower, found.columns, found.lower)
+                np.fmin.at(node.upper, found.columns, found.upper)
+                relaxed.unresolved[k], relaxed.guess[found.columns] = found.unresolved, found.point
 
     def obbt(self, node: Subproblem, ends: Array, deadline: float) -> bool:
         """Optimisation-based bound tightening of the marked ``ends``, ``(2, columns)``."""
@@ -71,7 +115,8 @@ class Tightener:
                 continue
             sign, moved = (-1.0, node.upper) if side else (1.0, node.lower)
             goal = (int(column), sign)
-            found = self._relaxer.solve(node.lower, node.upper, enclosures, node.iterates, goal)
+            relaxation = self._relaxer.build(node.lower, node.upper, enclosures, node.iterates)
+            found = self._relaxer.solve(relaxation, goal)
             if not found.rigorous and np.isfinite(moved[column]):
                 continue  # Not worth the certificate's rigour.
             self.rigorous &= found.rigorous

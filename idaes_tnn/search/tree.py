@@ -231,19 +231,20 @@ class Search:
         self.nodes += 1
         for _ in range(4):
             before, target = node.bound, self._target()
-            if (relaxed := self._tightener.relax(node, self._best)) is None:
+            if (found := self._tightener.relax(node, self._best, target)) is None:
                 return
-            solution, enclosures = relaxed
+            relaxed = found
             # Again only while tangents and a smaller box take a good part of the gap.
-            if node.bound >= target or not node.bound - before > 0.6 * (target - before):
+            gain = relaxed.solution.bound - before
+            if node.bound >= target or not gain > 0.6 * (target - before):
                 break
         if node.bound >= self._target():
             self._open.fathom(node)
             return
         parents = [enclosure for enclosure in node.enclosures if enclosure is not None]
-        decision = self._brancher.decide(node.lower, node.upper, solution, enclosures, parents)
-        if solution.point is not None:
-            self.incumbents.offer(solution.point)
+        decision = self._brancher.decide(node.lower, node.upper, relaxed, parents)
+        if relaxed.guess is not None:
+            self.incumbents.offer(relaxed.guess)
             # A relaxation that is nearly exact, and far below the incumbent, marks a better point.
             if decision.gap_explained < 0.1 * (self._target() - node.bound) < math.inf:
                 self.incumbents.flush()

@@ -99,9 +99,9 @@ def interrupt_every(monkeypatch):
 
 
 def test_a_solve_goes_on_from_its_checkpoint(tmp_path, interrupt_every):
-    graph, path = network(pitch=2.0), tmp_path / "search.npz"
+    graph, path = network(pitch=4.0), tmp_path / "search.npz"
     least, stages = evaluate(graph, GRID)[:, 0].min(), []
-    interrupt_every(15)
+    interrupt_every(8)
     while not stages or ending(stages[-1]) == "userInterrupt":
         stages.append(solve(single(graph)[0], checkpoint=path))
         assert stages[-1].problem.lower_bound <= least and len(stages) < 200
@@ -147,5 +147,5 @@ def test_a_full_queue_stops_growing(monkeypatch):
 
 def test_a_certificate_holds_with_the_queue_full(monkeypatch):
     monkeypatch.setattr(nodes, "MEMORY", 20_000)
-    graph = network(pitch=2.0)
+    graph = network(pitch=4.0)
     assert_certified(single(graph)[0], evaluate(graph, GRID)[:, 0])

@@ -136,7 +136,8 @@ def test_lp_is_as_tight_as_scipy_and_proves_the_same_infeasibility():
 def assert_point_survives(problem, point, lower, upper, enclosures=()):
     slack = 1e-11 * (1 + abs(point))  # the point itself is rounded
     assert Propagator(problem).tighten(lower, upper, 10)
-    found = Relaxer(problem).solve(lower, upper, enclosures, point[None])
+    relaxer = Relaxer(problem)
+    found = relaxer.solve(relaxer.build(lower, upper, enclosures, point[None]))
     assert found.bound <= (point + slack)[problem.objective]
     assert ((found.lower <= point + slack) & (point - slack <= found.upper)).all()
 

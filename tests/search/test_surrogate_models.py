@@ -127,7 +127,7 @@ def test_a_stopped_search_returns_its_best_point_and_a_valid_bound(stop, after, 
         process(search, node)
 
     monkeypatch.setattr(Search, "_process", stopping)
-    graph = network()
+    graph = network(pitch=4.0)
     m, _, _, y, _ = single(graph)
     results = solve(m)
     assert ending(results) == stop and check_solution(m).ok
