@@ -27,6 +27,7 @@ nav:
       - importing.md
       - data.md
       - training.md
+      - certifiable.md
       - domains.md
       - unit.md
       - case-studies.md

@@ -45,6 +45,15 @@ def checked_labels(labels: object, what: str, count: int | None = None) -> list[
     return [str(label) for label in labels]
 
 
+def named_outputs(names: bool | Sequence[str], outputs: Sequence[str], what: str) -> list[str]:
+    """The outputs that ``names`` gives by label or by channel. ``True`` is all of them."""
+    if isinstance(names, bool):
+        return list(outputs) * names
+    channels = [split_label(label)[0] for label in outputs]
+    check_known(names, dict.fromkeys([*channels, *outputs]), what)
+    return [label for label, own in zip(outputs, channels) if label in names or own in names]
+
+
 def in_order(given: Mapping[str, T], labels: Sequence[str], what: str) -> list[T]:
     """The values of a mapping that has exactly these labels, in their order."""
     check_known(checked_mapping(given, what), labels, what)

@@ -49,11 +49,11 @@ class TimeSeriesTransformer:
         self.features = Features(config, self.forecast, **features)
         self.input_labels = self.forecast.history_labels + self.features.labels
 
-    def translate(self, model: Model, ot_steps: int = 0) -> tuple[Graph, list[Discontinuity]]:
-        """The model's graph, and where it jumps. ``ot_steps`` wires it as an OT-Transformer."""
+    def translate(self, model: Model) -> tuple[Graph, list[Discontinuity]]:
+        """The model's graph, and where it jumps."""
         builder = LayerBuilder(len(self.input_labels), model.config.activation_function)
         scaled, jumps = scalers.by_config(builder, self.forecast, model.config, model.model.scaler)
-        unrolling = _Unrolling(builder, model, self.features, scaled, ot_steps)
+        unrolling = _Unrolling(builder, model, self.features, scaled)
         steps = unrolling.forecast(self.forecast.horizon)
         return builder.build(self.forecast.outputs(builder, steps)), jumps
 
@@ -87,10 +87,9 @@ class _Unrolling:
         model: Model,
         features: Features,
         scaled: scalers.Scaled,
-        ot_steps: int,
     ) -> None:
         self.builder, self.features, self.scaled = builder, features, scaled
-        self.model, self.wiring = model, Wiring(builder, ot_steps=ot_steps)
+        self.model, self.wiring = model, Wiring(builder)
         self.config: PreTrainedConfig = model.config
         self._shifted = self.config.distribution_output != "negative_binomial"
         # The embedding reads: lags within channels, categories, static reals, loc, scale, time.

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from idaes_tnn.common.choices import check_known, listing
-from idaes_tnn.common.labels import checked_mapping, is_finite_number, split_label
+from idaes_tnn.common.labels import checked_mapping, is_finite_number, named_outputs, split_label
 from idaes_tnn.graph import Array, Graph, GraphBuilder, Operand, evaluate, inline
 from idaes_tnn.modeling.blocks import GraphSurrogate
 from idaes_tnn.surrogate.balances import Equation, box_samples
@@ -166,9 +166,7 @@ def _marked(
     if not isinstance(given, Iterable):
         raise TypeError(f"nonnegative must be True, False or a list of names, not {given!r}.")
     names = [given] if isinstance(given, str) else list(given)
-    channels = [split_label(label)[0] for label in outputs]
-    check_known(names, dict.fromkeys(channels + outputs), "nonnegative")
-    return before | [channel in names or k in names for channel, k in zip(channels, outputs)]
+    return before | np.isin(outputs, named_outputs(names, outputs, "nonnegative"))
 
 
 def _scales(

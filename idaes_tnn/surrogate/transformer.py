@@ -10,7 +10,6 @@ from typing import IO, TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
-from idaes.core.surrogate.base.surrogate_base import SurrogateBase
 from numpy.typing import ArrayLike
 from pyomo.core.base.block import BlockData
 from pyomo.core.base.var import VarData
@@ -28,11 +27,8 @@ from idaes_tnn.common.labels import (
     data_bounds,
     in_order,
 )
-from idaes_tnn.domains.base import Domain
-from idaes_tnn.domains.kinds import as_domain
-from idaes_tnn.domains.regions import Region
 from idaes_tnn.domains.saving import decode_regions, encode_regions
-from idaes_tnn.graph import Array, Graph, evaluate
+from idaes_tnn.graph import Graph, evaluate
 from idaes_tnn.graph.discontinuities import Discontinuity
 from idaes_tnn.graph.serialise import decode_graph, encode_graph
 from idaes_tnn.modeling.blocks import GraphSurrogate
@@ -40,6 +36,8 @@ from idaes_tnn.modeling.building import populate
 from idaes_tnn.surrogate import storage
 from idaes_tnn.surrogate.balances import read_balances
 from idaes_tnn.surrogate.conservation import conserving_graph
+from idaes_tnn.surrogate.domain_methods import SurrogateWithDomains
+from idaes_tnn.surrogate.provenance import Provenance
 
 if TYPE_CHECKING:
     import keras
@@ -47,7 +45,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
 
-class TransformerSurrogate(SurrogateBase, GraphSurrogate):
+class TransformerSurrogate(SurrogateWithDomains, GraphSurrogate):
     """A trained network as an IDAES surrogate, made by a ``from_`` method or by loading a file.
 
     ``input_bounds``, if given, has a ``(lower, upper)`` for every input; ``None`` is no bound.
@@ -81,7 +79,8 @@ class TransformerSurrogate(SurrogateBase, GraphSurrogate):
         self._graph = graph
         self._jumps = tuple(jumps)
         self._nonnegative = tuple(label for label in outputs if label in marked)
-        self._regions: dict[str, Region] = {}
+        self._regions = {}
+        self._provenance = Provenance()
 
     @classmethod
     def from_huggingface(
@@ -193,65 +192,6 @@ class TransformerSurrogate(SurrogateBase, GraphSurrogate):
                 self.fit_domains(data)
         return self
 
-    def fit_domains(
-        self, dataframe: pd.DataFrame, held_out: pd.DataFrame | None = None, clusters: int = 8
-    ) -> Self:
-        """Fit every domain to the training rows' inputs, in place, and return the surrogate.
-
-        A surrogate with no input bounds takes the rows' ranges. Blocks already built do not change.
-
-        Args:
-            held_out: Other rows, to calibrate the margins on. The default is cross-validation,
-                which is too hopeful where rows overlap, as the windows of one log do.
-            clusters: The most pieces that the domain ``"clusters"`` may have.
-        """
-        from idaes_tnn.domains.fitting import fit_regions
-
-        if not isinstance(clusters, int | np.integer) or not 1 <= clusters <= 64:
-            raise ValueError(f"clusters must be a whole number from 1 to 64, not {clusters!r}.")
-        unseen = None if held_out is None else self._rows(held_out, "held_out")
-        self._regions = fit_regions(self._rows(dataframe, "The dataframe"), unseen, int(clusters))
-        if self.input_bounds() is None:
-            set_input_bounds(self, data_bounds(dataframe, self.input_labels()))
-        return self
-
-    @property
-    def domains(self) -> tuple[str, ...]:
-        """The names of the domains that this surrogate has."""
-        return ("box",) * bool(self.input_bounds()) + tuple(self._regions)
-
-    def domain_margin(self, domain: str | Domain = "convex_hull") -> float:
-        """The largest ``domain_distance`` that the domain admits."""
-        return as_domain(domain).region(self).margin
-
-    def domain_distance(
-        self, dataframe: pd.DataFrame, domain: str | Domain = "convex_hull"
-    ) -> pd.Series:
-        """How far each row is from the domain's shape, as a share of the data's extent."""
-        distances = as_domain(domain).region(self).distances(self._rows(dataframe))
-        return pd.Series(distances, index=dataframe.index, name="distance")
-
-    def domain_coverage(
-        self, dataframe: pd.DataFrame | None = None, domain: str | Domain = "convex_hull"
-    ) -> float:
-        """The share of the rows that are within the domain's margin.
-
-        With no rows it is that of the held-out rows that set the margin, or NaN if none did.
-        """
-        region = as_domain(domain).region(self)
-        if dataframe is None:
-            return region.coverage
-        return float(region.admits(region.distances(self._rows(dataframe))).mean())
-
-    def _rows(self, dataframe: pd.DataFrame, what: str = "The dataframe") -> Array:
-        names = column_names(dataframe, self.input_labels())
-        rows = columns(
-            dataframe, names if len(set(names)) == len(names) else self.input_labels(), what
-        )
-        if not len(rows):
-            raise ValueError(f"{what} has no rows.")
-        return rows
-
     def conserve(
         self,
         balances: Mapping[str, Mapping[str, float]],
@@ -273,8 +213,34 @@ class TransformerSurrogate(SurrogateBase, GraphSurrogate):
         graph, kept = conserving_graph(self, equations, scales, nonnegative, self.nonnegative)
         described = self.input_labels(), self.output_labels(), self.input_bounds()
         conserving = type(self)(graph, *described, jumps=self._jumps, nonnegative=kept)
-        conserving._regions = dict(self._regions)
+        conserving._regions, conserving._provenance = dict(self._regions), self._provenance
         return conserving
+
+    def distil(
+        self, input_bounds: GivenBounds | None = None, *, runs: int = 8192, **settings: object
+    ) -> Self:
+        """A small certifiable surrogate fitted to this one, with its labels and domains.
+
+        A certificate on the twin is about the twin alone. Its ``deviation`` has the differences.
+
+        Args:
+            input_bounds: The twin's, for any input, in place of this surrogate's own.
+            runs: How many points of that box to fit.
+            settings: Those of ``TransformerTrainer``, with ``certifiable=True`` by default.
+        """
+        from idaes_tnn.surrogate.distillation import distilled
+
+        box = self._finite_box(input_bounds)
+        graph, marked, provenance = distilled(self, box, self.nonnegative, runs, settings)
+        twin = type(self)(graph, self.input_labels(), self.output_labels(), box, nonnegative=marked)
+        twin._regions, twin._provenance = dict(self._regions), provenance
+        return twin
+
+    @property
+    def deviation(self) -> pd.DataFrame | None:
+        """For a twin from ``distil``, each output's measured difference from the original's."""
+        found = self._provenance.deviation
+        return None if found is None else found.copy()
 
     @property
     def graph(self) -> Graph:
@@ -339,6 +305,15 @@ class TransformerSurrogate(SurrogateBase, GraphSurrogate):
 
         The box is the surrogate's own bounds, with any entry of ``input_bounds`` in their place.
         """
+        lower, upper = np.array(list(self._finite_box(input_bounds).values())).T.copy()
+
+        from idaes_tnn.bounds import output_range
+
+        low, high = output_range(self.graph, lower, upper)
+        return dict(zip(self.output_labels(), zip(map(float, low), map(float, high))))
+
+    def _finite_box(self, input_bounds: GivenBounds | None) -> Bounds:
+        """The surrogate's bounds, with these in their place. The network has no jump in them."""
         labels = self.input_labels()
         own = self.input_bounds() or dict.fromkeys(labels, (-math.inf, math.inf))
         box = checked_bounds(input_bounds, labels, own)
@@ -347,13 +322,8 @@ class TransformerSurrogate(SurrogateBase, GraphSurrogate):
                 f"These inputs are unbounded: {listing(unbounded)}. Give each a finite "
                 "(lower, upper) in input_bounds; equal values fix an input."
             )
-        lower, upper = np.array(list(box.values())).T.copy()
-        self.check_box(lower, upper)
-
-        from idaes_tnn.bounds import output_range
-
-        low, high = output_range(self.graph, lower, upper)
-        return dict(zip(self.output_labels(), zip(map(float, low), map(float, high))))
+        self.check_box(*np.array(list(box.values())).T)
+        return box
 
     def save(self, strm: IO[str]) -> None:
         """Write the whole surrogate to a text stream, as JSON."""
@@ -372,6 +342,7 @@ class TransformerSurrogate(SurrogateBase, GraphSurrogate):
             sections["nonnegative"] = list(self.nonnegative)
         if self._regions:
             sections["domains"] = encode_regions(self._regions)
+        sections |= self._provenance.sections()
         storage.write(strm, sections | {"graph": encode_graph(self.graph)})
 
     def save_to_file(self, filename: str | os.PathLike[str], overwrite: bool = False) -> None:
@@ -405,10 +376,12 @@ class TransformerSurrogate(SurrogateBase, GraphSurrogate):
         )
         if "domains" in sections:
             surrogate._regions = decode_regions(sections["domains"], surrogate.n_inputs())
+        surrogate._provenance = Provenance.from_sections(sections)
         return surrogate
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.n_inputs()} inputs, {self.n_outputs()} outputs)"
+        sizes = f"{self.n_inputs()} inputs, {self.n_outputs()} outputs"
+        return f"{type(self).__name__}({sizes}{'' if self.deviation is None else ', distilled'})"
 
 
 def _bounds(

@@ -43,9 +43,9 @@ class TableTrainer(SurrogateTrainer):
             inputs, outputs, training_dataframe, validation_dataframe, bounds, **settings
         )
 
-    def _surrogate(self, graph: Graph) -> TransformerSurrogate:
+    def _surrogate(self, graph: Graph, nonnegative: Sequence[str] = ()) -> TransformerSurrogate:
         labels = self.input_labels(), self.output_labels()
-        return TransformerSurrogate(graph, *labels, self.input_bounds())
+        return TransformerSurrogate(graph, *labels, self.input_bounds(), nonnegative=nonnegative)
 
 
 def _table(frame: pd.DataFrame, labels: list[str], what: str) -> Array:

@@ -1,77 +1,60 @@
-"""Trains a time-series transformer on a table."""
+"""Trains a time-series transformer, or a perceptron, on a table."""
 
 from __future__ import annotations
 
 import errno
 import logging
-import math
 import os
-from collections.abc import Callable
+import time
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
-from pyomo.common.config import (
-    Bool,
-    ConfigDict,
-    ConfigValue,
-    In,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-)
+from pyomo.common.config import ConfigValue
 
+from idaes_tnn.common.choices import listing
+from idaes_tnn.graph import Array
+from idaes_tnn.learning import settings
+from idaes_tnn.learning.scaling import Rows
+from idaes_tnn.learning.snapshot import Snapshot
+from idaes_tnn.learning.splitting import Windows
 from idaes_tnn.surrogate import TransformerSurrogate
+from idaes_tnn.surrogate.distillation import simulate
+from idaes_tnn.surrogate.provenance import Provenance
 from idaes_tnn.training.base import TableTrainer
-from idaes_tnn.training.layout import TokenLayout
-from idaes_tnn.training.scaling import Scaling
-from idaes_tnn.training.splitting import split
+from idaes_tnn.training.weights import row_weights
 
 if TYPE_CHECKING:
-    from idaes_tnn.training.network import ForecastNetwork
+    from idaes_tnn.learning.learner import Learnt
+    from idaes_tnn.learning.lesson import Lesson
 
 _log = logging.getLogger(__name__)
 
 _FEW = 200  # rows
-_POOR_FIT = 0.7  # The held-out error, where a guess scores about 1.
-_SETTINGS: dict[str, tuple[object, Callable[..., object], str]] = {
-    "width": (24, PositiveInt, "Of each token"),
-    "layers": (1, PositiveInt, "In the encoder, and as many in the decoder"),
-    "heads": (2, PositiveInt, "Of attention. They must divide the width"),
-    "feed_forward": (None, PositiveInt, "The hidden width of each layer. None: the width"),
-    "activation": ("silu", In(["silu", "tanh", "gelu", "relu"]), "Of the feed-forward layers"),
-    "epochs": (None, PositiveInt, "Passes over the table. None: about 1500 batches, or 10 passes"),
-    "time_limit": (None, PositiveFloat, "Seconds. The schedule is shortened to fit"),
-    "patience": (None, PositiveInt, "Epochs without gain before stopping. None: a quarter"),
-    "batch_size": (128, PositiveInt, "Rows in each step of the optimiser"),
-    "learning_rate": (0.01, PositiveFloat, "At its peak"),
-    "validation_share": (0.15, PositiveFloat, "Rows held out, without a validation_dataframe"),
-    "seed": (0, NonNegativeInt, "Of the split, the first weights and the batches"),
-    "progress": (None, Bool, "Show a progress bar. None: on a terminal or in a notebook"),
-    "device": (None, str, "A torch device. None: a CUDA GPU if there is one"),
-    "ot_steps": (0, NonNegativeInt, "Euler steps of an OT-Transformer. 0: the stock model"),
-    "ot_penalty": (0.01, NonNegativeFloat, "The weight of its transport cost"),
-}
+_COPIED = 4096  # Rows of a ``start_from`` whose weights cannot continue.
 
 
 class TransformerTrainer(TableTrainer):
-    """Fits a small HuggingFace time-series transformer to a table in the user's units.
+    """Fits a small network to a table in the user's units.
 
     Labels such as ``T[0]`` and ``T[1]`` are read as channels and steps; others need no steps.
-    After training, ``history`` has each epoch's scaled RMS errors, and
-    ``training_rows`` and ``validation_rows`` are the rows that were fitted and held out.
+    After training, ``history`` has each epoch's scaled RMS errors, and ``training_rows`` and
+    ``validation_rows`` are the rows that were fitted and held out. With ``certifiable``,
+    ``tradeoff`` has the accuracy and the bound of each weight that was tried.
     """
 
-    CONFIG = TableTrainer.CONFIG()
-    for _name, _setting in _SETTINGS.items():
-        CONFIG.declare(_name, ConfigValue(*_setting))
+    CONFIG = settings.declare(TableTrainer.CONFIG())
+    CONFIG.declare("start_from", ConfigValue(description="A surrogate to continue from"))
+    CONFIG.declare("weights", ConfigValue(description="One for each row, or a column's name"))
 
     history: pd.DataFrame | None = None
+    tradeoff: pd.DataFrame | None = None
     training_rows: pd.DataFrame | None = None
     validation_rows: pd.DataFrame | None = None
     n_parameters: int | None = None
-    _trained: ForecastNetwork | None = None
+    _learnt: Learnt | None = None
 
     def train_surrogate(self) -> TransformerSurrogate:
         """The surrogate that forecasts the held-out rows best, with the labels as they were given.
@@ -79,39 +62,37 @@ class TransformerTrainer(TableTrainer):
         The same seed gives the same one, unless ``time_limit`` shortens the run. No global random
         state moves.
         """
-        config = self._checked_config()
-        layout = TokenLayout(self.input_labels(), self.output_labels())
-        frame, training, held_out = self._training_dataframe, self._training, self._validation
-        rows = frame, self._validation_dataframe
-        if held_out is None:
-            share = config.validation_share
-            kept, held = split(
-                training, layout.labels, self.n_inputs(), frame.index, share, config.seed
-            )
-            training, held_out = training[kept], training[held]
-            rows = frame.iloc[kept], frame.iloc[held]
+        config, inputs, outputs = self.config, self.input_labels(), self.output_labels()
+        settings.check(config)
+        start = self._checked_start()
+        marked = settings.nonnegative_outputs(config, outputs, start.nonnegative if start else ())
+        weights = row_weights(config.weights, self._training_dataframe)
+        frame = self._training_dataframe[weights > 0]
+        rows = fitted = Rows(self._training, weights).take(weights > 0)
+        windows = Windows(rows.table, inputs + outputs, len(inputs), frame.index)
+        if self._validation is None:
+            kept, held = windows.split(config.validation_share, config.seed)
+            fitted, unseen = rows.take(kept), rows.take(held)
+            frames = frame.iloc[kept], frame.iloc[held]
+        else:
+            unseen, frames = Rows.alike(self._validation), (frame, self._validation_dataframe)
 
-        from idaes_tnn.training.conversion import to_graph
-        from idaes_tnn.training.fitting import fit
-        from idaes_tnn.training.network import ForecastNetwork
+        from idaes_tnn.learning.learner import learn
+        from idaes_tnn.learning.lesson import Lesson
 
-        scaling = Scaling(layout, training)
-        network = ForecastNetwork(scaling, config)
-        examples = scaling.examples(training), scaling.examples(held_out)
-        history = fit(network, *examples, config)
-        surrogate = self._surrogate(to_graph(network, training))
+        log = rows if windows.is_log else None
+        lesson = Lesson(inputs, outputs, fitted, unseen, self._box(), marked, config, log)
+        learnt = learn(*self._continuing(lesson, start)) if start else learn(lesson)
+        surrogate = self._surrogate(learnt.graph, marked)
+        surrogate._provenance = Provenance(learnt.snapshot)
         # A few rows cannot place a 99% margin. Cross-validation can, where no windows overlap.
-        independent = len(training) + len(held_out) == len(frame)
-        surrogate.fit_domains(rows[0], None if independent and len(held_out) < _FEW else rows[1])
-        if (error := history["validation_error"].min()) > _POOR_FIT:
-            _log.warning(
-                "The fit is poor: the held-out error is %.2g, where a guess scores about 1. Give "
-                "more rows, more epochs or the inputs that explain the outputs.",
-                error,
-            )
-        self.history, self._trained = history, network
-        self.training_rows, self.validation_rows = rows
-        self.n_parameters = sum(p.numel() for p in network.parameters() if p.grad is not None)
+        independent = len(fitted.table) + len(unseen.table) == len(frame)
+        surrogate.fit_domains(
+            frames[0], None if independent and len(frames[1]) < _FEW else frames[1]
+        )
+        self._learnt, self.history, self.tradeoff = learnt, learnt.history, learnt.tradeoff
+        self.training_rows, self.validation_rows = frames
+        self.n_parameters = learnt.network.size
         return surrogate
 
     def export_huggingface(self, folder: str | os.PathLike[str]) -> None:
@@ -120,34 +101,57 @@ class TransformerTrainer(TableTrainer):
         Its ``import.json`` holds the keyword arguments for ``from_huggingface``, and
         ``labels.json`` maps each label of that import to the table's.
         """
-        if self._trained is None:
+        if self._learnt is None:
             raise ValueError("There is no model to export yet. Call train_surrogate first.")
-        if self._trained.ot_steps:
-            raise ValueError(
-                "HuggingFace has no OT-Transformer, and would run these weights as another "
-                "network. Use the surrogate's save_to_file, or train with ot_steps=0."
-            )
+
+        from idaes_tnn.learning.export import export, exportable
+
+        network = exportable(self._learnt.network)
         path = Path(folder).expanduser().resolve()
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             raise FileExistsError(errno.EEXIST, "Give a new or an empty folder", str(folder))
+        export(network, self._learnt.errors, self.input_bounds(), path)
 
-        from idaes_tnn.training.conversion import export
+    def _box(self) -> tuple[Array, Array]:
+        lower, upper = np.array([self.input_bounds()[k] for k in self.input_labels()]).T
+        inputs = np.clip(self._training[:, : self.n_inputs()], lower, upper)
+        return (
+            np.where(np.isfinite(lower), lower, inputs.min(axis=0)),
+            np.where(np.isfinite(upper), upper, inputs.max(axis=0)),
+        )
 
-        export(self._trained, self.input_bounds(), path)
-
-    def _checked_config(self) -> ConfigDict:
-        config = self.config
-        for name, (default, _, _) in _SETTINGS.items():
-            value = config[name]
-            if (value is None and default is not None) or (
-                isinstance(value, float) and not math.isfinite(value)
-            ):
-                raise ValueError(f"{name} cannot be {value}. Leave it out for the default.")
-        if config.width % config.heads or config.width < 3:
-            raise ValueError(
-                f"width must be 3 or more and a multiple of heads, but they are {config.width} "
-                f"and {config.heads}."
+    def _checked_start(self) -> TransformerSurrogate | None:
+        if (start := self.config.start_from) is None:
+            return None
+        if not isinstance(start, TransformerSurrogate):
+            raise TypeError(
+                f"start_from must be a TransformerSurrogate, not a {type(start).__name__}. For a "
+                "file, pass TransformerSurrogate.load_from_file(path)."
             )
-        if config.validation_share >= 1:
-            raise ValueError(f"validation_share must be below 1, not {config.validation_share}.")
-        return config
+        different = set(start.input_labels()) ^ set(self.input_labels())
+        different |= set(start.output_labels()) ^ set(self.output_labels())
+        if different:
+            raise ValueError(
+                f"start_from must have the trainer's inputs and outputs, but they differ in "
+                f"{listing(sorted(different))}. Rename those, or train without start_from."
+            )
+        return start
+
+    def _continuing(self, lesson: Lesson, start: TransformerSurrogate) -> tuple[Lesson, Snapshot]:
+        """The lesson, with the time that is left for it, and the weights that it starts from."""
+        snapshot, labels = start._provenance.snapshot, (lesson.inputs, lesson.outputs)
+        table = pd.DataFrame(self._training, columns=lesson.inputs + lesson.outputs)
+        if snapshot is not None and snapshot.can_continue(self.config, table):
+            return lesson, snapshot
+
+        from idaes_tnn.learning.learner import learn
+
+        _log.info("start_from has no weights that can continue, so a network first copies it.")
+        started, config = time.perf_counter(), settings.copied(self.config)
+        config.time_limit = config.time_limit and 0.8 * config.time_limit
+        copies = simulate(start, *labels, lesson.box, _COPIED, config)
+        both = Rows.alike(np.vstack([copies, lesson.fitted.table]))
+        snapshot = learn(replace(lesson, fitted=both, log=None, settings=config)).snapshot
+        if self.config.time_limit:
+            config.time_limit = max(self.config.time_limit - (time.perf_counter() - started), 1e-9)
+        return replace(lesson, settings=config), snapshot

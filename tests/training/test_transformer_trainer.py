@@ -13,53 +13,24 @@ from sklearn.metrics import r2_score
 from transformers import TimeSeriesTransformerForPrediction
 
 from idaes_tnn import TransformerSurrogate, TransformerTrainer
-from idaes_tnn.importers.wiring import Wiring
 from idaes_tnn.tables import from_log, labels_of
-from idaes_tnn.training.layout import TokenLayout
-from idaes_tnn.training.network import ForecastNetwork, TorchBackend, transport_cost
-from idaes_tnn.training.scaling import Examples, Scaling
-
-TINY = {"width": 8, "epochs": 2}
-LAYOUTS = {
-    "plain": ("b a", "z y"),
-    "constant history": ("z[0] y[0]", "y[1] z[1] y[2] z[2]"),
-    "controls": ("u[2] y[-2] y[-1] y[0] u[-1] u[0] u[1] s", "y[2] y[1]"),
-    "oldest control": ("y[-1] y[0] u[-1] u[0] u[1]", "y[1]"),
-    "one-sided channels": ("x[-1] x[0] w[0] y[0] u[3]", "y[3] z[1] z[3] total"),
-    "gaps": ("y[-5] y[0] u[4] u[20] y[2]", "y[8]"),
-    "names that collide": ("y y[0] x[1] x[0]", "y[1] z[0] z[1] z x"),
-}
+from tests.training_tables import LAYOUTS, TINY, curved, noise, tank
 
 
-def noise(labels, rows=40, drift=0.0):
-    """With a drift, each row has a level of its own, as the windows of a log have."""
-    rng = np.random.default_rng(0)
-    values = rng.normal(size=(rows, len(labels))) + drift * rng.normal(size=(rows, 1))
-    return pd.DataFrame(3e5 + 1e3 * values, columns=labels)
-
-
-def tank(length, seed):
-    """A tank that drains as the root of its level."""
-    rng = np.random.default_rng(seed)
-    feed, level = np.repeat(rng.uniform(0.3, 2, length // 10), 10), [1.0]
-    for flow in feed[1:]:
-        level.append(level[-1] + 0.1 * (flow - level[-1] ** 0.5))
-    log = pd.DataFrame({"h": level, "q": feed})
-    return from_log(log, channels=["h"], controls=["q"], history=2, horizon=3)
-
-
-@pytest.mark.parametrize("drift", [0, 10])
 @pytest.mark.parametrize("name", LAYOUTS)
-def test_any_layout_keeps_its_labels_and_exports_a_stock_model(name, drift, tmp_path):
+@pytest.mark.parametrize("architecture", ["transformer", "mlp"])
+def test_any_layout_keeps_its_labels_and_exports_a_stock_model(name, architecture, tmp_path):
     inputs, outputs = (labels.split() for labels in LAYOUTS[name])
-    table = noise(inputs + outputs, drift=drift)
-    trainer = TransformerTrainer(inputs, outputs, table, **TINY)
+    table = noise(inputs + outputs, drift=1)
+    trainer = TransformerTrainer(inputs, outputs, table, architecture=architecture, **TINY)
     surrogate = trainer.train_surrogate()
     assert (surrogate.input_labels(), surrogate.output_labels()) == (inputs, outputs)
     ours = surrogate.evaluate_surrogate(table)
     for label in inputs:
         moved = surrogate.evaluate_surrogate(table.assign(**{label: table[label] + 1e3}))
         assert (moved - ours).abs().max().max() > 1e-6, f"{label} is never read"
+    if architecture == "mlp":
+        return
 
     # The import is checked against the stock generate().
     trainer.export_huggingface(tmp_path)
@@ -75,74 +46,34 @@ def test_any_layout_keeps_its_labels_and_exports_a_stock_model(name, drift, tmp_
     pd.testing.assert_frame_equal(theirs, ours, rtol=1e-11)
 
 
-def test_the_reformer_with_default_settings():
+@pytest.mark.parametrize("settings", [{}, {"architecture": "mlp"}])
+def test_the_reformer_with_default_settings(settings):
     table = pd.read_csv(files("idaes") / "core/surrogate/plotting/tests/reformer-data.csv")
     inputs, outputs, unseen = (
         table.columns[:2],
         table.columns[2:],
         table.sample(500, random_state=0),
     )
-    surrogate = TransformerTrainer(inputs, outputs, table.drop(unseen.index)).train_surrogate()
+    surrogate = TransformerTrainer(
+        inputs, outputs, table.drop(unseen.index), **settings
+    ).train_surrogate()
     found = surrogate.evaluate_surrogate(unseen)
-    assert r2_score(unseen[outputs], found, multioutput="raw_values").min() > 0.99
+    assert r2_score(unseen[outputs], found, multioutput="raw_values").min() > 0.999
 
 
-def test_a_nonlinear_log_is_fitted_better_than_by_least_squares_and_causally():
+@pytest.mark.parametrize("architecture", ["transformer", "mlp"])
+def test_a_nonlinear_log_is_fitted_better_than_by_least_squares_and_causally(architecture):
     table, unseen = tank(1000, 0), tank(300, 1)
     inputs, outputs = labels_of(table)
-    surrogate = TransformerTrainer(inputs, outputs, table, epochs=70).train_surrogate()
+    surrogate = TransformerTrainer(
+        inputs, outputs, table, epochs=40, architecture=architecture
+    ).train_surrogate()
     weights = np.linalg.lstsq(table[inputs].assign(one=1), table[outputs])[0]
     linear, found = unseen[inputs].assign(one=1) @ weights, surrogate.evaluate_surrogate(unseen)
     errors = [np.linalg.norm(x.to_numpy() - unseen[outputs].to_numpy()) for x in (found, linear)]
-    assert errors[0] < errors[1]
+    assert errors[0] < 0.5 * errors[1]
     moved = surrogate.evaluate_surrogate(unseen.assign(**{"q[2]": 0.0}))
     assert (moved != found).all().tolist() == [False, True, True]
-
-
-@pytest.mark.parametrize("ot_steps", [0, 2])
-def test_teacher_forcing_on_its_own_forecast_repeats_it(ot_steps):
-    inputs, outputs = (labels.split() for labels in LAYOUTS["controls"])
-    table = noise(inputs + outputs)
-    scaling = Scaling(TokenLayout(inputs, outputs), table.to_numpy())
-    config = TransformerTrainer(inputs, outputs, table, layers=2, ot_steps=ot_steps).config
-    network = ForecastNetwork(scaling, config).double()
-    examples = Examples(*map(torch.tensor, scaling.examples(table.to_numpy())))
-    forecast, cost = network(examples)
-    torch.testing.assert_close(network(examples._replace(targets=forecast), True), (forecast, cost))
-
-
-def test_the_ot_encoder_takes_euler_steps_of_torchs_pre_norm_stack():
-    table = noise(["x", "y"])
-    config = TransformerTrainer(["x"], ["y"], table, width=8, ot_steps=3).config
-    network = ForecastNetwork(Scaling(TokenLayout(["x"], ["y"]), table.to_numpy()), config)
-    encoder = network.model.model.encoder
-    ours, attention = encoder.layers[0], encoder.layers[0].self_attn
-    layer = torch.nn.TransformerEncoderLayer(
-        8, 2, 8, 0.0, torch.nn.functional.silu, batch_first=True, norm_first=True
-    )
-    layer.linear1, layer.linear2, layer.self_attn.out_proj = ours.fc1, ours.fc2, attention.out_proj
-    parts = attention.q_proj, attention.k_proj, attention.v_proj
-    layer.self_attn.in_proj_weight.data = torch.cat([part.weight.data for part in parts])
-    x = start = torch.linspace(-2, 2, 64).sin().reshape(2, 4, 8)
-    cost = 0
-    for _ in range(3):
-        velocity = encoder.layernorm_embedding(layer(x))
-        x, cost = x + velocity / 3, cost + velocity.square().mean() / 3
-    found, velocities = Wiring(TorchBackend(), ot_steps=3).stack(encoder, start)
-    torch.testing.assert_close((found, transport_cost(velocities)), (x, cost))
-
-
-def test_the_transport_penalty_shortens_the_path():
-    table, costs = noise(["x", "y"]).eval("y = x"), []
-    for penalty in (0, 1):
-        options = {"width": 8, "epochs": 40, "ot_steps": 2, "ot_penalty": penalty}
-        trainer = TransformerTrainer(["x"], ["y"], table, **options)
-        trainer.train_surrogate()
-        network = trainer._trained
-        costs.append(
-            network(Examples(*map(torch.tensor, network.scaling.examples(table.values))))[1]
-        )
-    assert costs[1] < 0.8 * costs[0]
 
 
 @pytest.mark.parametrize("ot_steps", [0, 2])
@@ -215,6 +146,17 @@ def test_a_time_limit_ends_the_run():
         ({"validation_share": 1}, "below 1"),
         ({"validation_share": 0.999}, "none is left"),
         ({"device": "abacus"}, "'abacus' cannot be used"),
+        ({"architecture": "mlp", "ot_steps": 2}, "ot_steps is for a transformer"),
+        ({"certifiable": True, "ot_steps": 2}, "Leave out ot_steps"),
+        ({"certifiable": -1}, "a weight of 0 or more"),
+        ({"certifiable": "yes"}, "a weight of 0 or more"),
+        ({"nonnegative": ["Y"]}, "Did you mean 'y'"),
+        ({"weights": [1, 2]}, "each of the 40 training rows"),
+        ({"weights": [0] * 40}, "0 in every row"),
+        ({"weights": [1] * 39 + [-1]}, "negative, but is -1 in the row 39"),
+        ({"weights": [1] * 39 + [np.nan]}, "NaN.*row 39"),
+        ({"weights": "w"}, "lacks the columns 'w'"),
+        ({"weights": pd.Series(1, range(1, 41))}, "index must name each row"),
         ({"widht": 8}, "widht"),
     ],
 )
@@ -232,8 +174,72 @@ def test_what_cannot_be_exported(tmp_path):
     (tmp_path / "notes").write_text("mine")
     with pytest.raises(FileExistsError):
         trainer.export_huggingface(tmp_path)
-    trainer.config.ot_steps = 1
-    trainer.train_surrogate()
-    with pytest.raises(ValueError, match="no OT-Transformer"):
-        trainer.export_huggingface(tmp_path / "new")
+    for settings, lacked in [
+        ({"ot_steps": 1}, "OT-Transformer"),
+        ({"architecture": "mlp"}, "perceptron"),
+        ({"nonnegative": True}, "non-negative"),
+    ]:
+        trainer = TransformerTrainer(["x"], ["y"], noise(["x", "y"]), **TINY, **settings)
+        trainer.train_surrogate()
+        with pytest.raises(ValueError, match=f"HuggingFace has no {lacked}"):
+            trainer.export_huggingface(tmp_path / "new")
     assert [path.name for path in tmp_path.iterdir()] == ["notes"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_noisy_linear_log_is_forecast_as_well_as_by_its_own_equation(seed):
+    rng = np.random.default_rng(seed)
+    u, y = rng.normal(size=900), np.zeros(900)
+    for k in range(1, len(y)):
+        y[k] = 0.9 * y[k - 1] + u[k] + rng.normal(0, 0.3)
+    log = pd.DataFrame({"y": y, "u": u})
+    table, unseen = (
+        from_log(part, channels=["y"], controls=["u"], history=1, horizon=3)
+        for part in (log[:400], log[400:])
+    )
+    surrogate = TransformerTrainer(*labels_of(table), table, epochs=40, seed=seed).train_surrogate()
+    best = unseen["y[0]"]
+    for k in (1, 2, 3):
+        best = 0.9 * best + unseen[f"u[{k}]"]
+    ours = surrogate.evaluate_surrogate(unseen)["y[3]"]
+    assert (ours - unseen["y[3]"]).std() < 1.03 * (best - unseen["y[3]"]).std()
+    again = TransformerTrainer(*labels_of(table), pd.concat([table, unseen]), start_from=surrogate)
+    found = again.train_surrogate().evaluate_surrogate(unseen)["y[3]"]
+    assert (found - unseen["y[3]"]).std() < (ours - unseen["y[3]"]).std()
+
+
+@pytest.mark.parametrize("architecture", ["transformer", "mlp"])
+def test_a_balance_that_the_data_close_is_closed(architecture):
+    table = curved(60).rename(columns={"a": "A[0]", "b": "B[0]", "y": "A[1]"})
+    table["B[1]"] = table["A[0]"] + 2 * table["B[0]"] - table["A[1]"]
+    labels = ["A[0]", "B[0]", "c"], ["A[1]", "B[1]"]
+    trainer = TransformerTrainer(*labels, table, architecture=architecture, epochs=20)
+    points = table * 1.5
+    found = trainer.train_surrogate().evaluate_surrogate(points)
+    assert list(found.sum(axis=1)) == pytest.approx(
+        list(points["A[0]"] + 2 * points["B[0]"]), abs=1e-9
+    )
+
+
+@pytest.mark.parametrize("architecture", ["transformer", "mlp"])
+def test_nonnegative_outputs_are_never_negative_and_still_fit(architecture):
+    table = pd.DataFrame({"F[0]": np.linspace(0, 1, 128)})
+    table["F[1]"], table["other"] = np.exp(-12 * table["F[0]"]), table["F[0]"] - 2
+    labels, settings = (["F[0]"], ["F[1]", "other"]), {"architecture": architecture, "epochs": 200}
+    surrogate = TransformerTrainer(*labels, table, nonnegative="F", **settings).train_surrogate()
+    assert surrogate.nonnegative == ("F[1]",)
+    assert (surrogate.evaluate_surrogate(table) - table).abs().max().max() < 0.03
+    assert surrogate.evaluate_surrogate(100 * table - 50)["F[1]"].min() >= 0
+    with pytest.raises(ValueError, match="'other', but every row has a negative value"):
+        TransformerTrainer(*labels, table, nonnegative=True).train_surrogate()
+
+
+@pytest.mark.parametrize("form", ["list", "column", "shuffled series"])
+def test_weights_pull_the_fit_to_their_rows(form):
+    """Two sets of runs disagree by 1, so the fit is their weighted mean. A third is left out."""
+    x = np.random.default_rng(0).random(900)
+    table = pd.DataFrame({"x": x, "y": x + np.tile([0, 1, 1e6], 300), "w": [9, 1, 0] * 300})
+    weights = {"list": list(table["w"]), "column": "w", "shuffled series": table["w"][::-1]}[form]
+    trainer = TransformerTrainer(["x"], ["y"], table, weights=weights, architecture="mlp", epochs=5)
+    found = trainer.train_surrogate().evaluate_surrogate(table)
+    assert (found["y"] - x).mean() == pytest.approx(0.1, abs=0.02)

@@ -1,0 +1,112 @@
+"""From a lesson to a graph: chooses the runs that the settings ask for, and reports on them."""
+
+from __future__ import annotations
+
+import logging
+import math
+import time
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from idaes_tnn.graph import Array, Graph, GraphBuilder, inline
+from idaes_tnn.learning.conversion import check_agreement, to_graph
+from idaes_tnn.learning.fitting import Fitting, Schedule
+from idaes_tnn.learning.layout import ABSENT
+from idaes_tnn.learning.lesson import Lesson
+from idaes_tnn.learning.network import Network
+from idaes_tnn.learning.scaling import Rows
+from idaes_tnn.learning.settings import shape_of
+from idaes_tnn.learning.snapshot import Snapshot
+
+_log = logging.getLogger(__name__)
+
+_POOR_FIT = 0.7  # The held-out error, where a guess scores about 1.
+_AGAIN = Schedule("Retraining", length=0.2, rate=0.3, forced=False, every_row=True)
+
+
+class Learnt(NamedTuple):
+    graph: Graph
+    network: Network
+    snapshot: Snapshot
+    history: pd.DataFrame
+    tradeoff: pd.DataFrame | None
+    errors: Array  # Each channel's on the unseen rows, standardised.
+
+
+def learn(lesson: Lesson, start: Snapshot | None = None) -> Learnt:
+    """Train a network, from the weights of ``start`` if given. Those may order the labels anew."""
+    started, settings, asked = time.perf_counter(), lesson.settings, lesson
+    deadline = started + (settings.time_limit or math.inf)
+    weight, tradeoff, penalty, again = settings.certifiable, None, None, None
+    if start is not None:
+        lesson = _reordered(lesson, start)
+        again = (
+            lesson.resume(start),
+            _AGAIN._replace(length=1 if settings.epochs else _AGAIN.length),
+        )
+        # Unless the user says otherwise, a certifiable network stays so, at the weight it found.
+        if start.penalty is not None and (weight is None or weight is True):
+            weight = penalty = start.penalty
+    if weight:
+        from idaes_tnn.learning.certifiable import train_certifiable  # It compiles the bounds.
+
+        fitting, penalty, tradeoff = train_certifiable(lesson, weight, again, deadline)
+    elif again:
+        fitting, schedule = again
+        lesson.again(fitting, schedule._replace(seconds=deadline - time.perf_counter()))
+    else:
+        fitting = lesson.ordinary(shape_of(settings, False, lesson.stages), deadline)
+
+    network, graph = fitting.network, to_graph(fitting.network)
+    check_agreement(graph, network, lesson.fitted.table[:, : graph.n_inputs])
+    if (error := fitting.error(fitting.unseen)) > _POOR_FIT:
+        _log.warning(
+            "The fit is poor: the held-out error is %.2g, where a guess scores about 1. Give "
+            "more rows, more epochs or the inputs that explain the outputs.",
+            error,
+        )
+    arrays = {"mean": network.scaling.mean, "spread": network.scaling.spread}
+    arrays |= {name: x.cpu().numpy().copy() for name, x in network.state_dict().items()}
+    snapshot = Snapshot(lesson.inputs, lesson.outputs, lesson.steps, network.shape, penalty, arrays)
+    history = _history(fitting, started)
+    known = network.scaling.layout.targets != ABSENT
+    errors = fitting.mean_squares(fitting.unseen).cpu().numpy().mean(axis=0, where=known) ** 0.5
+    return Learnt(_relabelled(graph, lesson, asked), network, snapshot, history, tradeoff, errors)
+
+
+def _history(fitting: Fitting, started: float) -> pd.DataFrame:
+    history = pd.DataFrame(
+        fitting.history, pd.RangeIndex(1, len(fitting.history) + 1, name="epoch")
+    )
+    return history.assign(seconds=history.pop("clock") - started)
+
+
+def _reordered(lesson: Lesson, start: Snapshot) -> Lesson:
+    order = pd.Index(lesson.inputs + lesson.outputs).get_indexer(start.inputs + start.outputs)
+
+    def moved(rows: Rows) -> Rows:
+        return rows._replace(table=rows.table[:, order])
+
+    lower, upper = np.array(lesson.box)[:, order[: len(start.inputs)]]
+    return replace(
+        lesson,
+        inputs=start.inputs,
+        outputs=start.outputs,
+        steps=start.steps,
+        fitted=moved(lesson.fitted),
+        unseen=moved(lesson.unseen),
+        log=lesson.log and moved(lesson.log),
+        box=(lower, upper),
+    )
+
+
+def _relabelled(graph: Graph, trained: Lesson, asked: Lesson) -> Graph:
+    if (trained.inputs, trained.outputs) == (asked.inputs, asked.outputs):
+        return graph
+    builder = GraphBuilder(graph.n_inputs)
+    x = builder.gather(builder.input, pd.Index(asked.inputs).get_indexer(trained.inputs))
+    order = pd.Index(trained.outputs).get_indexer(asked.outputs)
+    return builder.build(builder.gather(inline(builder, graph, x), order))
