@@ -41,7 +41,7 @@ class Schedule(NamedTuple):
     penalty: float = 0.0  # The weight of the estimated remainder.
     seconds: float = math.inf
     choose: bool = True  # Whether the best epoch is kept, and not the last.
-    every_row: bool = False  # Whether the fitted rows, too, choose it.
+    resumed: bool = False  # If so, the fitted rows choose it too, and it must beat the start.
 
 
 class Epoch(NamedTuple):
@@ -83,6 +83,8 @@ class Fitting:
         step, done, brake = 0, 0.0, 1.0
         best: dict[str, Tensor] = {}
         least, best_epoch, opening = math.inf, 0, 0
+        if schedule.resumed:
+            best, least = copy.deepcopy(network.state_dict()), self._score(schedule, math.nan)
         with tqdm(
             range(1, epochs + 1), schedule.title, unit="epoch", disable=hides_bar(settings)
         ) as bar:
@@ -107,8 +109,7 @@ class Fitting:
                 self.history.append(
                     Epoch(float(np.mean(losses)) ** 0.5, error, time.perf_counter())
                 )
-                score = self.error(self._every_row()) if schedule.every_row else error
-                score = score**2 + (schedule.penalty and schedule.penalty * self._estimate())
+                score = self._score(schedule, error)
                 if score < least or not schedule.choose:
                     best, least, best_epoch = copy.deepcopy(network.state_dict()), score, epoch
                     bar.set_postfix_str(f"held-out error {error:.2e}", refresh=False)
@@ -145,8 +146,10 @@ class Fitting:
             sums.append(torch.tensordot(chunk.weights, errors.square(), 1))
         return torch.stack(sums).sum(0) / examples.weights.sum()
 
-    def _every_row(self) -> Batch:
-        return Examples(*map(torch.cat, zip(self.fitted, self.unseen)))
+    def _score(self, schedule: Schedule, error: float) -> float:
+        if schedule.resumed:
+            error = self.error(Examples(*map(torch.cat, zip(self.fitted, self.unseen))))
+        return error**2 + (schedule.penalty and schedule.penalty * self._estimate())
 
     @torch.enable_grad()
     def _gradient(self, batch: Batch, forced: bool, penalty: float, where: str) -> float:

@@ -24,7 +24,7 @@ from idaes_tnn.learning.snapshot import Snapshot
 _log = logging.getLogger(__name__)
 
 _POOR_FIT = 0.7  # The held-out error, where a guess scores about 1.
-_AGAIN = Schedule("Retraining", length=0.2, rate=0.3, forced=False, every_row=True)
+_AGAIN = Schedule("Retraining", length=0.2, rate=0.3, forced=False, resumed=True)
 
 
 class Learnt(NamedTuple):
