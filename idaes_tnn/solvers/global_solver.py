@@ -30,6 +30,7 @@ from idaes_tnn.solvers.legacy import LegacyInterface
 from idaes_tnn.solvers.polishing import Polisher
 from idaes_tnn.solvers.problem import Options, Outcome, Point, SplitModel
 from idaes_tnn.solvers.reader import Reading, read
+from idaes_tnn.surrogate.provenance import is_twin, twin_notice
 
 _log = logging.getLogger(__name__)
 _ENDINGS = {
@@ -143,6 +144,8 @@ class GlobalSolver(Solver):
             message += " Found no feasible point."
         if not search.rigorous:
             message += f" {_TRUSTED}"
+        if twins := [use.name for use in split.networks if is_twin(use.surrogate)]:
+            message += f" {twin_notice(twins)}"
         if workers.fell_back:
             _log.warning("The executor failed, so tnn_global bounded some boxes in this process.")
         progress(search, message)

@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
+from idaes_tnn.common.choices import listing
 from idaes_tnn.learning.snapshot import Snapshot
 
 DEVIATIONS = ["rmse", "max_error", "spread"]
+
+
+def is_twin(surrogate: object) -> bool:
+    return getattr(surrogate, "deviation", None) is not None
+
+
+def twin_notice(names: Sequence[str]) -> str:
+    """The sentence that keeps a twin's certificate from being taken for its original's."""
+    if len(names) == 1:
+        return f"{listing(names)} is a distilled twin: a certificate is about the twin alone."
+    return f"{listing(names)} are distilled twins: a certificate is about the twins alone."
 
 
 class Provenance(NamedTuple):

@@ -10,6 +10,7 @@ import pandas as pd
 
 from idaes_tnn.common.choices import listing
 from idaes_tnn.modeling.feasibility import Violation
+from idaes_tnn.surrogate.provenance import twin_notice
 
 EDGE = 1e-4  # of the data's extent: an interior-point method stops short of a bound
 _SHOWN = 5
@@ -47,6 +48,7 @@ class SolutionReport:
     _lines: tuple[Finding, ...]
     violations: tuple[Violation, ...] = ()  # of the user's own rows and bounds, worst first
     _undecided: tuple[str, ...] = ()  # blocks in disjuncts whose indicators have no value
+    _twins: tuple[str, ...] = ()  # blocks whose surrogate was distilled
 
     @property
     def ok(self) -> bool:
@@ -82,6 +84,8 @@ class SolutionReport:
                 f"NOT OK. These blocks were never built: {listing(unbuilt, _SHOWN)}.",
                 _UNBUILT,
             ]
+        if self._twins:
+            text.append(twin_notice(self._twins))
         if self._undecided:
             text.append(
                 "Not checked, because the disjunct's indicator_var has no value: "

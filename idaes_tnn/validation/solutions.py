@@ -28,6 +28,7 @@ from idaes_tnn.modeling.equations import relu
 from idaes_tnn.modeling.feasibility import Condition, Violation, violations
 from idaes_tnn.modeling.inputs import is_outside, surrogate_bounds
 from idaes_tnn.surrogate import TransformerSurrogate
+from idaes_tnn.surrogate.provenance import is_twin
 from idaes_tnn.validation.solution_report import EDGE, Finding, SolutionReport
 
 _ROUNDING = 1e-10
@@ -45,17 +46,19 @@ def check_solution(model: BlockData, tolerance: float = 1e-6) -> SolutionReport:
     lines: list[Finding] = []
     missed: list[Violation] = []
     undecided: list[str] = []
+    twins: list[str] = []
     for part in model.values() if model.is_indexed() else [model]:
         blocks = ComponentSet(blocks_in_force(part))
         strays = ComponentSet()  # inputs that the lines name already
         for use, outputs in _uses(part, blocks):
             lines += (compared := list(_compare(use, outputs, tolerance)))
+            twins += [use.name] * is_twin(use.surrogate)
             strays.update(var for var, line in zip(use.inputs, compared) if not line.ok)
         lines += [Finding(b.name, "", "unbuilt") for b in blocks if _is_unbuilt(b)]
         undecided += [b.name for b in surrogate_blocks(part, undecided=True) if b not in blocks]
         missed += _users_violations(part, blocks, tolerance, strays)
     missed.sort(key=lambda violation: -violation.amount)
-    return SolutionReport(tuple(lines), tuple(missed), tuple(undecided))
+    return SolutionReport(tuple(lines), tuple(missed), tuple(undecided), tuple(twins))
 
 
 def check_block(block: BlockData) -> pd.DataFrame:
