@@ -26,6 +26,7 @@ from idaes_tnn.importers.layers import array
 from idaes_tnn.learning.layout import ABSENT
 from idaes_tnn.learning.network import Network
 from idaes_tnn.learning.scaling import reciprocal
+from idaes_tnn.learning.settings import lacked_by_huggingface
 from idaes_tnn.learning.transformer import Transformer
 
 # A layer norm's gain is off by the token's square norm over this squared, and its shift is rounded
@@ -35,18 +36,14 @@ _CARRIER = 2.0**27
 
 def exportable(network: Network) -> Transformer:
     """The network, if the stock model can be made to run it."""
-    if not isinstance(network, Transformer):
-        lacked, fix = "perceptron", "architecture='transformer'"
-    elif network.shape.ot_steps:
-        lacked, fix = "OT-Transformer", "ot_steps=0"
-    elif network.floored.any():
-        lacked, fix = "non-negative outputs", "nonnegative=False"
-    else:
-        return network
-    raise ValueError(
-        f"HuggingFace has no {lacked}, and would run these weights as another network. Use the "
-        f"surrogate's save_to_file, or train with {fix}."
-    )
+    if lacked := lacked_by_huggingface(network.shape, bool(network.floored.any())):
+        what, setting, value = lacked
+        raise ValueError(
+            f"HuggingFace has no {what}, and would run these weights as another network. Use the "
+            f"surrogate's save_to_file, or train with {setting}={value!r}."
+        )
+    assert isinstance(network, Transformer)
+    return network
 
 
 def export(network: Transformer, errors: Array, bounds: Bounds, folder: Path) -> None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from tqdm.auto import tqdm
 
 from idaes_tnn.graph import Array, Graph, GraphBuilder, inline
 from idaes_tnn.learning.conversion import check_agreement, to_graph
@@ -18,7 +19,7 @@ from idaes_tnn.learning.layout import ABSENT
 from idaes_tnn.learning.lesson import Lesson
 from idaes_tnn.learning.network import Network
 from idaes_tnn.learning.scaling import Rows
-from idaes_tnn.learning.settings import shape_of
+from idaes_tnn.learning.settings import hides_bar, shape_of
 from idaes_tnn.learning.snapshot import Snapshot
 
 _log = logging.getLogger(__name__)
@@ -53,6 +54,7 @@ def learn(lesson: Lesson, start: Snapshot | None = None) -> Learnt:
     if weight:
         from idaes_tnn.learning.certifiable import train_certifiable  # It compiles the bounds.
 
+        deadline += _compile_bounds(hides_bar(settings))
         fitting, penalty, tradeoff = train_certifiable(lesson, weight, again, deadline)
     elif again:
         fitting, schedule = again
@@ -75,6 +77,16 @@ def learn(lesson: Lesson, start: Snapshot | None = None) -> Learnt:
     known = network.scaling.layout.targets != ABSENT
     errors = fitting.mean_squares(fitting.unseen).cpu().numpy().mean(axis=0, where=known) ** 0.5
     return Learnt(_relabelled(graph, lesson, asked), network, snapshot, history, tradeoff, errors)
+
+
+def _compile_bounds(hidden: bool | None) -> float:
+    """The seconds that it took, which no time limit counts. Only an install's first is long."""
+    from idaes_tnn.bounds import compile_rules
+
+    started, text = time.perf_counter(), "Compiling the bounding rules, once for this install"
+    with tqdm(desc=text, bar_format="{desc}...", leave=False, disable=hidden):
+        compile_rules()
+    return time.perf_counter() - started
 
 
 def _history(fitting: Fitting, started: float) -> pd.DataFrame:

@@ -118,6 +118,15 @@ def shape_of(config: ConfigDict, certifiable: bool, stages: int) -> Shape:
     return shape._replace(architecture="transformer", layers=shape.layers or 1, feed_forward=hidden)
 
 
+def lacked_by_huggingface(shape: Shape, nonnegative: bool) -> tuple[str, str, object] | None:
+    """What has no stock form, and the setting and value that avoid it."""
+    if shape.architecture == "mlp":
+        return "perceptron", "architecture", "transformer"
+    if shape.ot_steps:
+        return "OT-Transformer", "ot_steps", 0
+    return ("non-negative outputs", "nonnegative", False) if nonnegative else None
+
+
 def nonnegative_outputs(
     config: ConfigDict, outputs: list[str], default: Iterable[str]
 ) -> list[str]:

@@ -12,7 +12,7 @@ from pyomo.common.config import ConfigDict
 from idaes_tnn.graph import Array
 from idaes_tnn.graph.serialise import decode_arrays, encode_array
 from idaes_tnn.learning.scaling import varies
-from idaes_tnn.learning.settings import Shape
+from idaes_tnn.learning.settings import Shape, copied
 
 
 class Snapshot(NamedTuple):
@@ -34,6 +34,21 @@ class Snapshot(NamedTuple):
             return False
         values, ignored = table[self.inputs + self.outputs].to_numpy(), self.arrays["spread"] == 0
         return not varies(np.vstack([values, self.arrays["mean"]])[:, ignored]).any()
+
+    def inherited(self, settings: ConfigDict) -> ConfigDict:
+        """The settings, with this network's shape and penalty where they leave those open."""
+        given = {s.name() for s in settings.user_values() if s.value() is not None}
+        kept, found = self.shape._asdict(), copied(settings)
+        newly_certifiable = settings.certifiable and self.penalty is None
+        default = None if newly_certifiable else self.shape.architecture
+        if (settings.architecture or default) != self.shape.architecture:
+            kept = {"activation": self.shape.activation}
+        elif settings.width != self.shape.width and "width" in given:
+            del kept["feed_forward"]
+        for name, value in (kept | {"certifiable": self.penalty}).items():
+            if name not in given:
+                found[name] = value
+        return found
 
     def encode(self) -> dict[str, Any]:
         arrays = {name: encode_array(array) for name, array in self.arrays.items()}

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from pyomo.common.config import ConfigValue
+from pyomo.common.config import ConfigDict, ConfigValue
 
 from idaes_tnn.common.choices import listing
 from idaes_tnn.graph import Array
@@ -55,6 +55,7 @@ class TransformerTrainer(TableTrainer):
     validation_rows: pd.DataFrame | None = None
     n_parameters: int | None = None
     _learnt: Learnt | None = None
+    _on_a_log = False
 
     def train_surrogate(self) -> TransformerSurrogate:
         """The surrogate that forecasts the held-out rows best, with the labels as they were given.
@@ -63,8 +64,8 @@ class TransformerTrainer(TableTrainer):
         state moves.
         """
         config, inputs, outputs = self.config, self.input_labels(), self.output_labels()
-        settings.check(config)
         start = self._checked_start()
+        settings.check(self._inherited(start))
         marked = settings.nonnegative_outputs(config, outputs, start.nonnegative if start else ())
         weights = row_weights(config.weights, self._training_dataframe)
         frame = self._training_dataframe[weights > 0]
@@ -92,7 +93,7 @@ class TransformerTrainer(TableTrainer):
         )
         self._learnt, self.history, self.tradeoff = learnt, learnt.history, learnt.tradeoff
         self.training_rows, self.validation_rows = frames
-        self.n_parameters = learnt.network.size
+        self.n_parameters, self._on_a_log = learnt.network.size, log is not None
         return surrogate
 
     def export_huggingface(self, folder: str | os.PathLike[str]) -> None:
@@ -111,6 +112,18 @@ class TransformerTrainer(TableTrainer):
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             raise FileExistsError(errno.EEXIST, "Give a new or an empty folder", str(folder))
         export(network, self._learnt.errors, self.input_bounds(), path)
+
+    def _lacked_by_huggingface(self) -> tuple[str, str, object] | None:
+        """What would stop an export, known before the training."""
+        config = self._inherited(start := self._checked_start())
+        shape = settings.shape_of(config, bool(config.certifiable), stages=1)
+        default = start.nonnegative if start else ()
+        marked = settings.nonnegative_outputs(config, self.output_labels(), default)
+        return settings.lacked_by_huggingface(shape, bool(marked))
+
+    def _inherited(self, start: TransformerSurrogate | None) -> ConfigDict:
+        snapshot = start._provenance.snapshot if start else None
+        return snapshot.inherited(self.config) if snapshot else settings.copied(self.config)
 
     def _box(self) -> tuple[Array, Array]:
         lower, upper = np.array([self.input_bounds()[k] for k in self.input_labels()]).T
@@ -147,7 +160,7 @@ class TransformerTrainer(TableTrainer):
         from idaes_tnn.learning.learner import learn
 
         _log.info("start_from has no weights that can continue, so a network first copies it.")
-        started, config = time.perf_counter(), settings.copied(self.config)
+        started, config = time.perf_counter(), self._inherited(start)
         config.time_limit = config.time_limit and 0.8 * config.time_limit
         copies = simulate(start, *labels, lesson.box, _COPIED, config)
         both = Rows.alike(np.vstack([copies, lesson.fitted.table]))
