@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
+import os
 import re
 from collections.abc import Callable
 from importlib.metadata import version
@@ -28,7 +29,8 @@ class _Names(argparse.Action):
 
     def __call__(self, parser: object, namespace: object, values: Any, flag: object = None) -> None:
         names = [name.strip() for word in values for name in re.split(r",(?![^(\[]*[)\]])", word)]
-        setattr(namespace, self.dest, [*getattr(namespace, self.dest), *filter(None, names)])
+        earlier = getattr(namespace, self.dest) or []
+        setattr(namespace, self.dest, [*earlier, *filter(None, names)])
 
 
 class _Version(argparse.Action):
@@ -58,12 +60,20 @@ _R2 = _number(float, "a number, 1 or less", lambda x: x <= 1)
 
 # TransformerTrainer's settings of the same names. It holds the defaults.
 TRAINING: dict[str, tuple[Callable[[str], object], str]] = {
+    "certifiable": (
+        lambda text: _SIZE(text) if text else True,
+        "train to be cheap to bound; the weight is searched for unless given, and 0 is off",
+    ),
+    "architecture": (str, "transformer, or mlp for a perceptron (the default if certifiable)"),
+    "nonnegative": (str, "channels or outputs that are never negative; with no name, all; or none"),
     "width": (_COUNT, "of each token; small networks certify faster"),
-    "layers": (_COUNT, "in the encoder, and as many in the decoder"),
+    "layers": (_COUNT, "in the encoder and in the decoder, or hidden in a perceptron"),
     "heads": (_COUNT, "of attention; they must divide the width"),
+    "feed_forward": (_COUNT, "the width of each hidden layer"),
     "activation": (str, "silu, tanh, gelu or relu"),
     "epochs": (_COUNT, "the most passes over the table"),
     "time_limit": (_POSITIVE, "seconds; the schedule is shortened to fit"),
+    "patience": (_COUNT, "epochs without gain before stopping"),
     "batch_size": (_COUNT, "rows in each step of the optimiser"),
     "learning_rate": (_POSITIVE, "at its peak"),
     "validation_share": (_SHARE, "of the rows, held out"),
@@ -71,6 +81,10 @@ TRAINING: dict[str, tuple[Callable[[str], object], str]] = {
     "device": (str, "a torch device, such as cpu"),
     "ot_steps": (_WHOLE, "Euler steps of an OT-Transformer"),
     "ot_penalty": (_SIZE, "the weight of its transport cost"),
+}
+_OPTIONAL_VALUES: dict[str, dict[str, Any]] = {
+    "certifiable": {"nargs": "?", "const": True, "metavar": "WEIGHT"},
+    "nonnegative": {"action": _Names, "nargs": "*", "metavar": "NAME"},
 }
 
 
@@ -85,6 +99,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     for name, add_flags, text in (
         ("info", _info, "describe a surrogate, or a data file as it is read"),
         ("train", _train, "train a surrogate on a data file"),
+        ("distil", _distil, "fit a small certifiable twin to a surrogate"),
         ("validate", _validate, "measure a surrogate on data that it has not seen"),
         ("optimize", _optimize, "find the best inputs of a surrogate"),
         ("demo", _demo, "run a case study"),
@@ -99,7 +114,24 @@ def parse(words: list[str]) -> argparse.Namespace:
             words = ["demo", "reactor", *words[1:]]
     elif words[:1] == ["optimize"]:
         words = _attached(words)
+    elif words[:1] in (["train"], ["distil"]):
+        words = [word + "=" * _is_bare(word, after) for word, after in zip(words, [*words[1:], ""])]
     return parser.parse_args(words or ["--help"])
+
+
+def training_settings(options: argparse.Namespace) -> dict[str, Any]:
+    """The flags that were given, as the trainer's settings."""
+    found = {name: given for name in TRAINING if (given := getattr(options, name)) is not None}
+    if options.nonnegative in ([], ["none"]):
+        found["nonnegative"] = not options.nonnegative
+    return found | {"progress": False if options.quiet else None}
+
+
+def _is_bare(flag: str, after: str) -> bool:
+    """Whether a flag whose value is optional is followed by the command's file, and not by one."""
+    if flag == "--certifiable":
+        return not re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", after)
+    return flag == "--nonnegative" and os.path.isfile(after) and bool(re.search(r"[./\\]", after))
 
 
 def _attached(words: list[str]) -> list[str]:
@@ -125,11 +157,40 @@ def _train(command: argparse.ArgumentParser) -> None:
     )
     command.add_argument("--export", metavar="FOLDER", help="also write a HuggingFace checkpoint")
     _report(command)
-    command.add_argument("--quiet", action="store_true", help="show no progress")
     _table(command)
+    add = _training(command).add_argument
+    add("--start-from", metavar="FILE", help="a surrogate to continue from, with its labels")
+    add("--weights", metavar="COLUMN", help="of each row; a window takes the least of its rows'")
+
+
+def _distil(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("surrogate", metavar="SURROGATE", help="the original: a saved surrogate")
+    add("-o", "--out", required=True, metavar="TWIN", help="where to save the twin")
+    add("--overwrite", action="store_true", help="replace a file that exists")
+    _box(command)
+    add("--runs", type=_COUNT, metavar="N", help="points of the box to fit (default: 8192)")
+    _training(command)
+
+
+def _training(command: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    _quiet(command)
     group = command.add_argument_group("training")
     for name, (kind, text) in TRAINING.items():
-        group.add_argument(f"--{name.replace('_', '-')}", type=kind, help=text)
+        flag = f"--{name.replace('_', '-')}"
+        group.add_argument(flag, type=kind, help=text, **_OPTIONAL_VALUES.get(name, {}))
+    return group
+
+
+def _quiet(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--quiet", action="store_true", help="show no progress")
+
+
+def _box(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    many: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
+    add("--fix", **many, metavar="LABEL=VALUE", help="fix an input, or every step of a channel")
+    add("--bounds", **many, metavar="LABEL=LOW:HIGH", help="narrow the range of one, likewise")
 
 
 def _validate(command: argparse.ArgumentParser) -> None:
@@ -141,6 +202,7 @@ def _validate(command: argparse.ArgumentParser) -> None:
         "--max-relative-rmse", type=_SIZE, metavar="X", help="exit 1 if any output's is higher"
     )
     command.add_argument("--no-equations", action="store_true", help="do not check the equations")
+    _quiet(command)
     _table(command, labelled=True)
 
 
@@ -157,6 +219,7 @@ def _table(command: argparse.ArgumentParser, labelled: bool = False) -> None:
         "and position. Log (--time or --log): a row for each sample.",
     )
     add = group.add_argument
+    command.set_defaults(weights=None)
     names: dict[str, Any] = {"action": _Names, "nargs": "+", "default": [], "metavar": "NAME"}
     if labelled:
         command.set_defaults(inputs=[], outputs=[], history=None, horizon=None)
@@ -190,9 +253,7 @@ def _optimize(command: argparse.ArgumentParser) -> None:
     goal.add_argument("--maximize", metavar="EXPR", help="such as 'CH3OH[8] - 1e-4*P[0]'")
     goal.add_argument("--minimize", metavar="EXPR", help="likewise")
     add("--limit", action="append", default=[], metavar="EXPR", help="such as 'CO[8] <= 0.02'")
-    many: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
-    add("--fix", **many, metavar="LABEL=VALUE", help="fix an input, or every step of a channel")
-    add("--bounds", **many, metavar="LABEL=LOW:HIGH", help="narrow the range of one, likewise")
+    _box(command)
     add(
         "--domain",
         choices=[*KINDS, "none"],
@@ -204,7 +265,7 @@ def _optimize(command: argparse.ArgumentParser) -> None:
     add("--rel-gap", type=_SIZE, metavar="X", help="global: done at this relative gap (1e-4)")
     add("--abs-gap", type=_SIZE, metavar="X", help="global: or at this absolute gap (1e-9)")
     add("--threads", type=_COUNT, metavar="N", help="global: (default: the cores available)")
-    add("--quiet", action="store_true", help="show no progress")
+    _quiet(command)
 
 
 def _demo(command: argparse.ArgumentParser) -> None:

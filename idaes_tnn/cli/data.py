@@ -15,6 +15,7 @@ from idaes_tnn.tables.spelling import as_label, matches
 from idaes_tnn.tables.windows import cut
 
 Labelled = tuple[pd.DataFrame, list[str], list[str]]
+WEIGHT = "\0weight"  # The wide table's column for --weights. No header can have this name.
 
 
 def is_stepped(options: Namespace) -> bool:
@@ -36,6 +37,7 @@ def is_stepped(options: Namespace) -> bool:
 
 
 def open_table(options: Namespace, wanted: Sequence[str] = ()) -> Table:
+    wanted = [*wanted, *filter(None, [options.weights])]
     settings = {flag: getattr(options, flag) for flag in ("sheet", "decimal", "encoding")}
     return Table(options.data, wanted, names=options.names or None, **settings)
 
@@ -52,6 +54,8 @@ def for_training(options: Namespace) -> Labelled:
         return wide, *labels_of(wide)
     table = open_table(options, [*options.inputs, *options.outputs])
     stepped = _stepped_labels(table)
+    if options.weights:
+        stepped = [label for label in stepped if not matches(options.weights, [label])]
     for name in options.controls:
         if name not in (split_label(label)[0] for label in stepped):
             raise ValueError(f"{table.name} has no column such as '{name}[1]' for --controls.")
@@ -68,7 +72,15 @@ def for_training(options: Namespace) -> Labelled:
             "or --channels for a long table or a log. 'idaes-tnn info' lists the columns."
         )
     labels = checked_labels(inputs + outputs, "The inputs and outputs")
-    return _wide(table, labels, options.run), inputs, outputs
+    return _wide(table, labels, options), inputs, outputs
+
+
+def like(options: Namespace, inputs: list[str], outputs: list[str]) -> Labelled:
+    """As ``for_training``, with an earlier surrogate's labels where the flags name none."""
+    if is_stepped(options) or not (options.inputs or options.outputs):
+        return for_surrogate(options, inputs, outputs), inputs, outputs
+    named = {"inputs": options.inputs or inputs, "outputs": options.outputs or outputs}
+    return for_training(Namespace(**vars(options) | named))
 
 
 def for_surrogate(options: Namespace, inputs: list[str], outputs: list[str]) -> pd.DataFrame:
@@ -82,7 +94,7 @@ def for_surrogate(options: Namespace, inputs: list[str], outputs: list[str]) -> 
                     f"{table.name} has no column {label!r}. For a long table, give --run and "
                     "--position; for a log, --time or --log."
                 )
-        return _wide(table, labels, options.run)
+        return _wide(table, labels, options)
     parts = [split_label(label) for label in labels]
     steps = [step for _, step in parts if step is not None]
     if max(steps, default=0) < 1:
@@ -97,7 +109,11 @@ def for_surrogate(options: Namespace, inputs: list[str], outputs: list[str]) -> 
         names[role][name] = given.get(name, name)
     if names["static"] and not options.position:
         raise ValueError("The surrogate has labels with no step, so it needs a wide or long table.")
-    return _windows(options, names, max(1 - min(steps), 1), max(steps))[labels]
+    window = {"history": max(1 - min(steps), 1), "horizon": max(steps)}
+    for flag, own in window.items():
+        if getattr(options, flag) not in (None, own):
+            raise ValueError(f"The surrogate's {flag} is {own}. Leave out --{flag}.")
+    return _windows(options, names, **window)[labels + [WEIGHT] * bool(options.weights)]
 
 
 def _stepped_labels(table: Table) -> list[str]:
@@ -121,11 +137,12 @@ def _renamed(options: Namespace, role: str) -> dict[str, str]:
 def _windows(
     options: Namespace, names: dict[str, dict[str, str]], history: int, horizon: int | None
 ) -> pd.DataFrame:
-    return cut(
+    weights = {WEIGHT: options.weights} if options.weights else {}
+    wide = cut(
         open_table(options, [column for group in names.values() for column in group.values()]),
         run=options.run,
         order=options.position or options.time,
-        channels=names["channels"],
+        channels=names["channels"] | weights,
         controls=names["controls"],
         static=names["static"] if options.position else None,
         history=history,
@@ -133,6 +150,11 @@ def _windows(
         stride=options.stride or 1,
         delay=options.delay or 0,
     )
+    if not weights:
+        return wide
+    # The least, so that a sample of weight 0 takes out every window that holds it.
+    steps = [label for label in wide.columns if split_label(label)[0] == WEIGHT]
+    return wide.drop(columns=steps).assign(**{WEIGHT: wide[steps].min(axis=1)})
 
 
 def _chosen(
@@ -152,10 +174,12 @@ def _chosen(
     return labels
 
 
-def _wide(table: Table, labels: list[str], run: str | None) -> pd.DataFrame:
+def _wide(table: Table, labels: list[str], options: Namespace) -> pd.DataFrame:
     """The labels' columns, in an order that does not depend on that of the file's rows."""
     wide = table.select(labels)
-    if run:
+    if options.weights:
+        wide[WEIGHT] = table.numbers(options.weights)
+    if run := options.run:
         seen: dict[Hashable, int] = {}
         for place, key in enumerate(table.keys(run)):
             if seen.setdefault(key, place) != place:

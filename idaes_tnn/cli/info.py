@@ -41,7 +41,22 @@ def _surrogate(path: str) -> Reply:
         f"Outputs: {', '.join(outputs)}\nDomains: {', '.join(domains) or 'none'}"
     )
     result = {"status": "ok", "kind": "surrogate", "inputs": inputs, "outputs": outputs}
-    return Reply(text, result | {"input_bounds": bounds, "domains": domains})
+    details = {"input_bounds": bounds, "domains": domains, "distilled": False}
+    if surrogate.deviation is not None:
+        twin = twin_reply(path, surrogate.deviation)
+        text, details = f"{text}\n\n{twin.text}", {**details, **twin.data}
+    return Reply(text, result | details)
+
+
+def twin_reply(path: str, deviation: pd.DataFrame) -> Reply:
+    """How a twin differs from its original, and what follows for a certificate."""
+    from idaes_tnn.surrogate.provenance import twin_notice  # A data file needs no Pyomo.
+
+    notice = twin_notice([path])
+    return Reply(
+        f"Deviation from the original, measured and not bounded:\n\n{shown(deviation)}\n\n{notice}",
+        {"distilled": True, "message": notice, "deviation": deviation},
+    )
 
 
 def _table(table: Table) -> Reply:

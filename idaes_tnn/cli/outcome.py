@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -49,6 +50,13 @@ def plain(data: object) -> object:
 def shown(frame: pd.DataFrame) -> str:
     """A whole DataFrame as text."""
     return frame.to_string(na_rep="-", float_format="{:.8g}".format)
+
+
+def doing(what: str, quiet: bool) -> AbstractContextManager[object]:
+    """Name, on a terminal and while it lasts, a step that has no parts to count."""
+    from tqdm import tqdm
+
+    return tqdm(desc=what, bar_format="{desc}...", leave=False, disable=quiet or None)
 
 
 def check_targets(targets: list[str | None], sources: list[str], overwrite: bool) -> None:

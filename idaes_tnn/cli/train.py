@@ -5,31 +5,51 @@ from __future__ import annotations
 from argparse import Namespace
 from pathlib import Path
 
+import idaes_tnn
 from idaes_tnn.cli import data
-from idaes_tnn.cli.arguments import TRAINING
-from idaes_tnn.cli.outcome import Reply, check_targets
+from idaes_tnn.cli.arguments import training_settings
+from idaes_tnn.cli.outcome import Reply, check_targets, doing
+
+_HELD_OUT = "The figures below are for the held-out rows, which also chose when to stop."
+_ON_A_LOG = (
+    "The figures below are for the held-out rows. On a log the linear model can be fitted to "
+    "those too, so the figures are hopeful: validate on a later log."
+)
+_RETRAINED = " The surrogate of --start-from may have been fitted to some of them."
 
 
 def run(options: Namespace) -> Reply:
+    starts = [options.start_from] if options.start_from else []
     check_targets([options.out, options.report], [options.data], options.overwrite)
+    check_targets([options.report], starts, options.overwrite)
     if options.export is not None:
         _check_export(options)
-    wide, inputs, outputs = data.for_training(options)
+    settings = training_settings(options)
+    with doing(f"Reading {options.data}", options.quiet):
+        if options.start_from is None:
+            wide, inputs, outputs = data.for_training(options)
+        else:
+            start = idaes_tnn.TransformerSurrogate.load_from_file(options.start_from)
+            wide, inputs, outputs = data.like(options, start.input_labels(), start.output_labels())
+            settings["start_from"] = start
+    if options.weights:
+        settings["weights"] = wide.pop(data.WEIGHT).to_numpy()
 
-    from idaes_tnn import TransformerTrainer, validate
     from idaes_tnn.cli.validate import tables
 
-    settings = {name: given for name in TRAINING if (given := getattr(options, name)) is not None}
-    progress = False if options.quiet else None
-    trainer = TransformerTrainer(inputs, outputs, wide, progress=progress, **settings)
+    trainer = idaes_tnn.TransformerTrainer(inputs, outputs, wide, **settings)
+    if options.export is not None:
+        _check_stock_form(trainer)
     surrogate = trainer.train_surrogate()
     surrogate.save_to_file(options.out, overwrite=options.overwrite)
     if options.export is not None:
-        trainer.export_huggingface(options.export)
+        with doing("Exporting", options.quiet):
+            trainer.export_huggingface(options.export)
     assert trainer.training_rows is not None and trainer.validation_rows is not None
-    report = validate(surrogate, trainer.validation_rows, formulations=())
-    if options.report:
-        report.to_html(options.report)
+    with doing("Validating", options.quiet):
+        report = idaes_tnn.validate(surrogate, trainer.validation_rows, formulations=())
+        if options.report:
+            report.to_html(options.report)
     result = {
         "status": "ok",
         "surrogate": options.out,
@@ -39,17 +59,29 @@ def run(options: Namespace) -> Reply:
         "training_rows": len(trainer.training_rows),
     }
     text = (
-        f"Saved {options.out}: {trainer.n_parameters:,} parameters, fitted to "
-        f"{result['training_rows']:,} of {len(wide):,} rows.\n"
-        f"The figures below are for the held-out rows, which also chose when to stop.\n\n{report}"
+        f"Saved {options.out}: {trainer.n_parameters:,} parameters, from "
+        f"{result['training_rows']:,} training rows of {len(wide):,}.\n"
+        f"{_ON_A_LOG if trainer._on_a_log else _HELD_OUT}{_RETRAINED * len(starts)}\n\n{report}"
     )
+    if trainer.tradeoff is not None:
+        from idaes_tnn.learning.certifiable import summary
+
+        table = trainer.tradeoff.to_string(index=False, float_format="{:.5g}".format)
+        result["tradeoff"] = trainer.tradeoff.to_dict("records")
+        result["summary"] = summary(trainer.tradeoff)
+        text += f"\n\nAccuracy against the bound:\n{table}\n\n{result['summary']}"
     return Reply(text, result | tables(report))
+
+
+def _check_stock_form(trainer: idaes_tnn.TransformerTrainer) -> None:
+    if lacked := trainer._lacked_by_huggingface():
+        what, setting, value = lacked
+        flag = f"--{setting.replace('_', '-')} {'none' if value is False else value}"
+        raise ValueError(f"HuggingFace has no {what}. Leave out --export, or train with {flag}.")
 
 
 def _check_export(options: Namespace) -> None:
     folder = Path(options.export).resolve()
-    if options.ot_steps:
-        raise ValueError("HuggingFace has no OT-Transformer. Leave out --export or --ot-steps.")
     ours = [Path(name).resolve() for name in (options.out, options.report) if name]
     if any(path.is_relative_to(folder) for path in ours):
         raise ValueError("--export needs a folder of its own, apart from --out and --report.")

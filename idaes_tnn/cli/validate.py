@@ -6,7 +6,7 @@ from argparse import Namespace
 
 import idaes_tnn
 from idaes_tnn.cli import data
-from idaes_tnn.cli.outcome import Exit, Reply, check_targets
+from idaes_tnn.cli.outcome import Exit, Reply, check_targets, doing
 from idaes_tnn.common.choices import listing
 from idaes_tnn.validation import ValidationReport, agreement, validate
 
@@ -14,9 +14,11 @@ from idaes_tnn.validation import ValidationReport, agreement, validate
 def run(options: Namespace) -> Reply:
     check_targets([options.report], [options.surrogate, options.data], options.overwrite)
     surrogate = idaes_tnn.TransformerSurrogate.load_from_file(options.surrogate)
-    wide = data.for_surrogate(options, surrogate.input_labels(), surrogate.output_labels())
+    with doing(f"Reading {options.data}", options.quiet):
+        wide = data.for_surrogate(options, surrogate.input_labels(), surrogate.output_labels())
     formulations = () if options.no_equations else agreement.FORMULATIONS
-    report = validate(surrogate, wide, formulations=formulations)
+    with doing("Validating", options.quiet):
+        report = validate(surrogate, wide, formulations=formulations)
     errors, equations = report.errors, report.equations
     faults = {"The equations differ from the network": equations[equations.status == "failed"]}
     if (least := options.min_r2) is not None:
@@ -28,7 +30,8 @@ def run(options: Namespace) -> Reply:
         faults[f"The relative RMS error is above {most:g}"] = errors[~within]
     failures = [f"{why} for {listing(rows.index)}." for why, rows in faults.items() if len(rows)]
     if options.report:
-        report.to_html(options.report)
+        with doing("Drawing the report", options.quiet):
+            report.to_html(options.report)
     return Reply(
         "\n\n".join([str(report), *(f"FAILED: {failure}" for failure in failures)]),
         {"status": "failed" if failures else "ok", "failures": failures} | tables(report),

@@ -9,7 +9,7 @@ import pytest
 
 from idaes_tnn import TransformerSurrogate, TransformerTrainer
 from idaes_tnn.cli import main
-from idaes_tnn.cli.arguments import TRAINING
+from idaes_tnn.cli.arguments import TRAINING, parse, training_settings
 
 LONG = "--run run --position z"
 QUICK = "--width 4 --epochs 4"
@@ -51,7 +51,81 @@ def test_help_loads_no_heavy_library():
 
 
 def test_the_training_flags_are_the_trainers():
-    assert set(TRAINING) <= set(TransformerTrainer.CONFIG)
+    assert {*TRAINING, "start_from", "weights", "progress"} == set(TransformerTrainer.CONFIG)
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("--certifiable long.csv", {"certifiable": True}),
+        ("--certifiable 1e-2 long.csv", {"certifiable": 0.01}),
+        ("long.csv --certifiable", {"certifiable": True}),
+        ("--certifiable --nonnegative long.csv", {"certifiable": True, "nonnegative": True}),
+        ("long.csv --nonnegative T,C", {"nonnegative": ["T", "C"]}),
+        ("long.csv --nonnegative none", {"nonnegative": False}),
+    ],
+)
+def test_a_flag_with_no_value_leaves_the_data_file(run, line, expected):
+    options = parse(["train", "-o", "new.json", *line.split()])
+    assert (options.data, training_settings(options)) == ("long.csv", expected | {"progress": None})
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "--inputs u --outputs y",
+        "--run pair --position half --channels y --controls u",
+        "--log --horizon 1 --channels y --controls u",
+    ],
+)
+def test_rows_of_weight_zero_have_no_effect(run, layout):
+    u = np.random.default_rng(3).uniform(size=60)
+    table = pd.DataFrame({"u": u, "y": 2 * u, "w": 1.0, "pair": np.arange(60) // 2})
+    table["half"] = table.index % 2
+    table.loc[[7, 30], ["y", "w"]] = 50.0, 0.0
+    table.to_csv("w.csv", index=False)
+    words = f"train w.csv -o w.json --overwrite {layout} --weights w --architecture mlp --epochs 2"
+    for more in ("", "--start-from w.json"):
+        code, result = run(f"{words} {more}")
+        assert code == 0 and {label[0] for label in result["inputs"]} <= {"u", "y"}
+        assert max(row["max_error"] for row in result["errors"].values()) < 1e-3
+
+
+def test_retraining_in_place_takes_the_earlier_labels(run, folder):
+    (folder / "again.json").write_bytes(before := (folder / "s.json").read_bytes())
+    words = f"train long.csv {LONG} --start-from again.json -o again.json --epochs 2"
+    assert run(words)[0] == 2
+    code, result = run(f"{words} --overwrite --nonnegative C")
+    assert (code, result["inputs"]) == (0, ["T[0]", "C[0]"])
+    assert (folder / "again.json").read_bytes() != before
+    assert "--nonnegative none" in run(f"{words} --overwrite --export out")[1]["message"]
+
+
+def test_certifiable_training_reports_its_tradeoff(run, capfd):
+    words = f"train long.csv {LONG} --channels T,C {QUICK} -o c.json --overwrite --certifiable 0.1"
+    result = run(words)[1]
+    assert [(row["weight"], row["chosen"]) for row in result["tradeoff"]] == [
+        (0, False),
+        (0.1, True),
+    ]
+    assert main(words.split()) == 0 and result["summary"] in capfd.readouterr().out
+
+
+def test_a_twin_is_never_taken_for_its_original(run, capfd):
+    flags = "--fix C=1.5 --bounds T=1.2: --runs 32 --epochs 2 --width 4"
+    code, result = run(f"distil --certifiable 0.1 s.json -o twin.json {flags}")
+    twin = TransformerSurrogate.load_from_file("twin.json")
+    assert code == 0 and result["deviation"] == twin.deviation.to_dict("index")
+    assert twin.input_bounds()["C[0]"] == (1.5, 1.5) and twin.input_bounds()["T[0]"][0] == 1.2
+    solve = "optimize {} --minimize T[2]"
+    for line in ("info {}", solve, f"{solve} --solver local", f"{solve} --limit 'T[2]>=99'"):
+        for name, distilled in (("twin.json", True), ("s.json", False)):
+            result = run(line.format(name))[1]
+            main(shlex.split(line.format(name)))
+            out, log = capfd.readouterr()
+            texts = [out, result.get("message", ""), *[log] * (line == solve)]
+            texts += [result["check"]["message"]] if result.get("check") else []
+            assert {result["distilled"], *("distilled twin" in t for t in texts)} == {distilled}
 
 
 def test_info(run):
@@ -146,6 +220,13 @@ def test_exit_codes_of_a_solve(run, flags, code, status):
         ("train long.csv -o new.json --epochs 0", "above 0"),
         (f"train long.csv -o new.json {LONG} --channels T --width 5", "multiple of heads"),
         (f"train long.csv -o new.json {LONG} --channels T --activation x", "activation"),
+        (f"train long.csv -o new.json {LONG} --channels T --weights w", "no column 'w'"),
+        (f"train long.csv -o new.json {LONG} --start-from s.json --horizon 1", "horizon is 2"),
+        (f"train long.csv -o n.json {LONG} --channels T --export e --certifiable", "perceptron"),
+        (f"train long.csv -o n.json {LONG} --channels T --export e --ot-steps 2", "--ot-steps 0"),
+        (f"train long.csv -o n.json {LONG} --channels T --export e --nonnegative", "non-negative"),
+        ("distil s.json -o s.json --overwrite", "also read"),
+        ("distil s.json -o new.json --fix T=400", "trained range"),
         ("validate long.csv s.json", "not a saved"),
         ("validate s.json long.csv", "--run and --position"),
         ("optimize s.json", "--maximize"),
