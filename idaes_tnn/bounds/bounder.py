@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from idaes_tnn.bounds.basis import Basis, basis
 from idaes_tnn.bounds.enclosure import Enclosure, cover
 from idaes_tnn.bounds.monomials import monomials
-from idaes_tnn.bounds.orders import DECAY, choose_basis
+from idaes_tnn.bounds.orders import DECAY, NONLINEAR, choose_basis
 from idaes_tnn.bounds.propagation import Propagation
 from idaes_tnn.bounds.subdivision import minimise
 from idaes_tnn.graph import Array, Graph, GraphBuilder
@@ -53,7 +53,7 @@ class Bounder:
         top = np.searchsorted(terms.degree, terms.degree[-1])
         magnitudes = np.zeros((len(lower), terms.size - top))
         for node, model in zip(self.graph.nodes, self._propagation.run(terms, free, lower, upper)):
-            if node.op in ("layer_norm", "elementwise", "softmax", "multiply", "max"):
+            if node.op in NONLINEAR:
                 # What is dropped resembles the highest terms that are kept.
                 highest = model.poly[:, :, top:]
                 magnitude = np.sqrt(np.einsum("brmc,brmc->bm", highest, highest))

@@ -8,11 +8,15 @@ from idaes_tnn.bounds.basis import MAX_ORDER, Basis, basis, count_terms
 from idaes_tnn.graph import Array, Graph
 
 DECAY = 0.2  # About how each degree compares with the one before, on a box that is just bounded.
+NONLINEAR = ("layer_norm", "elementwise", "softmax", "multiply", "max")
 # A first box is either settled by few terms or too wide for many, so it gets the smaller budget.
 _FEW_TERMS, _MANY_TERMS = 160, 500
 # Past an order of 2 + this / inputs, a box costs more than it gains in volume. The error at a kink
 # falls only slowly with the order.
 _SMOOTH, _KINKED = 18, 12
+# With many inputs a quadratic's remainder falls too slowly, so a smooth network gets cubics if they
+# are affordable: at most this many terms, and this many times the entries of its nonlinear nodes.
+_CUBIC_TERMS, _CUBIC_WORK = 2_400, 1_000_000
 
 
 def choose_basis(graph: Graph, free: Array, sensitivity: Array | None = None) -> Basis:
@@ -35,4 +39,8 @@ def choose_basis(graph: Graph, free: Array, sensitivity: Array | None = None) ->
     order = 1
     while order < highest and count_terms(weights(order + 1), order + 1) <= budget:
         order += 1
+    if order == 2 and sensitivity is not None and not graph.has_kinks:
+        terms = count_terms(weights(3), 3)
+        entries = sum(node.size for node in graph.nodes if node.op in NONLINEAR)
+        order += terms <= _CUBIC_TERMS and terms * entries <= _CUBIC_WORK
     return basis(weights(order), order)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import eye_array, vstack
 
 from idaes_tnn.bounds import Enclosure
-from idaes_tnn.bounds.monomials import Monomials, monomials
+from idaes_tnn.bounds.monomials import monomials
 from idaes_tnn.bounds.subdivision import minimise
 from idaes_tnn.graph import Array
-from idaes_tnn.maths.rounding import EPS, TINY, gamma
-from idaes_tnn.search.problem import NetworkConstraint, Problem
+from idaes_tnn.maths.rounding import EPS, TINY, UP, gamma
+from idaes_tnn.search.expansion import Expansion, Models
+from idaes_tnn.search.problem import Problem
 from idaes_tnn.search.relaxation import Relaxation
 
 _MOST_CONSTRAINTS = 10  # Further rows keep the LP's multipliers.
@@ -44,111 +47,102 @@ class _Inequalities(NamedTuple):
 
 
 class Lagrangian:
-    """For one network. The model's rows on its inputs and outputs alone stay constraints."""
+    """For network ``k``. Rows and bounds on the columns of its expansion alone stay constraints."""
 
-    def __init__(self, problem: Problem, network: NetworkConstraint) -> None:
-        self._problem, self._network = problem, network
-        own = problem.lower == problem.upper
-        own[network.inputs] = own[network.outputs] = True
-        # A row with an auxiliary column only defines a sum of outputs.
-        own &= ~problem.auxiliary
-        rows = np.flatnonzero(abs(problem.matrix) @ ~own == 0)
-        outputs = network.outputs[~problem.auxiliary[network.outputs]]
-        self._columns = np.flatnonzero(own)
-        matrix = np.vstack(
-            [problem.matrix[rows][:, self._columns].toarray(), outputs[:, None] == self._columns]
+    def __init__(self, problem: Problem, k: int) -> None:
+        self._problem, self._k = problem, k
+        self.expansion = expansion = Expansion(problem, k)
+        outputs = np.concatenate([problem.networks[j].outputs for j in expansion.networks])
+        self._enclosed = np.concatenate([outputs, expansion.terms])
+        others = np.ones(len(problem.lower), dtype=bool)
+        others[expansion.columns] = False
+        others[outputs[problem.auxiliary[outputs]]] = True  # Such a row defines a sum of outputs.
+        rows = np.setdiff1d(np.flatnonzero(abs(problem.matrix) @ others == 0), expansion.rows)
+        given = np.setdiff1d(
+            np.flatnonzero(problem.lower < problem.upper), problem.networks[k].inputs
         )
-        least = np.concatenate([problem.row_lower[rows], problem.lower[outputs]])
-        most = np.concatenate([problem.row_upper[rows], problem.upper[outputs]])
-        limits = np.concatenate([most, -least])
-        finite = np.isfinite(limits)
-        # `matrix @ x[columns] <= limits`, and the row that each side comes from, or -1 for a bound.
-        self._matrix, self._limits = np.vstack([matrix, -matrix])[finite], limits[finite]
-        self._rows = np.tile(np.concatenate([rows, np.full(len(outputs), -1)]), 2)[finite]
-        self._signs = np.repeat([1.0, -1.0], len(matrix))[finite]
+        bounded = np.intersect1d(np.union1d(given, outputs), expansion.columns)
+        matrix = vstack([problem.matrix[rows], eye_array(len(others), format="csr")[bounded]])
+        limits = np.concatenate(
+            [problem.row_upper[rows], problem.upper[bounded]]
+            + [-problem.row_lower[rows], -problem.lower[bounded]]
+        )
+        finite = np.flatnonzero(np.isfinite(limits))
+        # `matrix @ x <= limits`, and the row that each side comes from, or -1 for a bound.
+        self._matrix, self._limits = vstack([matrix, -matrix], format="csr")[finite], limits[finite]
+        self._rising, self._falling = self._matrix.maximum(0), self._matrix.minimum(0)
+        self._rows = np.tile(np.concatenate([rows, np.full(len(bounded), -1)]), 2)[finite]
+        self._signs = np.repeat([1.0, -1.0], matrix.shape[0])[finite]
 
     def minimise(
-        self, lp: Relaxation, duals: Array, enclosure: Enclosure, cutoff: float, target: float
+        self,
+        lp: Relaxation,
+        duals: Array,
+        enclosures: Sequence[Enclosure],
+        cutoff: float,
+        target: float,
     ) -> Subdivided | None:
-        """Any ``duals`` will do. The enclosure must cover the LP's box. ``None`` says nothing."""
-        table = monomials(enclosure.exponents)
+        """Any ``duals`` will do. The enclosures must cover the LP's box. ``None`` says nothing."""
+        enclosure = enclosures[self._k]
+        table, count = monomials(enclosure.exponents), len(enclosure.exponents)
         if len(table.variables) > _MOST_INPUTS:
             return None
-        polynomials, errors = self._functions(lp, duals, enclosure, table)
-        usable = abs(polynomials).sum(axis=1) + abs(errors).sum(axis=1) < 1e100
-        if not (usable[0] and errors.any()):
+        models = self.expansion.expand(lp.lower, lp.upper, enclosures)
+        functions = self._functions(lp, self._inequalities(lp, duals), models)
+        usable = abs(functions).sum(axis=1) < 1e100
+        if not (usable[0] and functions[usable, 1:count].any()):
             return None
-        polynomials, errors = polynomials[usable], errors[usable]
+        polynomials, errors = functions[usable, :count], functions[usable, count:]
         found = minimise(polynomials, errors, table, cutoff, target, _NODES)
         centre, radius = enclosure.centre[table.variables], enclosure.radius[table.variables]
         slack = 4 * EPS * (abs(centre) + radius)
-        # What the remainder cannot explain is due to the other rows, which a smaller box helps.
+        # What the remainders cannot explain is due to the other rows, which a smaller box helps.
         explained = cutoff - 2 * abs(found.multipliers @ errors).sum()
         return Subdivided(
             found.bound,
-            self._network.inputs[table.variables],
+            self._problem.networks[self._k].inputs[table.variables],
             centre + radius * found.lower - slack,
             centre + radius * found.upper + slack,
             centre + radius * found.point,
             max(0.0, min(max(found.estimate, explained), cutoff) - found.bound),
         )
 
-    def _functions(
-        self, lp: Relaxation, duals: Array, enclosure: Enclosure, table: Monomials
-    ) -> tuple[Array, Array]:
-        """The inequalities, as polynomials in the scaled inputs and weights on the remainders."""
-        network, lower, upper = self._network, lp.lower, lp.upper
-        found = self._inequalities(lp, duals)
-        weights, n = found.weights.copy(), len(table.variables)
-        reach = np.maximum(abs(lower), abs(upper))
-
-        # Each column's weight is spent once: on its polynomial, on its input, or else on its range.
-        useful = np.flatnonzero(enclosure.remainder < enclosure.upper - enclosure.lower)
-        outputs, first = np.unique(network.outputs[useful], return_index=True)
-        useful = useful[first]
-        coefficients, remainder = enclosure.coefficients[:, useful], enclosure.remainder[useful]
-        polynomials, errors = weights[:, outputs] @ coefficients.T, weights[:, outputs] * remainder
-        weights[:, outputs] = 0.0
-        reach[outputs] = np.maximum(reach[outputs], abs(coefficients).sum(axis=0) + remainder)
-
-        inputs, first = np.unique(network.inputs[table.variables], return_index=True)
-        linear = np.empty(n + 1, dtype=int)
-        terms = table.low[table.low[:, 2] == n]
-        linear[terms[:, 1]] = terms[:, 0]
-        centre, radius = (x[table.variables[first]] for x in (enclosure.centre, enclosure.radius))
-        polynomials[:, linear[first]] += weights[:, inputs] * radius
-        polynomials[:, 0] += weights[:, inputs] @ centre
-        weights[:, inputs] = 0.0
-        reach[inputs] = np.maximum(reach[inputs], abs(centre) + radius)
-
-        least = np.where(weights == 0, 0.0, weights * np.where(weights > 0, lower, upper))
-        # A weight is multiplied once, and a coefficient sums fewer than two for each column.
+    def _functions(self, lp: Relaxation, found: _Inequalities, models: Models) -> Array:
+        """Terms that are at most each inequality. A column with no model is at its cheap end."""
+        columns, weights = self.expansion.columns, found.weights
+        functions = weights[:, columns] @ models.terms
+        least = weights * np.where(weights > 0, lp.lower, lp.upper)
+        least[:, columns] = -abs(weights[:, columns]) * models.slack
+        reach = np.maximum(abs(lp.lower), abs(lp.upper))
+        reach[columns] = models.size
         size = np.where(found.sizes == 0, 0.0, found.sizes * reach).sum(axis=1)
-        slack = (found.rounding + gamma(2 * len(lower))) * (size + found.constant_sizes) + TINY
-        polynomials[:, 0] += found.constants + least.sum(axis=1) - slack
-        return polynomials, errors
+        # A weight is multiplied once, and a coefficient sums at most two for each column.
+        slack = (found.rounding + gamma(2 * len(reach))) * (size + found.constant_sizes) * UP + TINY
+        functions[:, 0] += found.constants + np.where(weights == 0, 0.0, least).sum(axis=1) - slack
+        return functions
 
     def _inequalities(self, lp: Relaxation, duals: Array) -> _Inequalities:
         """By weak duality, the objective less each row's dual times its slack is no more."""
-        (rows, lower, upper, _), matrix, columns = lp, self._matrix, self._columns
-        ends = np.where(matrix > 0, upper[columns], lower[columns])
-        own = self._rows + len(rows.lower) - len(self._problem.row_lower)
-        active = (self._rows < 0) | (self._signs * duals[own % len(duals)] < 0)
+        rows, lower, upper, owners = lp
+        first = len(rows.lower) - len(self._problem.row_lower)
+        active = (self._rows < 0) | (self._signs * np.append(duals[first:], 0.0)[self._rows] < 0)
+        count = len(self._problem.lower)
+        most = self._rising @ upper[:count] + self._falling @ lower[:count]
+        least = self._rising @ lower[:count] + self._falling @ upper[:count]
         # Propagation has moved the box up to a limit, so one that it only touches may still cut.
-        excess = np.where(matrix == 0, 0.0, matrix * ends).sum(axis=1) - self._limits
-        span = np.where(matrix == 0, 0.0, abs(matrix) * (upper - lower)[columns]).sum(axis=1)
-        # An output that the model fixes has no span, and always cuts.
-        cutting = np.flatnonzero(np.where(span > 0, excess > -1e-6 * span, self._rows < 0))
+        excess, span = most - self._limits, most - least
+        cutting = np.flatnonzero(excess >= -1e-6 * span)
         ranks = np.lexsort((-(excess / span)[cutting], ~active[cutting]))
         chosen = cutting[ranks[:_MOST_CONSTRAINTS]]
 
         limits = np.where(duals > 0, rows.lower, rows.upper)
-        priced = np.isfinite(limits)
-        priced[own[chosen[(self._rows[chosen] >= 0) & active[chosen]]]] = False
+        priced = np.isfinite(limits) & ~np.isin(owners, self._enclosed)
+        kept = self._rows[chosen[active[chosen]]]
+        priced[first + kept[kept >= 0]] = priced[first + self.expansion.rows] = False
         duals, limits = np.where(priced, duals, 0.0), np.where(priced, limits, 0.0)
         entries = rows.value * duals[rows.row]
         weights = np.zeros((1 + len(chosen), len(lower)))
-        weights[1:, columns] = matrix[chosen]
+        weights[1:, :count] = self._matrix[chosen].toarray()
         sizes = abs(weights)
         weights[0] = -np.bincount(rows.column, entries, len(lower))
         sizes[0] = np.bincount(rows.column, abs(entries), len(lower))

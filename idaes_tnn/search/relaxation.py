@@ -72,7 +72,7 @@ class Relaxation(NamedTuple):
     rows: LinearRows
     lower: Array
     upper: Array
-    networks: Array  # for each row, the network that it relaxes, or -1
+    owners: Array  # for each row, a result of the term or network that it relaxes, or -1
 
 
 class Relaxer:
@@ -103,14 +103,15 @@ class Relaxer:
             ]
             if problem.products.size:
                 parts.append(product_rows(problem.products, lower, upper))
-            owners = [-1] * len(parts)
-            for k, (network, enclosure) in enumerate(zip(problem.networks, enclosures)):
+            owners = [part.column[np.diff(part.row, prepend=-1) > 0] for part in parts]
+            for network, enclosure in zip(problem.networks, enclosures):
                 if enclosure is not None:
                     more, lower, upper = _network_rows(network, enclosure, lower, upper, iterates)
-                    parts, owners = parts + more, owners + [k] * len(more)
-        parts.append(self._rows)
-        networks = np.repeat([*owners, -1], [len(part.lower) for part in parts])
-        return Relaxation(LinearRows.stack(parts), lower.copy(), upper.copy(), networks)
+                    parts += more
+                    owners += [np.full(len(part.lower), network.outputs[0]) for part in more]
+        rows = LinearRows.stack([*parts, self._rows])
+        owners.append(np.full(len(self._rows.lower), -1))
+        return Relaxation(rows, lower.copy(), upper.copy(), np.concatenate(owners))
 
     def solve(self, relaxation: Relaxation, goal: tuple[int, float] | None = None) -> Solution:
         """Minimise the objective, or for a ``goal`` (column, sign) that column times the sign.

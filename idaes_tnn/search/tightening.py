@@ -39,18 +39,20 @@ class Tightener:
         self.rigorous = True  # until a step rests on an LP's tolerance
         self._problem = problem
         self._propagator, self._relaxer = Propagator(problem), Relaxer(problem)
-        self._lagrangians = [Lagrangian(problem, network) for network in problem.networks]
+        self._lagrangians = [Lagrangian(problem, k) for k in range(len(problem.networks))]
         self._coupled = np.zeros(len(problem.lower), dtype=bool)
         for network in problem.networks:
             self._coupled[network.inputs] = True
         shared = np.diff(problem.matrix.indptr) > 1
-        for network in problem.networks:  # A network's own rows are met by its subdivision.
-            others = problem.lower < problem.upper
-            others[np.r_[network.inputs, network.outputs, problem.objective]] = False
+        for lagrangian in self._lagrangians:  # Subdivision meets the rows within one expansion.
+            others = np.ones(len(problem.lower), dtype=bool)
+            others[lagrangian.expansion.columns] = others[problem.objective] = False
             shared &= abs(problem.matrix) @ others > 0
+        expanded = [term for x in self._lagrangians for term in x.expansion.terms]
+        products = problem.products[:, ~np.isin(problem.products[0], expanded)]
         coupling = problem.matrix[np.flatnonzero(shared)]
         self._coupled &= np.isin(
-            np.arange(len(self._coupled)), np.r_[coupling.indices, problem.products.ravel()]
+            np.arange(len(self._coupled)), np.r_[coupling.indices, products.ravel()]
         )
         self._coupled &= self._coupled.sum() <= _MOST_OBBT_INPUTS
 
@@ -95,17 +97,24 @@ class Tightener:
         duals, prices = relaxed.solution.duals, relaxed.solution.column_prices
         if duals is None or prices is None or relaxed.guess is None or cutoff == math.inf:
             return
-        for k, enclosure in enumerate(relaxed.enclosures):
-            network = self._problem.networks[k]
-            curved = abs(enclosure.coefficients[enclosure.exponents.sum(axis=1) > 1]).sum(axis=0)
-            if not 0 < _WORTH * (target - node.bound) < prices[network.outputs] @ curved:
+        costs = [
+            prices[network.outputs] @ abs(x.coefficients[x.exponents.sum(axis=1) > 1]).sum(axis=0)
+            for network, x in zip(self._problem.networks, relaxed.enclosures, strict=True)
+        ]
+        for k in np.argsort(costs)[::-1]:
+            if not 0 < _WORTH * (target - node.bound) < costs[k] or relaxed.unresolved[k] < np.inf:
                 continue
-            others = np.where(lp.networks == k, 0.0, duals)
-            if found := self._lagrangians[k].minimise(lp, others, enclosure, cutoff, target):
+            lagrangian = self._lagrangians[k]
+            if found := lagrangian.minimise(lp, duals, relaxed.enclosures, cutoff, target):
                 node.bound = max(node.bound, found.bound)
                 np.fmax.at(node.lower, found.columns, found.lower)
                 np.fmin.at(node.upper, found.columns, found.upper)
-                relaxed.unresolved[k], relaxed.guess[found.columns] = found.unresolved, found.point
+                relaxed.guess[found.columns], expansion = found.point, lagrangian.expansion
+                relaxed.unresolved[expansion.networks] = found.unresolved / len(expansion.networks)
+                # The envelopes of the terms that were expanded no longer hold the bound down.
+                prices[expansion.terms] *= min(
+                    1.0, found.unresolved / (cutoff - relaxed.solution.bound)
+                )
 
     def obbt(self, node: Subproblem, ends: Array, deadline: float) -> bool:
         """Optimisation-based bound tightening of the marked ``ends``, ``(2, columns)``."""

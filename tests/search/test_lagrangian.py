@@ -11,14 +11,24 @@ from searches import assert_certified
 
 from idaes_tnn import TransformerSurrogate
 from idaes_tnn.bounds import Bounder
+from idaes_tnn.bounds.basis import basis
 from idaes_tnn.graph import GraphBuilder, evaluate
+from idaes_tnn.maths.functions import INTRINSICS
+from idaes_tnn.maths.powers import Power
 from idaes_tnn.modeling.embedding import split_model
+from idaes_tnn.search.expansion import Expansion, Models, _function
 from idaes_tnn.search.lagrangian import Lagrangian
 from idaes_tnn.search.nodes import Subproblem
 from idaes_tnn.search.points import Completer
 from idaes_tnn.search.relaxation import Relaxer
 from idaes_tnn.search.tightening import Tightener
 from idaes_tnn.solvers.reader import read
+
+
+@pytest.fixture(autouse=True)
+def quiet():
+    with np.errstate(all="ignore"):
+        yield
 
 
 def perceptron(rng, inputs, pitch, positive=False):
@@ -55,6 +65,8 @@ def tangled(rng):
         goal += 0.3 * w[7] * (b - x[2]) ** 2 + 0.1 * w[8] * pyo.exp(x[3])
     if rng.random() < 0.5:
         goal += 0.3 * add_block(m, "other", perceptron(rng, 2, 0.4), x[:2])[0]
+    if rng.random() < 0.5:
+        goal += 0.3 * a * c / (9 + abs(centre[1]) + b) + 0.1 * x[0] * pyo.exp(x[1])
     m.goal = pyo.Objective(expr=goal)
     return read(*split_model(m), m.goal, 0.0).problem
 
@@ -71,6 +83,44 @@ def sampled_node(rng, problem):
     return Subproblem(lower, upper, -math.inf, enclosures, points[:0]), points[violations <= 1e-13]
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_an_expansion_holds_every_column_with_the_networks_own_errors(seed):
+    rng = np.random.default_rng(seed)
+    problem = tangled(rng)
+    node, points = sampled_node(rng, problem)
+    assert Tightener(problem).fbbt(node, math.inf)
+    expansion, noise, points = Expansion(problem, 0), [], points[:300]
+    for k in expansion.networks[::-1]:
+        network, enclosure = problem.networks[k], node.enclosures[k]
+        t = (points[:, network.inputs] - enclosure.centre) / enclosure.radius
+        kept = (t[:, None] ** enclosure.exponents).prod(axis=2) @ enclosure.coefficients
+        noise.insert(0, (points[:, network.outputs] - kept) / enclosure.remainder)
+    models = expansion.expand(node.lower, node.upper, node.enclosures)
+    assert len(expansion.networks) == len(problem.networks) and len(expansion.terms)
+    symbols = np.hstack([(t[:, None] ** enclosure.exponents).prod(axis=2), *noise])
+    assert (
+        abs(symbols @ models.terms.T - points[:, expansion.columns]) <= models.slack + 1e-13
+    ).all()
+    assert (models.slack < 0.25 * (node.upper - node.lower)[expansion.columns]).mean() > 0.8
+
+
+@pytest.mark.parametrize("function", [*INTRINSICS.values(), *map(Power, (2.0, 3.0, -1.0, 0.3))])
+def test_a_function_of_a_model_holds_its_values(function):
+    rng, finite, exponents = np.random.default_rng(1), 0, basis((1, 1), 3).exponents
+    for _ in range(30):
+        terms = rng.normal(size=11) * 10.0 ** rng.uniform(-4, -0.5)
+        terms[0] = rng.uniform(-2, 3)
+        x = Models(terms, np.array(abs(terms[1]) * rng.choice([0.0, 1.0])))
+        t = rng.uniform(-2, 2, (100, 4)).clip(-1, 1).astype(np.longdouble)
+        symbols = np.c_[(t[:, None, :2] ** exponents).prod(axis=2), t[:, 2]]
+        at = symbols @ terms + x.slack * t[:, 3]
+        ends = np.clip(np.array([[at.min() - 1e-15], [at.max() + 1e-15]], float), *function.domain)
+        y = _function(function, x, *ends, (exponents.tobytes(), len(exponents)))
+        assert not (abs(symbols @ y.terms - function.value(at)) > y.slack).any()
+        finite += np.isfinite(y.size)
+    assert finite > 5
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_any_duals_keep_every_feasible_point_below_the_cutoff(seed):
     rng = np.random.default_rng(seed)
@@ -82,11 +132,10 @@ def test_any_duals_keep_every_feasible_point_below_the_cutoff(seed):
     relaxer = Relaxer(problem)
     lp = relaxer.build(node.lower, node.upper, node.enclosures, node.iterates)
     duals = relaxer.solve(lp).duals
-    for k, network in enumerate(problem.networks):
+    for k in range(len(problem.networks)):
         for spoil in 0.0, 1e-3, 0.1:
-            others = np.where(lp.networks == k, 0.0, duals + spoil * rng.normal(size=len(duals)))
-            lagrangian = Lagrangian(problem, network)
-            found = lagrangian.minimise(lp, others, node.enclosures[k], cutoff, cutoff)
+            others = duals + spoil * rng.normal(size=len(duals))
+            found = Lagrangian(problem, k).minimise(lp, others, node.enclosures, cutoff, cutoff)
             assert -math.inf < found.bound <= points[:, problem.objective].min()
             inputs = points[:, found.columns]
             assert ((found.lower <= inputs) & (inputs <= found.upper)).all()
@@ -110,4 +159,19 @@ def test_an_optimum_inside_ten_inputs_on_an_output_s_limit_is_certified_in_few_n
     peer = minimize(output, args=0, constraints=within, **box)
     assert (abs(peer.x) < 0.99).sum() >= 7 and abs(within["fun"](peer.x)) < 1e-7
     m.limit, m.goal = pyo.Constraint(expr=b <= limit), pyo.Objective(expr=a)
+    assert assert_certified(m, peer.fun + 1e-8).solver.nodes < 200
+
+
+def test_two_networks_on_sixteen_inputs_are_certified_under_a_limit_on_a_derived_variable():
+    rng, m = np.random.default_rng(1), pyo.ConcreteModel()
+    graphs = [perceptron(rng, 16, 0.08, positive=True) for _ in range(2)]
+    m.x, m.total = pyo.Var(range(16), bounds=(-1, 1)), pyo.Var(bounds=(1, None))
+    a, b = (add_block(m, f"net{k}", g, list(m.x.values()))[0] for k, g in enumerate(graphs))
+    m.row, m.goal = pyo.Constraint(expr=m.total == sum(m.x.values())), pyo.Objective(expr=a + b)
+    peer = minimize(
+        lambda x: sum(evaluate(graph, x[None])[0, 0] for graph in graphs),
+        np.zeros(16),
+        bounds=[(-1, 1)] * 16,
+        constraints={"type": "ineq", "fun": lambda x: x.sum() - 1},
+    )
     assert assert_certified(m, peer.fun + 1e-8).solver.nodes < 200
