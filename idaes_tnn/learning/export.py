@@ -19,6 +19,7 @@ import numpy as np
 import torch
 from torch import nn
 from transformers import TimeSeriesTransformerConfig, TimeSeriesTransformerForPrediction
+from transformers.utils import logging
 
 from idaes_tnn.common.labels import Bounds
 from idaes_tnn.graph import Array
@@ -80,12 +81,23 @@ def export(network: Transformer, errors: Array, bounds: Bounds, folder: Path) ->
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as parent:
         draft = Path(parent) / "checkpoint"
-        _stock_model(network, errors).save_pretrained(draft)
+        _save_silently(_stock_model(network, errors), draft)
         for name, content in {"import.json": arguments, "labels.json": dict(labels)}.items():
             (draft / name).write_text(json.dumps(content, indent=1), encoding="utf-8")
         if folder.exists():
             folder.rmdir()
         os.rename(draft, folder)
+
+
+def _save_silently(model: TimeSeriesTransformerForPrediction, folder: Path) -> None:
+    """HuggingFace draws a bar for its one small file, on a terminal or not."""
+    shown = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        model.save_pretrained(folder)
+    finally:
+        if shown:
+            logging.enable_progress_bar()
 
 
 def _feature_means(network: Transformer) -> Array:

@@ -101,6 +101,24 @@ def test_retraining_in_place_takes_the_earlier_labels(run, folder):
     assert "--nonnegative none" in run(f"{words} --overwrite --export out")[1]["message"]
 
 
+def test_a_network_that_must_be_copied_keeps_its_shape(run):
+    x = np.random.default_rng(4).uniform(size=(30, 2))
+    table = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "y": x.prod(axis=1)})
+    table.assign(b=0.5).to_csv("fixed.csv")
+    table.to_csv("varied.csv")
+    words = "--inputs a b --outputs y --certifiable 0.1 --feed-forward 5 --activation tanh"
+    assert run(f"train fixed.csv -o first.json {words} --epochs 1")[0] == 0
+    assert run("train varied.csv -o second.json --start-from first.json --epochs 1")[0] == 0
+    files = map(TransformerSurrogate.load_from_file, ("first.json", "second.json"))
+    first, second = (surrogate._provenance.snapshot for surrogate in files)
+    assert (second.shape, second.penalty) == (first.shape, 0.1)
+
+
+def test_quiet_training_and_export_print_no_progress(run, capfd):
+    words = f"train long.csv {LONG} --channels T,C {QUICK} -o quiet.json --export quiet --quiet"
+    assert main(words.split()) == 0 and "%|" not in capfd.readouterr().err
+
+
 def test_certifiable_training_reports_its_tradeoff(run, capfd):
     words = f"train long.csv {LONG} --channels T,C {QUICK} -o c.json --overwrite --certifiable 0.1"
     result = run(words)[1]
@@ -154,12 +172,14 @@ def test_a_shuffled_european_wide_file_trains_the_same_surrogate(run, folder):
     assert (folder / "clean.json").read_bytes() == (folder / "other.json").read_bytes()
 
 
-def test_a_log_is_validated_in_the_windows_of_its_training(run, folder):
+def test_a_log_is_validated_in_the_windows_of_its_training(run, folder, capfd):
     u = np.random.default_rng(2).uniform(size=60)
     pd.DataFrame({"t": range(60), "Level (m)": u.cumsum(), "u": u}).to_csv("log.csv")
     table = "log.csv --time t --channels h=level --controls u"
     assert run(f"train {table} --history 2 --horizon 2 -o log.json --export hf {QUICK}")[0] == 0
     assert (folder / "hf" / "config.json").exists()
+    main(f"train {table} --start-from log.json -o log.json --overwrite --epochs 1".split())
+    assert "linear model can be fitted to those" in capfd.readouterr().out
     code, result = run(f"validate log.json {table} --no-equations")
     assert (code, result["rows"], list(result["errors"])) == (0, 57, ["h[1]", "h[2]"])
 
