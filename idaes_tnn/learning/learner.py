@@ -37,7 +37,7 @@ class Learnt(NamedTuple):
     errors: Array  # Each channel's on the unseen rows, standardised.
 
 
-def learn(lesson: Lesson, start: Snapshot | None = None) -> Learnt:
+def learn(lesson: Lesson, start: Snapshot | None = None, final: bool = True) -> Learnt:
     """Train a network, from the weights of ``start`` if given. Those may order the labels anew."""
     started, settings, asked = time.perf_counter(), lesson.settings, lesson
     deadline = started + (settings.time_limit or math.inf)
@@ -64,7 +64,7 @@ def learn(lesson: Lesson, start: Snapshot | None = None) -> Learnt:
 
     network, graph = fitting.network, to_graph(fitting.network)
     check_agreement(graph, network, lesson.fitted.table[:, : graph.n_inputs])
-    if (error := fitting.error(fitting.unseen)) > _POOR_FIT:
+    if (error := fitting.error(fitting.unseen)) > _POOR_FIT and final:
         _log.warning(
             "The fit is poor: the held-out error is %.2g, where a guess scores about 1. Give "
             "more rows, more epochs or the inputs that explain the outputs.",

@@ -164,7 +164,9 @@ class TransformerTrainer(TableTrainer):
         config.time_limit = config.time_limit and 0.8 * config.time_limit
         copies = simulate(start, *labels, lesson.box, _COPIED, config)
         both = Rows.alike(np.vstack([copies, lesson.fitted.table]))
-        snapshot = learn(replace(lesson, fitted=both, log=None, settings=config)).snapshot
+        snapshot = learn(
+            replace(lesson, fitted=both, log=None, settings=config), final=False
+        ).snapshot
         if self.config.time_limit:
             config.time_limit = max(self.config.time_limit - (time.perf_counter() - started), 1e-9)
         return replace(lesson, settings=config), snapshot
