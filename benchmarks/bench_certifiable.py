@@ -1,6 +1,6 @@
 """Training for a certificate, and then getting it with every input free.
 
-The peer is the same trainer with ``certifiable=False``. Each point is then run through first
+The peer is the same trainer with ``certifiable=False``, for one seed. Each point is then run through first
 principles, whose own local optimum, by SciPy's SLSQP from that point, says what the network lost.
 """
 
@@ -38,8 +38,7 @@ class Problem(NamedTuple):
 
 def nine_inputs(surrogate: TransformerSurrogate) -> pyo.ConcreteModel:
     """The methanol reactor's problem, with the whole inlet free."""
-    ranges = dict(zip(reactor.CHANNELS, surrogate.input_bounds().values()))
-    return methanol_reactor.build(surrogate, ranges | methanol_reactor.FREE)
+    return methanol_reactor.build(surrogate, methanol_reactor.whole_inlet(surrogate))
 
 
 PROBLEMS = {
@@ -105,7 +104,7 @@ def run(settings: Settings) -> Iterator[Row]:
         # A retraining's name holds its first run's, which then runs too, to stand beside it.
         again = f"{case}, retrained with {NEW_ROWS} more rows"
         retrain = certifiable and seed == SEEDS[0] and settings.wants(again)
-        if not (retrain or settings.wants(case)):
+        if not (retrain or settings.wants(case)) or not (certifiable or seed == SEEDS[0]):
             continue
         data = simulated(problem.process)
         surrogate, row = train(data, certifiable=certifiable, seed=seed)

@@ -45,6 +45,11 @@ def build(
     return m
 
 
+def whole_inlet(reactor: TransformerSurrogate) -> dict[str, tuple[float, float]]:
+    """``free`` for all nine inputs: each flow ranges as far as the surrogate's bounds."""
+    return {channel: reactor.input_bounds()[f"{channel}[0]"] for channel in CHANNELS} | FREE
+
+
 def profiles(m: pyo.ConcreteModel) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The states along the tube, from the network and from first principles, at the same inlet."""
     inlet = [m.inlet[channel].value for channel in CHANNELS]
@@ -81,21 +86,11 @@ def plot(m: pyo.ConcreteModel, path: Path) -> None:
     save(figure, path)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Solve, report and plot. Returns 0 for a certified optimum."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--co-limit", type=float, default=CO_LIMIT, help="outlet CO, in mol/s")
-    parser.add_argument("--plot", type=Path, default=Path("methanol_reactor.png"))
-    parser.add_argument(
-        "--reference", action="store_true", help="use the width-64 checkpoint, of the thesis's size"
-    )
-    options = parser.parse_args(arguments)
-
-    reactor = reference_reactor() if options.reference else trained_reactor()
-    m = build(reactor, co_limit=options.co_limit)
+def certify(m: pyo.ConcreteModel) -> bool:
+    """Solve, and put the result beside first principles. Returns whether it is certified."""
     results = pyo.SolverFactory("tnn_global").solve(m, tee=True)
     if not pyo.check_optimal_termination(results):
-        return 1
+        return False
     network, physics = profiles(m)
     table = {"unit": UNITS, "inlet": network.iloc[0], "outlet": network.iloc[-1]}
     print(
@@ -107,8 +102,28 @@ def main(arguments: Sequence[str] | None = None) -> int:
         check_solution(m),
         sep="\n",
     )
+    return True
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Solve, report and plot. Returns 0 for a certified optimum."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--co-limit", type=float, default=CO_LIMIT, help="outlet CO, in mol/s")
+    parser.add_argument("--plot", type=Path, default=Path("methanol_reactor.png"))
+    parser.add_argument(
+        "--reference", action="store_true", help="use the width-64 checkpoint, of the thesis's size"
+    )
+    options = parser.parse_args(arguments)
+
+    reactor = reference_reactor() if options.reference else trained_reactor()
+    print("Temperature and pressure free, at the nominal feed:\n")
+    if not certify(m := build(reactor, co_limit=options.co_limit)):
+        return 1
     plot(m, options.plot)
-    return 0
+    if options.reference:  # It was not trained to be easy to bound.
+        return 0
+    print("\nAll nine inputs free:\n")
+    return 0 if certify(build(reactor, whole_inlet(reactor), options.co_limit)) else 1
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Train loop_reactor.json on the inlets that the methanol loop visits. It takes three minutes."""
+"""Train loop_reactor.json on the inlets that the methanol loop visits. It takes two minutes."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from idaes_tnn.surrogates.train_reactor import methanol_errors
 GRID = ((464.0, 536.0), (54.0, 66.0, 82.0), (0.018, 0.028, 0.05, 0.09))
 # How far each flow is moved from the loop's, as a logarithm.
 SPREAD = np.array([0.3 if name in ("CH3OH", "H2O") else 0.12 for name in COMPONENTS])
-RUNS, EPOCHS = 2048, 240
+RUNS, EPOCHS = 2048, 160
 
 
 def visited() -> RegularGridInterpolator:
@@ -57,7 +57,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     flows = visited()
     table = simulate(flows, RUNS, seed=0)
     print(table[INPUTS].agg(["min", "max"]).T, flush=True)
-    reactor = TransformerTrainer(INPUTS, OUTPUTS, table, epochs=EPOCHS).train_surrogate()
+    reactor = TransformerTrainer(
+        INPUTS, OUTPUTS, table, certifiable=True, epochs=EPOCHS
+    ).train_surrogate()
     reactor.save_to_file(options.out, overwrite=True)
     rms, worst = methanol_errors(reactor, simulate(flows, 256, seed=1))
     print(f"Outlet methanol on unseen inlets: {rms:.3f}% RMS, {worst:.3f}% at worst.")

@@ -1,4 +1,4 @@
-"""Train methanol_reactor.json on the first-principles tube. It takes about three minutes."""
+"""Train methanol_reactor.json on the first-principles tube. It takes about two minutes."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ BOUNDS = {"T[0]": (450.0, 550.0), "P[0]": (60.0, 70.0)} | {
     f"{name}[0]": (round(0.9 * NOMINAL[name], 9), round(1.1 * NOMINAL[name], 9))
     for name in COMPONENTS
 }
-RUNS, EPOCHS = 4096, 200
+RUNS, EPOCHS, WEIGHT = 4096, 100, 0.03
 
 
 def simulate(runs: int, seed: int) -> pd.DataFrame:
@@ -40,7 +40,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
 
     table = simulate(RUNS, seed=0)
-    trainer = TransformerTrainer(INPUTS, OUTPUTS, table, input_bounds=BOUNDS, epochs=EPOCHS)
+    # certifiable=True alone gives a perceptron. This example is of a transformer.
+    settings = {"architecture": "transformer", "certifiable": WEIGHT, "epochs": EPOCHS}
+    trainer = TransformerTrainer(INPUTS, OUTPUTS, table, None, BOUNDS, **settings)
     reactor = trainer.train_surrogate()
     reactor.save_to_file(options.out, overwrite=True)
     rms, worst = methanol_errors(reactor, simulate(512, seed=1))

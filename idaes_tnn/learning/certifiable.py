@@ -18,20 +18,22 @@ from idaes_tnn.learning.fitting import Fitting, Schedule
 from idaes_tnn.learning.lesson import Lesson
 from idaes_tnn.learning.remainder import SHARE, random_boxes
 from idaes_tnn.learning.settings import shape_of
+from idaes_tnn.learning.snapshot import Snapshot
 
 _log = logging.getLogger(__name__)
 
 # The remainder, over an output's spread, at which a box counts as bounded. Boxes of the width SHARE
 # must reach it, for a search over ten inputs to end within seconds.
-TIGHT, _LOOSE = 0.015, 0.05
-_LEAST_R2, _WORSE = (
-    0.99,
-    1.5,
-)  # No output falls below both this R² and so many times its plain error.
+TIGHT, _LOOSE = 0.03, 0.15
+# No output may both fall below this R² and have so many times its error without the penalty.
+_LEAST_R2, _WORSE = 0.99, 1.5
 _UNIT = 0.1  # The penalty of a weight of 1.
 _FIRST, _RUNS = 0.01, 6
+_ENOUGH = 1.5  # A remainder that is more times tighter than TIGHT wastes accuracy.
 _RESPONSE = 0.3  # The remainder falls with about this power of the weight.
 _BOXES, _HALVINGS = 4, 6
+
+Outcome = tuple[Fitting, float, pd.DataFrame]  # The network, its weight, and the table of trials.
 
 
 class Trial(NamedTuple):
@@ -44,38 +46,50 @@ class Trial(NamedTuple):
     box_share: float
 
 
-def train_certifiable(
-    lesson: Lesson, weight: bool | float, again: tuple[Fitting, Schedule] | None, deadline: float
-) -> tuple[Fitting, float, pd.DataFrame]:
-    """The network, its weight, and the table of trials. A ``weight`` of ``True`` is searched for.
-
-    The first trial is the network that there would be otherwise: the one to train ``again``, or an
-    ordinary one.
-    """
+def train_certifiable(lesson: Lesson, weight: bool | float, deadline: float) -> Outcome:
+    """A new network. A ``weight`` of ``True`` is searched for. The first trial is ordinary."""
     settings, now = lesson.settings, time.perf_counter()
-    if again:
-        fitting, schedule = again
-    else:
-        plain = shape_of(settings, False, lesson.stages)
-        fitting, schedule = lesson.ordinary(plain, now + (deadline - now) / 3), Schedule()
+    fitting = lesson.ordinary(shape_of(settings, False, lesson.stages), now + (deadline - now) / 3)
     trials = [chosen := _measure(fitting, 0.0)]
     # An ordinary network may need nothing more, as when it is linear.
-    if again or weight is not True or chosen.remainder > TIGHT:
-        if not again:
-            fitting = lesson.begin(shape_of(settings, True, lesson.stages))
+    if weight is not True or chosen.remainder > TIGHT:
+        fitting = lesson.begin(shape_of(settings, True, lesson.stages))
         if weight is True:
             more, chosen = _search(fitting, chosen, deadline)
         else:
-            schedule = schedule._replace(seconds=deadline - time.perf_counter())
-            more = [chosen := _train_at(fitting, weight, schedule)]
+            more = [
+                chosen := _train_at(
+                    fitting, weight, Schedule(seconds=deadline - time.perf_counter())
+                )
+            ]
         trials += more
+    return _outcome(fitting, trials, chosen, _LOOSE if weight is True else math.inf)
+
+
+def retrain_certifiable(
+    lesson: Lesson, start: Snapshot, schedule: Schedule, deadline: float
+) -> Outcome:
+    """Continue at the weight that ``start`` has, unless another is given. It is the first trial."""
+    fitting, asked = lesson.resume(start), lesson.settings.certifiable
+    before = _measure(fitting, start.penalty or 0.0)
+    schedule = schedule._replace(seconds=deadline - time.perf_counter())
+    if weight := before.weight if asked is None or asked is True else asked:
+        after = _train_at(fitting, weight, schedule)
+    else:
+        lesson.again(fitting, schedule)
+        if (after := _measure(fitting, 0.0)).remainder > _ENOUGH * TIGHT:
+            return train_certifiable(lesson, True, deadline)
+    return _outcome(fitting, [before, after], after, max(_LOOSE, 2 * before.remainder))
+
+
+def _outcome(fitting: Fitting, trials: list[Trial], chosen: Trial, loose: float) -> Outcome:
     table = pd.DataFrame(trials).rename(columns={"errors": "least_r2"})
     table["least_r2"] = [1 - trial.errors.max(initial=0) ** 2 for trial in trials]
     table["chosen"] = [trial is chosen for trial in trials]
-    if weight is True and chosen.remainder > _LOOSE:
+    if chosen.remainder > loose:
         _log.warning(
-            "%s A tighter bound would cost too much accuracy, so a certificate with every input "
-            "free may be slow. Narrow input_bounds, or set a higher weight as certifiable=.",
+            "%s A certificate with every input free may be slow. Narrow input_bounds, or give up "
+            "more accuracy with a higher weight as certifiable=.",
             summary(table),
         )
     else:
@@ -88,7 +102,7 @@ def summary(tradeoff: pd.DataFrame) -> str:
     before, (after,) = tradeoff.iloc[0], tradeoff[tradeoff["chosen"]].itertuples()
     return (
         f"With the weight {after.weight:.2g}, boxes of {after.box_share:.0%} of each input's range "
-        f"are bounded to {TIGHT:.1%} of the outputs' spread, against {before.box_share:.0%} "
+        f"are bounded to {TIGHT:.0%} of the outputs' spread, against {before.box_share:.0%} "
         f"before. The least held-out R² is {after.least_r2:.4f}, against {before.least_r2:.4f}."
     )
 
@@ -132,23 +146,23 @@ def _search(fitting: Fitting, plain: Trial, deadline: float) -> tuple[list[Trial
     trials: list[Trial] = []
     states, weight = [], _FIRST
     allowed = np.maximum((1 - _LEAST_R2) ** 0.5, _WORSE * plain.errors)
-    accurate, too_much = 0.0, math.inf  # The weights between which the answer lies.
+    too_little, too_much = 0.0, math.inf  # The weights between which the answer lies.
     for run in range(_RUNS):
         seconds = (deadline - time.perf_counter()) / min(_RUNS - run, 3)
         trials.append(last := _train_at(fitting, weight, Schedule(seconds=seconds)))
         states.append(copy.deepcopy(fitting.network.state_dict()))
         if not run:  # What the architecture itself cannot fit is no reason to spare the penalty.
             allowed = np.maximum(allowed, _WORSE * last.errors)
-        if (last.errors > allowed).any():
+        if (last.errors > allowed).any() or last.remainder < TIGHT / _ENOUGH:
             too_much = weight
         elif last.remainder <= TIGHT:
             break
         else:
-            accurate = weight
-        if too_much < 3 * accurate or time.perf_counter() > deadline:
+            too_little = weight
+        if not too_little or too_much < 4 * too_little or time.perf_counter() > deadline:
             break
         wanted = weight * np.clip(min(1.2 * last.remainder / TIGHT, 1e3) ** (1 / _RESPONSE), 2, 50)
-        weight = float(wanted) if too_much == math.inf else (accurate * too_much) ** 0.5
+        weight = float(wanted) if too_much == math.inf else (too_little * too_much) ** 0.5
 
     def rank(k: int) -> tuple[bool, float, float]:
         trial = trials[k]

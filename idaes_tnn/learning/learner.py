@@ -41,24 +41,24 @@ def learn(lesson: Lesson, start: Snapshot | None = None, final: bool = True) -> 
     """Train a network, from the weights of ``start`` if given. Those may order the labels anew."""
     started, settings, asked = time.perf_counter(), lesson.settings, lesson
     deadline = started + (settings.time_limit or math.inf)
-    weight, tradeoff, penalty, again = settings.certifiable, None, None, None
+    weight, tradeoff, penalty = settings.certifiable, None, None
+    again = _AGAIN._replace(length=1 if settings.epochs else _AGAIN.length)
     if start is not None:
         lesson = _reordered(lesson, start)
-        again = (
-            lesson.resume(start),
-            _AGAIN._replace(length=1 if settings.epochs else _AGAIN.length),
-        )
-        # Unless the user says otherwise, a certifiable network stays so, at the weight it found.
-        if start.penalty is not None and (weight is None or weight is True):
-            weight = penalty = start.penalty
-    if weight:
-        from idaes_tnn.learning.certifiable import train_certifiable  # It compiles the bounds.
+    # Unless the user says otherwise, a certifiable network stays so.
+    if weight or (weight is None and start and start.penalty is not None):
+        from idaes_tnn.learning import certifiable  # It imports Numba.
 
         deadline += _compile_bounds(hides_bar(settings))
-        fitting, penalty, tradeoff = train_certifiable(lesson, weight, again, deadline)
-    elif again:
-        fitting, schedule = again
-        lesson.again(fitting, schedule._replace(seconds=deadline - time.perf_counter()))
+        if start is None:
+            fitting, penalty, tradeoff = certifiable.train_certifiable(lesson, weight, deadline)
+        else:
+            fitting, penalty, tradeoff = certifiable.retrain_certifiable(
+                lesson, start, again, deadline
+            )
+    elif start is not None:
+        fitting = lesson.resume(start)
+        lesson.again(fitting, again._replace(seconds=deadline - time.perf_counter()))
     else:
         fitting = lesson.ordinary(shape_of(settings, False, lesson.stages), deadline)
 

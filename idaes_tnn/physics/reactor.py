@@ -91,8 +91,8 @@ def profiles(inlets: NDArray[np.float64]) -> pd.DataFrame:
 
 
 def plant_inlets(runs: int = 600) -> pd.DataFrame:
-    """Inlets under ratio control: 30% to 170% of the nominal load, with CO2 to H2 held to 4%."""
+    """Inlets under ratio control: 30% to 170% of the nominal load, with CO2 to H2 held to 1%."""
     random = np.random.default_rng(0)
-    load, ratio = random.uniform(0.3, 1.7, runs), random.uniform(0.96, 1.04, runs)
+    load, ratio = random.uniform(0.3, 1.7, runs), random.uniform(0.99, 1.01, runs)
     feeds = {"H2": NOMINAL["H2"] * load, "CO2": NOMINAL["CO2"] * load * ratio}
     return pd.DataFrame(NOMINAL | feeds).add_suffix("[0]")

@@ -32,14 +32,16 @@ def test_the_tube_conserves_atoms():
 
 def test_the_shipped_surrogate_follows_the_tube_on_unseen_inlets():
     rms, _ = methanol_errors(trained_reactor(), simulate(32, seed=2))
-    assert rms < 0.5
+    assert rms < 0.05
 
 
 @pytest.mark.parametrize("flags", [[], ["--reference"]])
 def test_the_case_study_is_certified_and_confirmed(flags, tmp_path, capsys):
     assert methanol_reactor.main([*flags, "--plot", str(tmp_path / "plot.png")]) == 0
     text = capsys.readouterr().out
-    optimum, bound, physics = map(float, re.findall(r"(0\.\d{8}) mol/s", text))
-    assert optimum <= bound <= optimum * (1 + 1.01e-4)
-    assert physics == pytest.approx(optimum, rel=0.005)
+    found = np.array(re.findall(r"(0\.\d{8}) mol/s", text), dtype=float).reshape(-1, 3)
+    assert len(found) == (1 if flags else 2)  # The shipped network also with nine inputs.
+    for optimum, bound, physics in found:
+        assert optimum <= bound <= optimum * (1 + 1.01e-4)
+        assert physics == pytest.approx(optimum, rel=0.005 if flags else 0.0005)
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")

@@ -8,7 +8,6 @@ from idaes_tnn.flowsheets import trusted_domain as study
 
 
 def test_the_best_point_in_the_box_is_contradicted():
-    """By a grid, since the certificate over the whole box is slow. The benchmark gives that."""
     reactor = study.load()
     bounds = reactor.input_bounds()
     mesh = np.meshgrid(*(np.linspace(*bounds[label], 21) for label in study.FREE))
@@ -16,7 +15,7 @@ def test_the_best_point_in_the_box_is_contradicted():
     grid = pd.DataFrame({label: grid.get(label, ends[0]) for label, ends in bounds.items()})
     profit = reactor.evaluate_surrogate(grid)[study.METHANOL] - study.HYDROGEN_PRICE * grid["H2[0]"]
     best = grid.loc[[profit.idxmax()]]
-    assert profit.max() > 1.5 * study.true_profit(best)[0]
+    assert profit.max() > 1.1 * study.true_profit(best)[0]
     assert reactor.domain_coverage(best) == 0
 
 

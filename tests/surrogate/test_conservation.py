@@ -8,13 +8,26 @@ import pytest
 from scipy.optimize import minimize
 
 from idaes_tnn import TransformerSurrogate
-from idaes_tnn.graph import GraphBuilder, evaluate, select_outputs
+from idaes_tnn.graph import GraphBuilder, evaluate, inline, select_outputs
 from idaes_tnn.graph.discontinuities import Discontinuity
 from idaes_tnn.physics.methanol_properties import ELEMENTS, GASES
 from idaes_tnn.physics.reactor import CHANNELS, COMPONENTS, Tube
 from idaes_tnn.surrogates import trained_reactor
 
-RAW = trained_reactor()
+
+def leaky():
+    """The shipped reactor, whose balances close, with an error of up to 0.1% on each output."""
+    shipped = trained_reactor()
+    b = GraphBuilder(shipped.n_inputs())
+    errors = np.random.default_rng(0).uniform(0.999, 1.001, shipped.n_outputs())
+    graph = b.build(b.scale(inline(b, shipped.graph, b.input), errors))
+    labels = shipped.input_labels(), shipped.output_labels()
+    found = TransformerSurrogate(graph, *labels, shipped.input_bounds())
+    found._regions = shipped._regions
+    return found
+
+
+RAW = leaky()
 BALANCES = ELEMENTS | {"CH4": {"CH4": 1}}
 ATOMS = np.array([[row.get(name, 0) for name in CHANNELS] for row in BALANCES.values()])
 

@@ -69,15 +69,19 @@ def test_accuracy_is_not_given_away_for_a_bound_out_of_reach(caplog):
     trainer.train_surrogate()
     first, (kept,) = trainer.tradeoff.iloc[1], trainer.tradeoff.query("chosen").itertuples()
     assert 1 - kept.least_r2 <= max(0.01, 2.25 * (1 - trainer.tradeoff["least_r2"].iloc[:2].min()))
-    assert kept.remainder > TIGHT and first.weight > 0 and "too much accuracy" in caplog.text
+    assert kept.remainder > TIGHT and first.weight > 0 and "may be slow" in caplog.text
 
 
 def test_a_linear_table_gives_up_nothing():
     trainer = TransformerTrainer(
         [*"ab"], ["y"], curved(40).eval("y = a - b"), certifiable=True, epochs=1
     )
-    trainer.train_surrogate()
+    linear = trainer.train_surrogate()
     assert trainer.tradeoff[["weight", "box_share"]].values.tolist() == [[0, 1]]
+    table = curved(200).eval("y = sin(3 * a + 3 * b)")
+    again = TransformerTrainer([*"ab"], ["y"], table, start_from=linear, epochs=100, width=24)
+    again.train_surrogate()
+    assert again.tradeoff.query("chosen")["remainder"].item() < 1.5 * TIGHT
 
 
 @pytest.fixture(scope="module")
