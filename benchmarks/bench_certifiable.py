@@ -1,7 +1,8 @@
 """Training for a certificate, and then getting it with every input free.
 
-The peer is the same trainer with ``certifiable=False``, for one seed. Each point is then run through first
-principles, whose own local optimum, by SciPy's SLSQP from that point, says what the network lost.
+The peer is the same trainer with ``certifiable=False``, for one seed. Each point is then run
+through first principles, whose own local optimum, by SciPy's SLSQP from that point, says what the
+network lost.
 """
 
 from __future__ import annotations
