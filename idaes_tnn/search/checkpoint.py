@@ -7,8 +7,10 @@ import json
 import os
 import zipfile
 import zlib
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -20,7 +22,8 @@ from idaes_tnn.maths.functions import INTRINSICS
 from idaes_tnn.search.nodes import Subproblem
 from idaes_tnn.search.problem import Problem
 
-_FORMAT = "idaes_tnn.checkpoint 1"
+PLAIN, BY_PARTS = "idaes_tnn.checkpoint 1", "idaes_tnn.checkpoint 2"
+T = TypeVar("T")
 MAX_BYTES = 8 << 30  # several times the most that the open boxes may hold
 # An enclosure's fields: the key in the file, and which of (terms, inputs, outputs) it spans.
 _LAYOUT = {
@@ -48,6 +51,13 @@ class State:
     rigorous: bool
 
 
+class Checkpoint(Protocol):
+    """Where a search leaves its state, and finds it again."""
+
+    def read(self) -> State | None: ...
+    def write(self, state: State) -> None: ...
+
+
 class CheckpointFile:
     def __init__(self, path: str | os.PathLike[str], problem: Problem, tolerance: float) -> None:
         self.path, self._problem = Path(path), problem
@@ -56,26 +66,21 @@ class CheckpointFile:
             raise ValueError(f"The checkpoint {self.path} must be a file in a folder that exists.")
 
     def write(self, state: State) -> None:
-        nodes = [state.root, *state.nodes]
-        known = {id(x): x for node in nodes for x in node.enclosures if x is not None}
-        numbers = {address: number for number, address in enumerate(known)}
-        # Version 1 stores the negation of `rigorous`.
-        counts = [state.abandoned_bound, state.boxes, state.relaxations, not state.rigorous]
-        arrays = {
-            "about": np.array([_FORMAT, self._fingerprint]),
-            "counts": np.array(counts),
-            "incumbent": np.empty(0) if state.incumbent is None else state.incumbent,
-            "boxes": np.array([(node.lower, node.upper) for node in nodes]),
-            "bounds": np.array([node.bound for node in nodes]),
-            "uses": np.array([[numbers[id(x)] for x in node.enclosures] for node in nodes], int),
-            "shapes": np.array([(*x.exponents.shape, len(x.lower)) for x in known.values()], int),
-        }
-        for name, (key, _) in _LAYOUT.items():
-            arrays[key] = np.concatenate([[], *(getattr(x, name).ravel() for x in known.values())])
+        self.save(PLAIN, encode_state(state))
+
+    def save(self, kind: str, arrays: dict[str, Array]) -> None:
+        arrays = {"about": np.array([kind, self._fingerprint]), **arrays}
         with atomic_write(self.path, binary=True) as stream:
             np.savez_compressed(stream, allow_pickle=False, **arrays)
 
     def read(self) -> State | None:
+        return self.load({PLAIN: decode_state})
+
+    def kind(self) -> str | None:
+        """The format of the file, if there is one."""
+        return self.load({PLAIN: lambda file: PLAIN, BY_PARTS: lambda file: BY_PARTS})
+
+    def load(self, decoders: Mapping[str, Callable[[Mapping[str, Array]], T]]) -> T | None:
         """``None`` if there is no file yet. Raises ``ValueError`` if it cannot be resumed."""
         if not self.path.exists():
             return None
@@ -85,10 +90,10 @@ class CheckpointFile:
                 if sum(x.file_size for x in zipfile.ZipFile(stream).infolist()) > MAX_BYTES:
                     raise ValueError(f"it unpacks to more than the {MAX_BYTES >> 30} GiB allowed")
                 kind, fingerprint = file["about"]
-                if kind != _FORMAT:
+                if kind not in decoders:
                     raise ValueError(f"its format is {str(kind)!r}")
                 if fingerprint == self._fingerprint:
-                    return _state(dict(file))
+                    return decoders[kind](file)
         except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as e:
             raise ValueError(
                 f"{self.path} is not a whole tnn_global checkpoint ({e}). {fix}"
@@ -99,7 +104,27 @@ class CheckpointFile:
         )
 
 
-def _state(arrays: dict[str, Array]) -> State:
+def encode_state(state: State) -> dict[str, Array]:
+    nodes = [state.root, *state.nodes]
+    known = {id(x): x for node in nodes for x in node.enclosures if x is not None}
+    numbers = {address: number for number, address in enumerate(known)}
+    # Version 1 stores the negation of `rigorous`.
+    counts = [state.abandoned_bound, state.boxes, state.relaxations, not state.rigorous]
+    arrays = {
+        "counts": np.array(counts),
+        "incumbent": np.empty(0) if state.incumbent is None else state.incumbent,
+        "boxes": np.array([(node.lower, node.upper) for node in nodes]),
+        "bounds": np.array([node.bound for node in nodes]),
+        "uses": np.array([[numbers[id(x)] for x in node.enclosures] for node in nodes], int),
+        "shapes": np.array([(*x.exponents.shape, len(x.lower)) for x in known.values()], int),
+    }
+    for name, (key, _) in _LAYOUT.items():
+        arrays[key] = np.concatenate([[], *(getattr(x, name).ravel() for x in known.values())])
+    return arrays
+
+
+def decode_state(file: Mapping[str, Array]) -> State:
+    arrays = dict(file)
     enclosures, starts = [], dict.fromkeys(_LAYOUT, 0)
     for sizes in arrays["shapes"]:
         parts = {}

@@ -42,7 +42,7 @@ class Incumbents:
         deadline: float,
     ) -> None:
         self.best: tuple[float, Array | None] = (math.inf, None)
-        self._problem, self._tolerance, self._local = problem, tolerance, local
+        self._problem, self.tolerance, self._local = problem, tolerance, local
         self._completer = completer
         self._started, self._deadline, self._spent = time.perf_counter(), deadline, 0.0
         self._guesses: list[Array] = []
@@ -63,7 +63,7 @@ class Incumbents:
         low, high = np.where(finite, lower, start), np.where(finite, upper, start)
         as_given = self._try(start[None], False)[1][0]
         completed = self._try(np.vstack([start, low + shares * (high - low)]), True)[1][0]
-        if min(as_given, completed) > self._tolerance and time.perf_counter() < self._deadline:
+        if min(as_given, completed) > self.tolerance and time.perf_counter() < self._deadline:
             self.consider(self._local.repair(start))  # It may be another solver's answer.
         # With many inputs a local solve is dear, and the first LP's point often makes it needless.
         free = sum((lower < upper)[n.inputs].sum() for n in self._problem.networks)
@@ -80,7 +80,7 @@ class Incumbents:
 
     def consider(self, guess: Array | None) -> None:
         """Try a guess as it is, or else with its equations solved afresh."""
-        if guess is not None and self._try(guess[None], False)[1][0] > self._tolerance:
+        if guess is not None and self._try(guess[None], False)[1][0] > self.tolerance:
             self._try(guess[None], True)
 
     def restore(self, point: Array) -> None:
@@ -106,9 +106,9 @@ class Incumbents:
             self._note_gain(before)
         elif self._next is None or self._next is not self.best[1]:
             # The guess that promised most, from among those that are nearest to feasible.
-            near = np.argsort(np.where(violations > self._tolerance, violations, np.inf))[:4]
+            near = np.argsort(np.where(violations > self.tolerance, violations, np.inf))[:4]
             chosen = near[guesses[near, self._problem.objective].argmin()]
-            self._next = (points if violations[chosen] <= self._tolerance else guesses)[chosen]
+            self._next = (points if violations[chosen] <= self.tolerance else guesses)[chosen]
 
     def improve(self, urgent: bool = False) -> None:
         """Run a local solve, if a start is waiting and local solves have time in hand."""
@@ -168,7 +168,7 @@ class Incumbents:
 
     def _try(self, guesses: Array, solve: bool) -> tuple[Array, Array]:
         points, violations = self._completer.complete(guesses, solve)
-        values = np.where(violations <= self._tolerance, points[:, self._problem.objective], np.inf)
+        values = np.where(violations <= self.tolerance, points[:, self._problem.objective], np.inf)
         if values.min() < self.best[0]:
             self.best = float(values.min()), points[values.argmin()]
         return points, violations

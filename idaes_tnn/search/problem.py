@@ -78,9 +78,7 @@ class Problem:
         if len(networks) < 2:
             return np.zeros((len(networks),) * 2, dtype=bool)
         part = self.components
-        return np.array(
-            [
-                [j is not k and np.isin(part[j.outputs], part[k.inputs]).any() for k in networks]
-                for j in networks
-            ]
-        )
+        gives, takes = np.zeros((2, len(networks), part.max() + 1), dtype=bool)
+        for k, network in enumerate(networks):
+            gives[k, part[network.outputs]] = takes[k, part[network.inputs]] = True
+        return (csr_array(gives) @ csr_array(takes).T).toarray() & ~np.eye(len(gives), dtype=bool)

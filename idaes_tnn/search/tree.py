@@ -16,7 +16,7 @@ import numpy as np
 
 from idaes_tnn.graph import Array
 from idaes_tnn.search.branching import Brancher
-from idaes_tnn.search.checkpoint import CheckpointFile, State
+from idaes_tnn.search.checkpoint import Checkpoint, State
 from idaes_tnn.search.incumbents import Incumbents
 from idaes_tnn.search.nodes import OpenNodes, Subproblem
 from idaes_tnn.search.problem import Problem
@@ -96,7 +96,7 @@ class Search:
         return self.incumbents.best[0]
 
     def run(
-        self, start: Array, check_box: CheckBox, checkpoint: CheckpointFile | None = None
+        self, start: Array, check_box: CheckBox, checkpoint: Checkpoint | None = None
     ) -> Status:
         """Search from a guess. ``check_box`` sees each network's whole box, and may refuse it."""
         try:
@@ -121,7 +121,7 @@ class Search:
         except KeyboardInterrupt:  # A node may be in no list now, so nothing is saved.
             return Status.INTERRUPTED
 
-    def _save(self, checkpoint: CheckpointFile | None, root: Subproblem) -> None:
+    def _save(self, checkpoint: Checkpoint | None, root: Subproblem) -> None:
         if checkpoint and all(root.enclosures):
             nodes, point = [*self._open, *self._requests], self.incumbents.best[1]
             counts = self.boxes, self.nodes, self.rigorous

@@ -9,9 +9,10 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 from idaes_tnn.bounds import Enclosure
+from idaes_tnn.search.sharing import Shelf, Shelves
 
 _ATTEMPTS = 3
-BoxKey = tuple[int, bytes]  # a network, and the box of its inputs
+BoxKey = tuple[Shelf, bytes]  # a network, and the box of its inputs
 
 
 def available_cores() -> int:
@@ -34,6 +35,7 @@ class Workers:
     def __init__(self, count: int, executor: Executor | None = None) -> None:
         self.count = count
         self.fell_back = False
+        self.shelves = Shelves()
         self._threads = ThreadPoolExecutor(count, thread_name_prefix="tnn_global")
         self._executor = executor
         self._running: dict[Future[list[Enclosure]], tuple[Task, int]] = {}

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 from pyomo.contrib.solver.common.config import BranchAndBoundConfig, SolverConfig
@@ -19,14 +20,18 @@ from idaes_tnn.bounds import compile_rules
 from idaes_tnn.common.choices import listing
 from idaes_tnn.graph import Array, evaluate
 from idaes_tnn.modeling.feasibility import ROUNDING
-from idaes_tnn.search.checkpoint import CheckpointFile
+from idaes_tnn.search.checkpoint import BY_PARTS, CheckpointFile
+from idaes_tnn.search.decomposition.coordinator import Decomposition
+from idaes_tnn.search.decomposition.parts import find_owners
 from idaes_tnn.search.incumbents import Incumbents
 from idaes_tnn.search.points import Completer
+from idaes_tnn.search.problem import Problem
 from idaes_tnn.search.tree import Limits, Search, Status, UnboundedInputs
 from idaes_tnn.search.workers import Workers, available_cores
 from idaes_tnn.solvers.base import GRACE, Solver, check_number, import_suffixes
 from idaes_tnn.solvers.interrupts import stopping_gently
 from idaes_tnn.solvers.legacy import LegacyInterface
+from idaes_tnn.solvers.part_polishing import PartPolisher
 from idaes_tnn.solvers.polishing import Polisher
 from idaes_tnn.solvers.problem import Options, Outcome, Point, SplitModel
 from idaes_tnn.solvers.reader import Reading, read
@@ -126,7 +131,7 @@ class GlobalSolver(Solver):
         workers = Workers(options["threads"], options["executor"])
         stopping = stopping_gently(limits, saving=checkpoint is not None)
         with stopping, closing(workers), threadpool_limits(1, "blas"):
-            search = Search(reading.problem, incumbents, workers, limits, progress)
+            search = _search(reading.problem, incumbents, workers, limits, progress, checkpoint)
             try:
                 status = search.run(
                     start, lambda k, *box: reading.embedded[k].surrogate.check_box(*box), checkpoint
@@ -170,6 +175,23 @@ class LegacyGlobalSolver(LegacyInterface, GlobalSolver):
     pass
 
 
+def _search(
+    problem: Problem,
+    incumbents: Incumbents,
+    workers: Workers,
+    limits: Limits,
+    progress: _Progress,
+    checkpoint: CheckpointFile | None,
+) -> Search | Decomposition:
+    """By parts if the problem has them. A checkpoint goes on as it began."""
+    kind = checkpoint.kind() if checkpoint else None
+    owners = find_owners(problem) if kind is None else None
+    if owners is None and kind != BY_PARTS:
+        return Search(problem, incumbents, workers, limits, progress)
+    local = partial(PartPolisher, tolerance=incumbents.tolerance)
+    return Decomposition(problem, incumbents, workers, limits, progress, owners, local)
+
+
 def _compile(tee: bool) -> float:
     """Make the bounding rules ready, and return the seconds that it took."""
     started = time.perf_counter()
@@ -183,7 +205,7 @@ def _compile(tee: bool) -> float:
     return time.perf_counter() - started
 
 
-def _gap(search: Search) -> float:
+def _gap(search: Search | Decomposition) -> float:
     """Relative to the incumbent."""
     best = search.incumbents.best[0]
     if math.isinf(best):
@@ -219,7 +241,7 @@ class _Progress:
         self._started = self._last = time.perf_counter()
         self._best: float | None = None
 
-    def __call__(self, search: Search, ending: str = "") -> None:
+    def __call__(self, search: Search | Decomposition, ending: str = "") -> None:
         now, best = time.perf_counter(), search.incumbents.best[0]
         same = self._best is not None and math.isclose(best, self._best, rel_tol=1e-6)
         if not self._shown or (same and now < self._last + 1 and not ending):

@@ -11,13 +11,18 @@ from pyomo.common.errors import InfeasibleConstraintException
 from idaes_tnn.graph import Array
 from idaes_tnn.search.incumbents import Incumbents
 from idaes_tnn.solvers.nlp import NLP, LocalSolution
-from idaes_tnn.solvers.problem import SplitModel, Suffixes, Unsupported
+from idaes_tnn.solvers.problem import Options, SplitModel, Suffixes, Unsupported
 from idaes_tnn.solvers.reader import Reading
 
 _log = logging.getLogger(__name__)
 # The usual barrier pulls every start to the middle of its bounds, and so into the same basin.
 _NEAR = {"mu_init": 1e-6, "bound_push": 1e-4, "bound_frac": 1e-4}
 _SAME_POINT = 1e-5  # of each variable's size
+
+
+def local_options(tolerance: float, near: bool) -> Options:
+    options = {"max_iter": 150, "tol": 1e-9, "bound_relax_factor": 0.0}
+    return options | {"constr_viol_tol": tolerance} | (_NEAR if near else {})
 
 
 class Polisher:
@@ -66,9 +71,7 @@ class Polisher:
         return {} if chosen is None else nlp.suffixes(chosen)
 
     def _solve(self, nlp: NLP, guess: Array, deadline: float, near: bool) -> LocalSolution:
-        options = {"max_iter": 150, "tol": 1e-9, "bound_relax_factor": 0.0}
-        options |= {"constr_viol_tol": self._tolerance} | (_NEAR if near else {})
-        return nlp.solve(*self._start(nlp, guess), options, deadline)
+        return nlp.solve(*self._start(nlp, guess), local_options(self._tolerance, near), deadline)
 
     @cached_property
     def _shared(self) -> Array:

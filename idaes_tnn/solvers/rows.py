@@ -6,6 +6,7 @@ Everything reads one vector: the program's unknowns, followed by values that sta
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 import pounce
@@ -22,6 +23,20 @@ def _structure(compiled: pounce.NlProblem, matrix: str) -> Pattern:
     """POUNCE 0.13 spells these methods with an underscore."""
     name = f"{matrix}structure"
     return getattr(compiled, name if hasattr(compiled, name) else f"{matrix}_structure")()
+
+
+class Algebra(Protocol):
+    """The objective, and the rows that are not a network's."""
+
+    size: int
+    jacobian_pattern: Pattern
+    hessian_pattern: Pattern
+
+    def objective(self, x: Array) -> float: ...
+    def gradient(self, x: Array) -> Array: ...
+    def values(self, x: Array) -> Array: ...
+    def jacobian(self, x: Array) -> Array: ...
+    def hessian(self, x: Array, multipliers: Array, weight: float) -> Array: ...
 
 
 class AlgebraRows:
@@ -101,11 +116,11 @@ class Stack:
     """
 
     def __init__(
-        self, algebra: AlgebraRows, networks: Sequence[NetworkRows], penalties: Array | None = None
+        self, algebra: Algebra, networks: Sequence[NetworkRows], penalties: Array | None = None
     ) -> None:
         self._objective, self.gradient = algebra.objective, algebra.gradient
         self._penalties = penalties
-        self._parts: list[AlgebraRows | NetworkRows] = [algebra, *networks]
+        self._parts: list[Algebra | NetworkRows] = [algebra, *networks]
         self._starts = np.cumsum([0, *(part.size for part in self._parts)])
         jacobians = [part.jacobian_pattern for part in self._parts]
         self.jacobian_pattern: Pattern = (
