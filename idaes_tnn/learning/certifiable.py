@@ -46,9 +46,10 @@ class Trial(NamedTuple):
     box_share: float
 
 
-def train_certifiable(lesson: Lesson, weight: bool | float, deadline: float) -> Outcome:
-    """A new network. A ``weight`` of ``True`` is searched for. The first trial is ordinary."""
+def train_certifiable(lesson: Lesson, deadline: float) -> Outcome:
+    """A new network. Its weight is searched for, unless one is given. The first trial has none."""
     settings, now = lesson.settings, time.perf_counter()
+    weight = settings.certifiable or True
     fitting = lesson.ordinary(shape_of(settings, False, lesson.stages), now + (deadline - now) / 3)
     trials = [chosen := _measure(fitting, 0.0)]
     # An ordinary network may need nothing more, as when it is linear.
@@ -78,7 +79,7 @@ def retrain_certifiable(
     else:
         lesson.again(fitting, schedule)
         if (after := _measure(fitting, 0.0)).remainder > _ENOUGH * TIGHT:
-            return train_certifiable(lesson, True, deadline)
+            return train_certifiable(lesson, deadline)
     return _outcome(fitting, [before, after], after, max(_LOOSE, 2 * before.remainder))
 
 

@@ -51,7 +51,7 @@ def learn(lesson: Lesson, start: Snapshot | None = None, final: bool = True) -> 
 
         deadline += _compile_bounds(hides_bar(settings))
         if start is None:
-            fitting, penalty, tradeoff = certifiable.train_certifiable(lesson, weight, deadline)
+            fitting, penalty, tradeoff = certifiable.train_certifiable(lesson, deadline)
         else:
             fitting, penalty, tradeoff = certifiable.retrain_certifiable(
                 lesson, start, again, deadline

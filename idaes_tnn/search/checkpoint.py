@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import BinaryIO, Protocol, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from idaes_tnn.search.problem import Problem
 PLAIN, BY_PARTS = "idaes_tnn.checkpoint 1", "idaes_tnn.checkpoint 2"
 T = TypeVar("T")
 MAX_BYTES = 8 << 30  # several times the most that the open boxes may hold
+_DAMAGE = ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile, zlib.error
 # An enclosure's fields: the key in the file, and which of (terms, inputs, outputs) it spans.
 _LAYOUT = {
     "centre": ("centre", [1]),
@@ -65,6 +66,14 @@ class CheckpointFile:
         if not self.path.parent.is_dir() or self.path.is_dir():
             raise ValueError(f"The checkpoint {self.path} must be a file in a folder that exists.")
 
+    def is_begun(self) -> bool:
+        """Whether the file holds a search of this very problem. ``read`` says why not."""
+        try:
+            with self.path.open("rb") as stream, _opened(stream) as file:
+                return bool(file["about"][1] == self._fingerprint)
+        except (OSError, *_DAMAGE):
+            return False
+
     def write(self, state: State) -> None:
         self.save(PLAIN, encode_state(state))
 
@@ -86,22 +95,26 @@ class CheckpointFile:
             return None
         fix = "Give another path, or delete the file to start afresh."
         try:
-            with self.path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
-                if sum(x.file_size for x in zipfile.ZipFile(stream).infolist()) > MAX_BYTES:
-                    raise ValueError(f"it unpacks to more than the {MAX_BYTES >> 30} GiB allowed")
+            with self.path.open("rb") as stream, _opened(stream) as file:
                 kind, fingerprint = file["about"]
                 if kind not in decoders:
                     raise ValueError(f"its format is {str(kind)!r}")
                 if fingerprint == self._fingerprint:
                     return decoders[kind](file)
-        except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as e:
+        except _DAMAGE as e:
             raise ValueError(
                 f"{self.path} is not a whole tnn_global checkpoint ({e}). {fix}"
             ) from e
         raise ValueError(
             f"The checkpoint {self.path} is from another problem: a network, a row, a bound, a "
-            f"fixed value or feasibility_tol differs. {fix}"
+            f"fixed value, presolve or feasibility_tol differs. {fix}"
         )
+
+
+def _opened(stream: BinaryIO) -> np.lib.npyio.NpzFile:
+    if sum(x.file_size for x in zipfile.ZipFile(stream).infolist()) > MAX_BYTES:
+        raise ValueError(f"it unpacks to more than the {MAX_BYTES >> 30} GiB allowed")
+    return np.lib.npyio.NpzFile(stream)
 
 
 def encode_state(state: State) -> dict[str, Array]:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from itertools import repeat
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -19,6 +20,7 @@ from idaes_tnn.search.problem import NetworkConstraint, Problem, Terms
 # A linear form: the nonzero coefficient of each column, and of ONE for the constant.
 Form = dict[int, Fraction]
 ONE = -1
+Sums = list[tuple[float, ...]]  # the weights of each
 
 _MOST_COMBINATIONS = 64
 _LARGEST_EXPONENT, _MOST_BITS = 200, 2**17
@@ -51,15 +53,18 @@ class Factoring:
     """A problem under construction. Equal subexpressions share one column."""
 
     def __init__(self) -> None:
-        self._columns: list[tuple[float, float, bool, bool]] = []
+        self.columns: list[tuple[float, float, bool, bool]] = []
         self._rows: list[tuple[dict[int, float], float, float]] = []
-        self._products: list[tuple[int, int, int]] = []
-        self._terms: dict[Univariate, list[tuple[int, int]]] = defaultdict(list)
+        self.products: list[tuple[int, int, int]] = []
+        self.terms: dict[Univariate, list[tuple[int, int]]] = defaultdict(list)
+        # The rows that were asked for, exactly, and the form that each column of a sum equals.
+        self.constraints: list[tuple[Form, Fraction | None, Fraction | None]] = []
+        self.sums: dict[int, Form] = {}
         self._known: dict[Hashable, int] = {}
 
     def variable(self, lower: float, upper: float, integer: bool) -> int:
-        self._columns.append((lower, upper, integer, False))
-        return len(self._columns) - 1
+        self.columns.append((lower, upper, integer, False))
+        return len(self.columns) - 1
 
     def row(self, form: Form, lower: Fraction | None, upper: Fraction | None) -> None:
         """Require ``lower <= form <= upper``."""
@@ -69,6 +74,11 @@ class Factoring:
             lower = offset
         if upper is not None and 0 < offset - upper <= _RESIDUE * abs(offset):
             upper = offset
+        self.constraints.append((form, lower, upper))
+        self._round(form, lower, upper)
+
+    def _round(self, form: Form, lower: Fraction | None, upper: Fraction | None) -> None:
+        offset = form.get(ONE, Fraction(0))
         self._rows.append(
             (
                 dict(self._entry(column, c) for column, c in form.items() if column != ONE),
@@ -99,7 +109,8 @@ class Factoring:
         key = frozenset(form.items())
         if key not in self._known:
             self._known[key] = column = self._auxiliary()
-            self.row({**form, column: Fraction(-1)}, Fraction(0), Fraction(0))
+            self.sums[column] = form
+            self._round({**form, column: Fraction(-1)}, Fraction(0), Fraction(0))
         return self._known[key]
 
     def product(self, a: Form, b: Form) -> Form:
@@ -112,7 +123,7 @@ class Factoring:
         key = (min(x, y), max(x, y))
         if key not in self._known:
             self._known[key] = self._auxiliary()
-            self._products.append((self._known[key], x, y))
+            self.products.append((self._known[key], x, y))
         return {self._known[key]: p * q}
 
     def power(self, base: Form, exponent: float) -> Form:
@@ -131,12 +142,15 @@ class Factoring:
         key = (function, self.column(argument))
         if key not in self._known:
             self._known[key] = self._auxiliary()
-            self._terms[function].append((self._known[key], key[1]))
+            self.terms[function].append((self._known[key], key[1]))
         return {self._known[key]: Fraction(1)}
 
-    def build(self, objective: int, networks: Iterable[NetworkConstraint]) -> Problem:
-        networks = tuple(self._with_combinations(network) for network in networks)
-        lower, upper, integer, auxiliary = map(np.array, zip(*self._columns))
+    def build(
+        self, objective: int, networks: Iterable[NetworkConstraint], sums: Sequence[Sums] = ()
+    ) -> Problem:
+        """``sums`` has, for each network, further sums of its outputs to bound."""
+        networks = tuple(map(self._with_combinations, networks, sums or repeat([])))
+        lower, upper, integer, auxiliary = map(np.array, zip(*self.columns))
         entries = [row[0] for row in self._rows]
         matrix = csr_array(
             (
@@ -155,15 +169,15 @@ class Factoring:
             matrix,
             np.array([row[1] for row in self._rows]),
             np.array([row[2] for row in self._rows]),
-            np.array(self._products, dtype=int).reshape(-1, 3).T,
-            tuple(Terms(f, *np.array(pairs).T) for f, pairs in self._terms.items()),
+            np.array(self.products, dtype=int).reshape(-1, 3).T,
+            tuple(Terms(f, *np.array(pairs).T) for f, pairs in self.terms.items()),
             networks,
             objective,
         )
 
     def _auxiliary(self) -> int:
-        self._columns.append((-math.inf, math.inf, False, True))
-        return len(self._columns) - 1
+        self.columns.append((-math.inf, math.inf, False, True))
+        return len(self.columns) - 1
 
     def _entry(self, column: int, c: Fraction) -> tuple[int, float]:
         """A row's term, within one rounding. No ``c`` is negligible: a column may be as large."""
@@ -180,13 +194,13 @@ class Factoring:
             factor = Fraction(1)
         return factor, self.column(scaled(form, 1 / factor))
 
-    def _with_combinations(self, network: NetworkConstraint) -> NetworkConstraint:
+    def _with_combinations(self, network: NetworkConstraint, more: Sums) -> NetworkConstraint:
         """Make each sum of outputs that a row holds an output too, because errors cancel in it."""
         outputs = network.outputs.tolist()
         members = set(outputs)
         shared = (row for row, _, _ in self._rows if len(members.intersection(row)) > 1)
         sums = dict.fromkeys(tuple(row.get(column, 0.0) for column in outputs) for row in shared)
-        weights = list(sums)[:_MOST_COMBINATIONS]
+        weights = list(dict.fromkeys([*more, *sums]))[:_MOST_COMBINATIONS]
         if not weights:
             return network
         columns = [self._auxiliary() for _ in weights]

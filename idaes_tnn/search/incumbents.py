@@ -54,6 +54,11 @@ class Incumbents:
         # Seconds for a local solve. On an infeasible model one could take longer than the proof.
         self._allowance = 1.0
 
+    @property
+    def verified(self) -> Array | None:
+        """The best point in the model's own columns, which is what ``restore`` takes."""
+        return self.best[1]
+
     def sample(self, lower: Array, upper: Array, start: Array) -> None:
         """Try the start, the box's centre and random points, and choose one to polish."""
         shares = np.random.default_rng(0).random((_SAMPLES, len(lower)))
@@ -85,7 +90,8 @@ class Incumbents:
 
     def restore(self, point: Array) -> None:
         """Take an earlier incumbent, which the boxes discarded since rely on."""
-        self.best = float(point[self._problem.objective]), point
+        if point[self._problem.objective] < self.best[0]:
+            self.best = float(point[self._problem.objective]), point
 
     def offer(self, guess: Array) -> None:
         """Queue a guess. Batches grow as the search goes on, as a batch costs little more."""

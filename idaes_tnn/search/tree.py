@@ -123,7 +123,7 @@ class Search:
 
     def _save(self, checkpoint: Checkpoint | None, root: Subproblem) -> None:
         if checkpoint and all(root.enclosures):
-            nodes, point = [*self._open, *self._requests], self.incumbents.best[1]
+            nodes, point = [*self._open, *self._requests], self.incumbents.verified
             counts = self.boxes, self.nodes, self.rigorous
             checkpoint.write(State(root, nodes, self._open.abandoned_bound, point, *counts))
 

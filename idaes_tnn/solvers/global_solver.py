@@ -19,6 +19,7 @@ from threadpoolctl import threadpool_limits
 from idaes_tnn.bounds import compile_rules
 from idaes_tnn.common.choices import listing
 from idaes_tnn.graph import Array, evaluate
+from idaes_tnn.modeling.blocks import Embedded
 from idaes_tnn.modeling.feasibility import ROUNDING
 from idaes_tnn.search.checkpoint import BY_PARTS, CheckpointFile
 from idaes_tnn.search.decomposition.coordinator import Decomposition
@@ -33,6 +34,7 @@ from idaes_tnn.solvers.interrupts import stopping_gently
 from idaes_tnn.solvers.legacy import LegacyInterface
 from idaes_tnn.solvers.part_polishing import PartPolisher
 from idaes_tnn.solvers.polishing import Polisher
+from idaes_tnn.solvers.presolving import presolved
 from idaes_tnn.solvers.problem import Options, Outcome, Point, SplitModel
 from idaes_tnn.solvers.reader import Reading, read
 from idaes_tnn.surrogate.provenance import is_twin, twin_notice
@@ -75,6 +77,7 @@ class GlobalSolver(Solver):
         "threads": None,
         "executor": None,
         "checkpoint": None,
+        "presolve": True,
     }
     _no_work = {"boxes": 0, "nodes": 0, "gap": math.inf, "rigorous": True, "compile_time": 0.0}
 
@@ -96,6 +99,10 @@ class GlobalSolver(Solver):
             )
         if not isinstance(options["checkpoint"], str | os.PathLike | None):
             raise ValueError(f"The option checkpoint takes a path, not {options['checkpoint']!r}.")
+        if options["presolve"] not in (True, False):
+            raise ValueError(
+                f"The option presolve takes True or False, not {options['presolve']!r}."
+            )
         return options | {"threads": int(threads)}
 
     def _tolerances(self, options: Options, config: SolverConfig) -> tuple[float, float]:
@@ -124,20 +131,25 @@ class GlobalSolver(Solver):
         for column, var in reading.variables.items():
             start[column] = var.value if var.value is not None and math.isfinite(var.value) else 0.0
         incumbents = Incumbents(reading.problem, completer, tolerance, polisher, deadline)
+        searched = presolved(reading, incumbents, polisher, start, options, deadline)
         threshold = None if options["threshold"] is None else sign * options["threshold"]
         limits = Limits(options["abs_gap"], options["rel_gap"], deadline, threshold)
         path = options["checkpoint"]
-        checkpoint = None if path is None else CheckpointFile(path, reading.problem, tolerance)
+        checkpoint = None if path is None else CheckpointFile(path, searched.problem, tolerance)
         workers = Workers(options["threads"], options["executor"])
         stopping = stopping_gently(limits, saving=checkpoint is not None)
         with stopping, closing(workers), threadpool_limits(1, "blas"):
-            search = _search(reading.problem, incumbents, workers, limits, progress, checkpoint)
+            search = _search(
+                searched.problem, searched.incumbents, workers, limits, progress, checkpoint
+            )
             try:
                 status = search.run(
-                    start, lambda k, *box: reading.embedded[k].surrogate.check_box(*box), checkpoint
+                    searched.start,
+                    lambda k, *box: searched.embedded[k].surrogate.check_box(*box),
+                    checkpoint,
                 )
             except UnboundedInputs as error:
-                raise ValueError(_unbounded(reading, *error.args)) from None
+                raise ValueError(_unbounded(searched.embedded, *error.args)) from None
             suffixes = {}
             if import_suffixes(split.model) and status is not Status.INTERRUPTED:
                 by = max(deadline, time.perf_counter() + GRACE)
@@ -213,8 +225,8 @@ def _gap(search: Search | Decomposition) -> float:
     return float(best - search.bound) / max(abs(best), 1e-300)
 
 
-def _unbounded(reading: Reading, k: int, positions: Array) -> str:
-    use = reading.embedded[k]
+def _unbounded(embedded: list[Embedded], k: int, positions: Array) -> str:
+    use = embedded[k]
     labels = use.surrogate.input_labels()
     names = listing(f"{labels[p]} ({use.inputs[p].name})" for p in positions)
     return (

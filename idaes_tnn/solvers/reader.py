@@ -37,6 +37,9 @@ class Reading:
     variables: dict[int, VarData]  # by column
     embedded: list[Embedded]  # one for each of the problem's networks
     broken: list[str]  # constraints that the fixed variables alone violate
+    # What a presolve starts from: the exact rows, and the networks with only the model's outputs.
+    factoring: Factoring
+    networks: list[NetworkConstraint]
 
 
 def read(
@@ -63,8 +66,9 @@ def read(
             graph = select_outputs(use.surrogate.graph, [p for p, _ in pairs])
             outputs = np.array([reader.column(var) for _, var in pairs])
             kept.append((use, NetworkConstraint(use.name, graph, columns, outputs)))
-    problem = reader.factoring.build(column, [network for _, network in kept])
-    return Reading(problem, reader.variables, [use for use, _ in kept], broken)
+    uses, plain = [use for use, _ in kept], [network for _, network in kept]
+    problem = reader.factoring.build(column, plain)
+    return Reading(problem, reader.variables, uses, broken, reader.factoring, plain)
 
 
 class _Uncertifiable(Exception):
@@ -189,6 +193,9 @@ class _Reader(nodes.StreamBasedExpressionVisitor):
             case nodes.DivisionExpression():
                 return f.product(forms[0], f.power(forms[1], -1.0))
             case _ if all(as_constant(form) is not None for form in forms):
+                if not nodes.is_fixed(node):  # Its variables cancel, and may have no values.
+                    numbers = tuple(float(as_constant(form) or 0) for form in forms)
+                    node = node.create_node_with_local_data(numbers)
                 return _number(node)
             case nodes.PowExpression():
                 return self._power(node, *forms)

@@ -139,7 +139,7 @@ class Decomposition:
     def _save(self, checkpoint: CheckpointFile | None) -> None:
         if checkpoint and self._root is not None:
             tree = State(
-                *(self._root, [*self._open], self._open.abandoned_bound, self.incumbents.best[1]),
+                *(self._root, [*self._open], self._open.abandoned_bound, self.incumbents.verified),
                 *(self.boxes, self.nodes, self.rigorous),
             )
             progress = saving.Progress(self._owners, tree, self._plain.state, self._plain_bound)
