@@ -203,11 +203,11 @@ class Decomposition:
     def _search_whole(self, seconds: float, nodes: float = math.inf) -> None:
         if not nodes:
             return
-        limits, began, best = self._limits, time.perf_counter(), self.incumbents.best
+        limits, began = self._limits, time.perf_counter()
         turn = Turn(limits, (limits.abs_gap, limits.rel_gap), seconds, nodes)
         turn.threshold = limits.threshold
         if self._plain.state is not None:
-            self._plain.state.incumbent = best[1]
+            self._plain.state.incumbent = self.incumbents.verified
         status, search = self._runner.run(
             self._problem, self.incumbents, turn, self._plain, self._start, self._check_box
         )
