@@ -61,7 +61,7 @@ class Brancher:
         self, lower: Array, upper: Array, relaxed: Relaxed, parents: Sequence[Enclosure]
     ) -> Decision:
         """``parents`` are the node's enclosures, before they were restricted to its box."""
-        solution, enclosures, unresolved, _ = relaxed
+        solution, enclosures, unresolved = relaxed[:3]
         with np.errstate(all="ignore"):
             problem, width = self._problem, upper - lower
             magnitude = np.minimum(abs(lower), abs(upper))
@@ -122,7 +122,8 @@ class Brancher:
                 scores = relative * self._nonlinear
             if not scores.any():
                 return Decision(None, None, gap_explained)
-            column = self._upstream(int(scores.argmax()), relative)
+            column = int(scores.argmax())
+            column = self._upstream(column, relative) if enclosures else column
             return Decision(None, self._split(column, lower, upper, point), gap_explained)
 
     def _upstream(self, column: int, relative: Array) -> int:

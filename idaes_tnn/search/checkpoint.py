@@ -133,6 +133,10 @@ def encode_state(state: State) -> dict[str, Array]:
     }
     for name, (key, _) in _LAYOUT.items():
         arrays[key] = np.concatenate([[], *(getattr(x, name).ravel() for x in known.values())])
+    if any(node.leaves is not None for node in nodes):  # A node without them is only wider.
+        leaves = [np.empty((0, 0)) if x.leaves is None else x.leaves for x in nodes]
+        arrays["leaf_shapes"] = np.array([x.shape for x in leaves])
+        arrays["leaves"] = np.concatenate([x.ravel() for x in leaves])
     return arrays
 
 
@@ -153,6 +157,11 @@ def decode_state(file: Mapping[str, Array]) -> State:
             arrays["boxes"], arrays["bounds"], arrays["uses"], strict=True
         )
     )
+    if "leaves" in arrays:
+        shapes = arrays["leaf_shapes"]
+        leaves = np.split(arrays["leaves"], shapes.prod(axis=1).cumsum()[:-1])
+        for node, flat, shape in zip([root, *nodes], leaves, shapes, strict=True):
+            node.leaves = flat.reshape(shape) if shape.all() else None
     bound, boxes, relaxations, on_tolerance = arrays["counts"]
     incumbent = arrays["incumbent"] if arrays["incumbent"].size else None
     return State(

@@ -23,6 +23,7 @@ class Subproblem:
     bound: float
     enclosures: list[Enclosure | None]
     iterates: Array  # recent solutions of the relaxation, at which tangents are taken
+    leaves: Array | None = None  # if piecewise/leaves.py has narrowed the node to parts of its box
 
     def copy(self) -> Subproblem:
         return Subproblem(
@@ -31,6 +32,7 @@ class Subproblem:
             self.bound,
             [*self.enclosures],
             self.iterates,
+            self.leaves,
         )
 
     @property
@@ -38,6 +40,7 @@ class Subproblem:
         """Bytes, as if it shared nothing with other nodes."""
         known = [enclosure for enclosure in self.enclosures if enclosure is not None]
         held = sum(2000 + x.coefficients.nbytes + x.exponents.nbytes for x in known)
+        held += 0 if self.leaves is None else self.leaves.nbytes
         return 1000 + 5 * self.lower.nbytes + held
 
 

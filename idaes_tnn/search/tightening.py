@@ -14,6 +14,8 @@ from idaes_tnn.graph import Array
 from idaes_tnn.search.lagrangian import Lagrangian
 from idaes_tnn.search.lp import Solution
 from idaes_tnn.search.nodes import Subproblem
+from idaes_tnn.search.piecewise.leaves import Refiner
+from idaes_tnn.search.piecewise.planning import is_piecewise_linear
 from idaes_tnn.search.problem import Problem
 from idaes_tnn.search.propagation import Propagator
 from idaes_tnn.search.relaxation import Relaxation, Relaxer
@@ -30,6 +32,8 @@ class Relaxed(NamedTuple):
     enclosures: list[Enclosure]  # restricted to the node's box
     unresolved: Array  # the most that each network's polynomial may still cost the bound
     guess: Array | None
+    more_guesses: Sequence[Array] = ()
+    unfinished: bool = False  # whether the node's leaves need more work before it is split
 
 
 class Tightener:
@@ -39,6 +43,7 @@ class Tightener:
         self.rigorous = True  # until a step rests on an LP's tolerance
         self._problem = problem
         self._propagator, self._relaxer = Propagator(problem), Relaxer(problem)
+        self.refiner = Refiner(problem) if is_piecewise_linear(problem) else None
         self._lagrangians = [Lagrangian(problem, k) for k in range(len(problem.networks))]
         self._coupled = np.zeros(len(problem.lower), dtype=bool)
         for network in problem.networks:
@@ -67,6 +72,11 @@ class Tightener:
 
     def relax(self, node: Subproblem, cutoff: float, target: float = math.inf) -> Relaxed | None:
         """Solve the node's LP, and subdivide its polynomials unless the bound meets ``target``."""
+        if self.refiner is not None:
+            if not self.fbbt(node, cutoff):
+                return None
+            if refined := self._refine(self.refiner, node, cutoff, min(cutoff, target)):
+                return refined if node.bound < cutoff else None
         enclosures = [x for x in self._restricted(node) if x is not None]
         self._intersect_ranges(node, enclosures)
         if not self.fbbt(node, cutoff):
@@ -89,6 +99,17 @@ class Tightener:
         if solution.point is not None:
             node.iterates = np.vstack([solution.point, node.iterates[:2]])
         return None if node.bound >= cutoff or (node.lower > node.upper).any() else relaxed
+
+    def _refine(
+        self, refiner: Refiner, node: Subproblem, cutoff: float, target: float
+    ) -> Relaxed | None:
+        """Bound the node by its leaves, which need no enclosures. ``None`` says nothing."""
+        lp = self._relaxer.build(node.lower, node.upper, [], node.iterates)
+        if (found := refiner.refine(node, lp, cutoff, target)) is None:
+            return None
+        node.iterates = np.vstack([found.point, node.iterates[:2]])
+        solution = Solution(node.bound, node.lower, node.upper, True, found.point, found.prices)
+        return Relaxed(solution, [], np.empty(0), found.point, found.guesses, found.unfinished)
 
     def _subdivide(
         self, node: Subproblem, lp: Relaxation, relaxed: Relaxed, cutoff: float, target: float

@@ -80,7 +80,8 @@ class Search:
 
     @property
     def boxes(self) -> int:
-        return self._requests.boxes
+        refiner = self._tightener.refiner
+        return self._requests.boxes + (refiner.boxes if refiner else 0)
 
     @property
     def open(self) -> int:
@@ -227,6 +228,13 @@ class Search:
         if node.bound < self._best:
             self._open.push(node)
 
+    def _continue(self, node: Subproblem) -> None:
+        """Open a node again, whose leaves need more work."""
+        assert self._tightener.refiner is not None
+        self.incumbents.flush()
+        for part in self._tightener.refiner.divide(node):
+            self._push(part)
+
     def _process(self, node: Subproblem) -> None:
         self.nodes += 1
         for _ in range(4):
@@ -234,6 +242,11 @@ class Search:
             if (found := self._tightener.relax(node, self._best, target)) is None:
                 return
             relaxed = found
+            for guess in found.more_guesses:
+                self.incumbents.offer(guess)
+            if found.unfinished and node.bound < target:
+                self._continue(node)
+                return
             # Again only while tangents and a smaller box take a good part of the gap.
             gain = relaxed.solution.bound - before
             if node.bound >= target or not gain > 0.6 * (target - before):

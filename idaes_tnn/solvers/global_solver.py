@@ -18,13 +18,14 @@ from threadpoolctl import threadpool_limits
 
 from idaes_tnn.bounds import compile_rules
 from idaes_tnn.common.choices import listing
-from idaes_tnn.graph import Array, evaluate
+from idaes_tnn.graph import Array, Graph, evaluate
 from idaes_tnn.modeling.blocks import Embedded
 from idaes_tnn.modeling.feasibility import ROUNDING
 from idaes_tnn.search.checkpoint import BY_PARTS, CheckpointFile
 from idaes_tnn.search.decomposition.coordinator import Decomposition
 from idaes_tnn.search.decomposition.parts import find_owners
 from idaes_tnn.search.incumbents import Incumbents
+from idaes_tnn.search.piecewise.leaves import compile_leaves
 from idaes_tnn.search.points import Completer
 from idaes_tnn.search.problem import Problem
 from idaes_tnn.search.tree import Limits, Search, Status, UnboundedInputs
@@ -113,7 +114,8 @@ class GlobalSolver(Solver):
         self, split: SplitModel, options: Options, config: SolverConfig, deadline: float
     ) -> Outcome:
         tolerance, sign, tee = options["feasibility_tol"], split.sense, bool(config.tee)
-        compile_time = _compile(tee) if split.networks else 0.0
+        graphs = [use.surrogate.graph for use in split.networks]
+        compile_time = _compile(graphs, tee) if graphs else 0.0
         deadline += compile_time
         progress, read_by = _Progress(sign, tee), max(deadline, time.perf_counter() + GRACE)
         try:
@@ -204,7 +206,7 @@ def _search(
     return Decomposition(problem, incumbents, workers, limits, progress, owners, local)
 
 
-def _compile(tee: bool) -> float:
+def _compile(graphs: list[Graph], tee: bool) -> float:
     """Make the bounding rules ready, and return the seconds that it took."""
     started = time.perf_counter()
     notice = threading.Timer(3.0, print, ["Compiling the bounding rules, once for this install."])
@@ -212,6 +214,7 @@ def _compile(tee: bool) -> float:
         notice.start()
     try:
         compile_rules()
+        compile_leaves(graphs)
     finally:
         notice.cancel()
     return time.perf_counter() - started

@@ -1,0 +1,1 @@
+"""Branch and bound on the inputs and the units of networks that are piecewise linear."""
