@@ -23,6 +23,7 @@ from idaes_tnn.surrogates import reference_reactor
 
 # The default barrier pulls a start off its bounds, and so out of the basin that the twin chose.
 NEAR = {"mu_init": 1e-8, "bound_push": 1e-8, "bound_frac": 1e-8}
+OPTIMUM, STARTS = "original's local optimum (no bound)", 5
 
 
 def polish(m: pyo.ConcreteModel, limit: float, **options: float) -> Row:
@@ -30,7 +31,7 @@ def polish(m: pyo.ConcreteModel, limit: float, **options: float) -> Row:
     known = json.loads((reference("reactor") / "case.json").read_text())["best_known"]
     found = timed_solve(m, "tnn_local", time_limit=limit, **options)
     return {
-        "original's local optimum (no bound)": found["best"],
+        OPTIMUM: found["best"],
         "at T (K)": f"{m.inlet['T'].value:.1f}",
         "best known": f"{max(case['objective'] for case in known):.8g}",
         "local status": found["status"],
@@ -58,5 +59,14 @@ def run(settings: Settings) -> Iterator[Row]:
         row |= {f"twin's {k}": found[k] for k in ("status", "best", "bound", "boxes", "seconds")}
         large.inlet.set_values(small.inlet.extract_values())
         yield row | polish(large, settings.limit, **NEAR)
+        # Optima that are nearer in value than the twin is accurate need a start each.
+        starts = []
+        for temperature in np.linspace(*FREE["T"], STARTS):
+            small.inlet["T"].fix(temperature)
+            if timed_solve(small, "tnn_global", time_limit=settings.limit)["status"] == "optimal":
+                large.inlet.set_values(small.inlet.extract_values())
+                starts.append(polish(large, settings.limit, **NEAR))
+        best = max(starts, key=lambda found: float(found[OPTIMUM]))
+        yield {"case": f"{case}, from its optimum at each of {STARTS} temperatures"} | best
     if settings.wants(case := "no twin, from the nominal feed"):
         yield {"case": case} | polish(nine_inputs(original), settings.limit)

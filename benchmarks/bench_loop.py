@@ -8,7 +8,7 @@ from typing import Any
 
 from idaes.core.util.exceptions import InitializationError
 
-from benchmarks.harness import Row, Settings, timed_solve
+from benchmarks.harness import Row, Settings
 from idaes_tnn.flowsheets import methanol_loop as loop
 
 STARTS = 20
@@ -31,7 +31,3 @@ def run(settings: Settings) -> Iterator[Row]:
             found = {"status": "optimal", "profit": f"{profit:.3f}", **loop.get_decisions(m)}
             found["imbalance"] = loop.imbalance(m)
         yield {"case": case, **found, "seconds": time.perf_counter() - started}
-    if settings.wants(case := "bound, with the overall balances stated"):
-        loop.optimise(m := loop.build(reactor))
-        loop.state_overall_balances(m)
-        yield {"case": case, **timed_solve(m, "tnn_global", time_limit=settings.limit)}

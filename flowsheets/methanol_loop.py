@@ -112,7 +112,7 @@ def free_decisions(m: pyo.ConcreteModel) -> None:
 
 
 def state_overall_balances(m: pyo.ConcreteModel) -> None:
-    """Say outright that no more atoms leave than enter, which tightens ``tnn_global``'s bound.
+    """Say outright that no more atoms leave than enter, for a global solver with no presolve.
 
     The units imply it, but through products of flows and mole fractions, whose relaxations leak.
     """

@@ -32,13 +32,6 @@ SUCTION, CHILLED = 30e5, 313.15  # Pa and K, of the feed and the flash
 RANGES = {"temperature": (470.0, 530.0), "pressure": (56.0, 80.0), "purge": (0.02, 0.08)}
 START = {"temperature": 500.0, "pressure": 68.0, "purge": 0.05}
 _ORDER = ("feed", "mixer", "compressor", "heater", "reactor", "cooler", "flash", "splitter")
-_LIMITS = dict.fromkeys(("heat", "heat_duty", "work", "work_isentropic"), (-5e7, 5e7)) | {
-    "deltaP": (-1e7, 1e7),
-    "ratioP": (1, 4),
-    "phase_frac": (-0.01, 1.01),
-    "split_fraction": (0, 1),
-    "_mole_frac_tdew": (0, 1.01),
-}
 
 
 def build_loop(reactor: Callable[..., pyo.Block] = CollocatedReactor) -> pyo.ConcreteModel:
@@ -100,10 +93,6 @@ def set_decisions(m: pyo.ConcreteModel, values: Mapping[str, float]) -> None:
 
 
 def _add_bounds(m: pyo.ConcreteModel) -> None:
-    """Bound what the property packages and the units leave open, for ``tnn_global``."""
-    for var in m.component_data_objects(pyo.Var):
-        if (name := var.parent_component().local_name) in _LIMITS:
-            var.bounds = _LIMITS[name]
     for name, (var, unit) in decisions(m).items():
         var.bounds = [unit * end for end in RANGES[name]]
     # The hot gas has no liquid, and an interior-point method stalls on a variable at its bound.

@@ -75,7 +75,7 @@ def test_the_optimisation_has_consistent_units():
 def test_tnn_global_keeps_the_best_point_and_gives_a_valid_bound():
     m = loop.build(loop.loop_reactor())
     _, profit = loop.optimise(m)
-    loop.state_overall_balances(m)
-    found = pyo.SolverFactory("tnn_global").solve(m, options={"threshold": 1e6}).problem
-    assert profit - 1e-3 <= found.lower_bound <= found.upper_bound < 1e6
+    # As the units write them, the balances leak so much that no search gets below 7,000.
+    found = pyo.SolverFactory("tnn_global").solve(m, options={"threshold": 1500, "time_limit": 120})
+    assert profit - 1e-3 <= found.problem.lower_bound <= found.problem.upper_bound < 1500
     assert loop.imbalance(m) < 1e-8
