@@ -10,6 +10,7 @@ import numpy as np
 from idaes_tnn.bounds import Enclosure
 from idaes_tnn.bounds.enclosure import cover
 from idaes_tnn.graph import Array
+from idaes_tnn.search.nodes import Subproblem
 from idaes_tnn.search.problem import Problem
 from idaes_tnn.search.sizing import SHRUNK, BoxSizes
 from idaes_tnn.search.tightening import Relaxed
@@ -19,6 +20,7 @@ _FARTHEST = 1e15
 # A network is bounded again once its remainder costs this share of what cheap splits could win.
 _REMAINDER_SHARE = 0.5
 _COARSE_SHARE = 0.01  # the same for a coarse network, which inflates other terms' costs too
+_EAGERNESS = 3.0  # A box is worth this many nodes, times its remainder's share of the gap.
 _COARSE = 0.2  # a remainder above this share of an output's range inflates boxes downstream
 
 
@@ -36,6 +38,7 @@ class Decision(NamedTuple):
     network: int | None
     split: Split | None
     gap_explained: float  # what the relaxation's errors are estimated to cost the bound
+    remainders: Sequence[float] = ()  # each network's part of that
 
 
 class Brancher:
@@ -117,14 +120,34 @@ class Brancher:
                 merit = sensitivity / sensitivity.max() * kept + 1e-3 * relative[inputs]
                 if ((merit := merit * splittable[inputs]) > 0).any():
                     column = int(inputs[np.nanargmax(merit)])
-                    return Decision(None, self._split(column, lower, upper, middle), gap_explained)
+                    return Decision(
+                        None, self._split(column, lower, upper, middle), gap_explained, remainders
+                    )
             if not scores.any():
                 scores = relative * self._nonlinear
             if not scores.any():
                 return Decision(None, None, gap_explained)
             column = int(scores.argmax())
             column = self._upstream(column, relative) if enclosures else column
-            return Decision(None, self._split(column, lower, upper, point), gap_explained)
+            return Decision(
+                None, self._split(column, lower, upper, point), gap_explained, remainders
+            )
+
+    def stale_network(self, child: Subproblem, decision: Decision, seconds: float) -> int | None:
+        """A network to bound before the child is relaxed, if that is cheap beside ``seconds``."""
+        if not decision.remainders:
+            return None
+        k = int(np.argmax(decision.remainders))
+        inputs, parent, sizes = (
+            self._problem.networks[k].inputs,
+            child.enclosures[k],
+            self._sizes[k],
+        )
+        worth = _EAGERNESS * decision.remainders[k] * seconds
+        if parent is None or not worth > decision.gap_explained * sizes.seconds:
+            return None
+        radius = cover(child.lower[inputs], child.upper[inputs])[1]
+        return k if sizes.is_due(parent, radius, parent.width_ratio(radius).prod()) else None
 
     def _upstream(self, column: int, relative: Array) -> int:
         """The widest input of a network whose outputs ``column`` follows from, if that is wider.

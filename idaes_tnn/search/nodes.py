@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from idaes_tnn.bounds import Enclosure
 from idaes_tnn.graph import Array
+from idaes_tnn.search.lp import Basis
 
 MEMORY = 2**30  # bytes of open nodes
 
@@ -24,6 +25,7 @@ class Subproblem:
     enclosures: list[Enclosure | None]
     iterates: Array  # recent solutions of the relaxation, at which tangents are taken
     leaves: Array | None = None  # if piecewise/leaves.py has narrowed the node to parts of its box
+    basis: Basis | None = None  # the last of those
 
     def copy(self) -> Subproblem:
         return Subproblem(
@@ -33,6 +35,7 @@ class Subproblem:
             [*self.enclosures],
             self.iterates,
             self.leaves,
+            self.basis,
         )
 
     @property
@@ -41,7 +44,7 @@ class Subproblem:
         known = [enclosure for enclosure in self.enclosures if enclosure is not None]
         held = sum(2000 + x.coefficients.nbytes + x.exponents.nbytes for x in known)
         held += 0 if self.leaves is None else self.leaves.nbytes
-        return 1000 + 5 * self.lower.nbytes + held
+        return 1000 + 6 * self.lower.nbytes + held
 
 
 class OpenNodes:

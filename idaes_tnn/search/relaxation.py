@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial.chebyshev import poly2cheb
+from scipy.sparse import csr_array
 
 from idaes_tnn.bounds import Enclosure
 from idaes_tnn.graph import Array
 from idaes_tnn.maths.powers import SQUARE
 from idaes_tnn.maths.rounding import FORMULA_ERROR, LIBRARY, UNDERFLOW, gamma
-from idaes_tnn.search.lp import LinearRows, LinearSolver, Solution
+from idaes_tnn.search.lp import Basis, LinearRows, LinearSolver, Solution
 from idaes_tnn.search.problem import NetworkConstraint, Problem, Terms
 
 _TANGENTS = np.linspace(0, 1, 5)[:, None]
-_MOST_QUADRATICS = 48
+_MOST_QUADRATICS, _MOST_HIGHER = 48, 32
+ITERATES = 3  # recent solutions at which tangents are taken
 
 
 def product_rows(products: Array, lower: Array, upper: Array) -> LinearRows:
@@ -78,13 +84,15 @@ class Relaxation(NamedTuple):
 class Relaxer:
     """Builds and solves a problem's relaxations."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, deadline: float = -math.inf) -> None:
         self._problem = problem
         entries = problem.matrix.tocoo()
         self._rows = LinearRows(
             entries.row, entries.col, entries.data, problem.row_lower, problem.row_upper
         )
-        self._solver = LinearSolver()
+        self.solver = LinearSolver(deadline=deadline)
+        functions = sum(len(terms.results) for terms in problem.terms)
+        self._envelopes = (len(_TANGENTS) + ITERATES + 1) * functions + 4 * len(problem.products.T)
         # A bound that was inferred from the rows would take the duals that belong to those rows,
         # and hide the cause of a gap from the branching. So such bounds are widened.
         self._widening = np.where(problem.integer, 0.0, 1e-7)
@@ -95,7 +103,9 @@ class Relaxer:
         self, lower: Array, upper: Array, enclosures: Sequence[Enclosure | None], iterates: Array
     ) -> Relaxation:
         """Each enclosure must cover the box. Tangents are taken at the ``iterates``."""
-        problem = self._problem
+        problem, iterates = self._problem, iterates[:ITERATES]
+        if missing := ITERATES - len(iterates):  # Their rows say nothing, and keep a basis in step.
+            iterates = np.vstack([iterates, np.full((missing, len(lower)), np.nan)])
         with np.errstate(all="ignore"):
             parts = [
                 function_rows(terms, lower, upper, iterates[:, terms.arguments])
@@ -113,8 +123,8 @@ class Relaxer:
         owners.append(np.full(len(self._rows.lower), -1))
         return Relaxation(rows, lower.copy(), upper.copy(), np.concatenate(owners))
 
-    def solve(self, relaxation: Relaxation, goal: tuple[int, float] | None = None) -> Solution:
-        """Minimise the objective, or for a ``goal`` (column, sign) that column times the sign.
+    def solve(self, relaxation: Relaxation, basis: Basis | None = None) -> Solution:
+        """Minimise the objective, starting from another relaxation's ``basis``.
 
         The column prices say what an error in each nonlinear term or output costs the bound.
         """
@@ -126,8 +136,8 @@ class Relaxer:
         upper[:count] = np.minimum(box[1] + widening, np.maximum(problem.upper, box[1]))
         widening[problem.objective] *= 1e7
         lower[:count] = np.maximum(box[0] - widening, np.minimum(problem.lower, box[0]))
-        column, sign = goal or (problem.objective, 1.0)
-        found = self._solver.minimise(column, rows, lower, upper, sign)
+        sides = None if basis is None else self._carry(basis, len(lower), len(rows.lower))
+        found = self.solver.minimise(problem.objective, rows, lower, upper, basis=sides)
         low, high = np.maximum(found.lower[:count], box[0]), np.minimum(found.upper[:count], box[1])
         found = replace(found, lower=low, upper=high)
         if found.point is None or found.duals is None or found.column_prices is None:
@@ -140,6 +150,17 @@ class Relaxer:
             found, point=np.clip(found.point[:count], *box), column_prices=prices[:count]
         )
 
+    def _carry(self, basis: Basis, columns: int, rows: int) -> Array:
+        """The same sides, less those of the networks' rows and columns if their number differs."""
+        if len(basis.columns) == columns and len(basis.rows) == rows:
+            return np.concatenate(basis)
+        sides, count = np.zeros(columns + rows, np.int8), len(self._widening)
+        sides[:count] = basis.columns[:count]
+        sides[columns : columns + self._envelopes] = basis.rows[: self._envelopes]
+        if own := len(self._rows.lower):
+            sides[-own:] = basis.rows[-own:]
+        return sides
+
 
 def _network_rows(
     network: NetworkConstraint,
@@ -148,20 +169,29 @@ def _network_rows(
     upper: Array,
     iterates: Array,
 ) -> tuple[list[LinearRows], Array, Array]:
-    """``output = polynomial ± remainder``, and the box with columns for the main quadratics."""
+    """``output = polynomial ± remainder``, and the box with columns for the main curved terms.
+
+    Quadratics get envelopes. A higher term only lies in [-1, 1], but the outputs share it.
+    """
     useful = np.isfinite(enclosure.remainder)
     if not useful.any():
         return [], lower, upper
     exponents, coefficients = enclosure.exponents, enclosure.coefficients[:, useful]
     centre, radius, remainder = enclosure.centre, enclosure.radius, enclosure.remainder[useful]
+    # Each old coefficient's shares sum to at most 3 in magnitude.
+    remainder = remainder + 3 * gamma(len(exponents)) * abs(coefficients).sum(axis=0)
+    coefficients = _economiser(exponents.tobytes(), len(exponents)) @ coefficients
     degree, size = exponents.sum(axis=1), abs(coefficients)
     curved = np.flatnonzero(degree > 1)
     linear = np.flatnonzero(degree == 1)
     read = exponents[linear].argmax(axis=1)
     linear, read = linear[radius[read] > 0], read[radius[read] > 0]
 
-    share = (size / (size[curved].sum(axis=0) + remainder + 1e-300)).max(axis=1) * (degree == 2)
-    quadratic = np.argsort(-share)[: min(_MOST_QUADRATICS, (share > 3e-3).sum())]
+    share = (size / (size[curved].sum(axis=0) + remainder + 1e-300)).max(axis=1)
+    main = np.argsort(-share)[: (share > 3e-3).sum()]
+    quadratic = np.sort(main[degree[main] == 2][:_MOST_QUADRATICS])
+    higher = np.sort(main[degree[main] > 2][: _MOST_HIGHER * (len(remainder) > 1)])
+    kept = np.concatenate([quadratic, higher])
     pairs = np.array(
         [
             exponents[quadratic].argmax(axis=1),
@@ -172,13 +202,14 @@ def _network_rows(
     t = len(lower) + np.arange(len(involved))
     monomials = len(lower) + len(t) + np.arange(len(quadratic))
     square = pairs[0] == pairs[1]
-    lower = np.concatenate([lower, -np.ones(len(t)), square - 1.0])
-    upper = np.concatenate([upper, np.ones(len(t) + len(monomials))])
+    lower = np.concatenate([lower, -np.ones(len(t)), square - 1.0, -np.ones(len(higher))])
+    added = np.arange(len(upper) + len(t), len(lower))
+    upper = np.concatenate([upper, np.ones(len(t) + len(added))])
 
-    # Every other monomial lies in [-1, 1], or in [0, 1] if all its exponents are even.
+    # Every other term lies in [-1, 1], or in [0, 1] if it is a square.
     rest = np.ones(len(degree), dtype=bool)
-    rest[0] = rest[linear] = rest[quadratic] = False
-    half = 0.5 * ~(exponents[rest] & 1).any(axis=1)
+    rest[0] = rest[linear] = rest[kept] = False
+    half = 0.5 * ((degree[rest] == 2) & (exponents[rest] == 2).any(axis=1))
     remainder = remainder + (1 - half) @ size[rest]
     # Rounding: the row's limits sum at most one term for each monomial, and one for each slope.
     remainder += gamma(len(degree)) * (remainder + size.sum(axis=0))
@@ -191,11 +222,11 @@ def _network_rows(
     merged = np.zeros((len(variables), len(remainder)))
     np.add.at(merged, slot, slopes.T)
     outputs = network.outputs[useful]
-    shared = np.tile(np.concatenate([variables, monomials]), (len(outputs), 1))
+    shared = np.tile(np.concatenate([variables, added]), (len(outputs), 1))
     parts = [
         LinearRows.dense(
             np.column_stack([outputs, shared]),
-            np.column_stack([np.ones(len(outputs)), -merged.T, -coefficients[quadratic].T]),
+            np.column_stack([np.ones(len(outputs)), -merged.T, -coefficients[kept].T]),
             middle - remainder,
             middle + remainder,
         )
@@ -212,3 +243,26 @@ def _network_rows(
         if not square.all():
             parts.append(product_rows(np.vstack([monomials, t[pairs]])[:, ~square], lower, upper))
     return parts, lower, upper
+
+
+@lru_cache(maxsize=64)
+def _economiser(table: bytes, count: int) -> csr_array:
+    """Takes coefficients to a basis whose terms above the quadratics are Chebyshev polynomials.
+
+    Those are smaller than the monomials by up to half for each degree. The matrix is exact, as its
+    entries are short sums of powers of two.
+    """
+    exponents = np.frombuffer(table, dtype=np.int64).reshape(count, -1)
+    shares = [poly2cheb([0] * k + [1]) for k in range(exponents.max(initial=0) + 1)]
+    keys = [tuple((i, int(row[i])) for i in np.flatnonzero(row)) for row in exponents]
+    place, entries = {key: m for m, key in enumerate(keys)}, []
+    for m, key in enumerate(keys):
+        for parts in itertools.product(*(range(k, -1, -2) for _, k in key)):
+            share = math.prod(shares[k][j] for (_, k), j in zip(key, parts))
+            term = tuple((i, j) for (i, _), j in zip(key, parts) if j)
+            if len(term) == 1 and term[0][1] == 2:  # T2 = 2 t**2 - 1
+                entries.append((-share, 0, m))
+                share *= 2
+            entries.append((share, place[term], m))
+    values, rows, columns = zip(*entries)
+    return csr_array((np.array(values, dtype=float), (rows, columns)), (count, count))

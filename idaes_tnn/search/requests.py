@@ -103,6 +103,7 @@ class Requests:
         for (keys, sent, _), enclosures in self._workers.collect(seconds):
             timely = round(len(keys) * _BATCH_SECONDS / (time.perf_counter() - sent + 1e-6))
             self._batch = max(2, min(timely, _FIRST_BATCH + self.boxes // 16, _LARGEST_BATCH))
+            seconds = (time.perf_counter() - sent) / len(keys)
             for key, enclosure in zip(keys, enclosures, strict=True):
                 self.boxes += 1
                 key[0].keep(_box(key), enclosure)
@@ -112,6 +113,7 @@ class Requests:
                 waiting = self._waiting.pop(key, [])
                 for k, node in {k: node for node, k in waiting}.items():
                     self.sizes[k].record(enclosure, node.enclosures[k])
+                    self.sizes[k].seconds = min(1.02 * self.sizes[k].seconds, seconds)
                 for node, k in waiting:
                     node.enclosures[k] = enclosure
                     self._nodes[id(node)][1].remove(k)

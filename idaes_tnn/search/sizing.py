@@ -29,6 +29,7 @@ class BoxSizes:
     """For one network. A box's level is how many halvings of the root would give its volume."""
 
     def __init__(self) -> None:
+        self.seconds = np.inf  # the least that a box has lately taken
         self._root: Array | None = None
         self._tries: Counter[int] = Counter()
         self._wins: Counter[int] = Counter()

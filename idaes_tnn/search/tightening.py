@@ -18,10 +18,12 @@ from idaes_tnn.search.piecewise.leaves import Refiner
 from idaes_tnn.search.piecewise.planning import is_piecewise_linear
 from idaes_tnn.search.problem import Problem
 from idaes_tnn.search.propagation import Propagator
-from idaes_tnn.search.relaxation import Relaxation, Relaxer
+from idaes_tnn.search.relaxation import ITERATES, Relaxation, Relaxer
 
 _MOST_OBBT_INPUTS = 12  # With more, their LPs cost more than the boxes they save.
 _THIN = 1e-9
+_COVERED = 0.95  # OBBT takes the factors of the products that make up this share of their cost
+_LEAST_GAIN, _RETRY = 0.05, 8  # A column that gains less is tried only once in this many nodes.
 _WORTH = 0.02  # a polynomial is subdivided if its curved terms cost this share of the node's gap
 
 
@@ -34,15 +36,26 @@ class Relaxed(NamedTuple):
     guess: Array | None
     more_guesses: Sequence[Array] = ()
     unfinished: bool = False  # whether the node's leaves need more work before it is split
+    shrinkage: float = 0.0  # the share of the main columns' widths that OBBT then cut
+
+
+def _is_wide(node: Subproblem) -> Array:
+    return node.upper - node.lower > _THIN * np.minimum(abs(node.lower), abs(node.upper))
 
 
 class Tightener:
     """Each method changes the node in place, and is falsy if no point below the cutoff is left."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, deadline: float | None = None) -> None:
+        """Without the solve's ``deadline``, it never stops to compile."""
         self.rigorous = True  # until a step rests on an LP's tolerance
         self._problem = problem
-        self._propagator, self._relaxer = Propagator(problem), Relaxer(problem)
+        self._propagator, self._relaxer = (
+            Propagator(problem),
+            Relaxer(problem, deadline or -math.inf),
+        )
+        self._deadline, self._obbt_calls = deadline or math.inf, 0
+        self._gains = np.ones(len(problem.lower))  # the share of its width that OBBT lately cut
         self.refiner = Refiner(problem) if is_piecewise_linear(problem) else None
         self._lagrangians = [Lagrangian(problem, k) for k in range(len(problem.networks))]
         self._coupled = np.zeros(len(problem.lower), dtype=bool)
@@ -82,7 +95,8 @@ class Tightener:
         if not self.fbbt(node, cutoff):
             return None
         relaxation = self._relaxer.build(node.lower, node.upper, enclosures, node.iterates)
-        solution = self._relaxer.solve(relaxation)
+        solution = self._relaxer.solve(relaxation, node.basis)
+        node.basis = solution.basis or node.basis
         self.rigorous &= solution.rigorous
         node.bound = max(node.bound, solution.bound, float(node.lower[self._problem.objective]))
         node.lower, node.upper = solution.lower, solution.upper
@@ -92,12 +106,14 @@ class Tightener:
         cutoff = min(cutoff, math.nextafter(node.upper[self._problem.objective], math.inf))
         with np.errstate(all="ignore"):
             self._subdivide(node, relaxation, relaxed, cutoff, min(cutoff, target))
+        if self._relaxer.solver.is_warm and node.bound < min(cutoff, target):
+            relaxed = relaxed._replace(shrinkage=self._obbt_terms(node, solution))
         # Reduced costs leave fractional ends, and a split of an integer needs whole ones.
         integer = self._problem.integer
         node.lower = np.where(integer, np.ceil(node.lower), node.lower)
         node.upper = np.where(integer, np.floor(node.upper), node.upper)
         if solution.point is not None:
-            node.iterates = np.vstack([solution.point, node.iterates[:2]])
+            node.iterates = np.vstack([solution.point, node.iterates[: ITERATES - 1]])
         return None if node.bound >= cutoff or (node.lower > node.upper).any() else relaxed
 
     def _refine(
@@ -110,6 +126,31 @@ class Tightener:
         node.iterates = np.vstack([found.point, node.iterates[:2]])
         solution = Solution(node.bound, node.lower, node.upper, True, found.point, found.prices)
         return Relaxed(solution, [], np.empty(0), found.point, found.guesses, found.unfinished)
+
+    def _obbt_terms(self, node: Subproblem, solution: Solution) -> float:
+        """OBBT over the node's LP, of the columns whose widths cost most. Returns their mean gain.
+
+        Where equations leave few degrees of freedom, this acts as an interval Newton step.
+        """
+        (z, x, y), goals = self._problem.products, self._coupled.copy()
+        with np.errstate(all="ignore"):
+            width = node.upper - node.lower
+            costs = np.nan_to_num(solution.column_prices[z] * width[x] * width[y], posinf=0.0)
+        order = np.argsort(-costs)
+        dear = order[costs[order].cumsum() - costs[order] < _COVERED * costs.sum()]
+        goals[x[dear]] = goals[y[dear]] = True
+        for terms in self._problem.terms:
+            goals[terms.arguments] = True
+        goals &= _is_wide(node) & (width < np.inf)
+        if self._obbt_calls % _RETRY:
+            goals &= self._gains > _LEAST_GAIN
+        self._obbt_calls += 1
+        if not goals.any():
+            return 0.0
+        self._move_ends(node, np.array([goals, goals]), self._deadline)
+        gains = 1 - (node.upper - node.lower)[goals].clip(0.0) / width[goals]
+        self._gains[goals] += 0.25 * (gains - self._gains[goals])
+        return float(gains.mean())
 
     def _subdivide(
         self, node: Subproblem, lp: Relaxation, relaxed: Relaxed, cutoff: float, target: float
@@ -139,26 +180,40 @@ class Tightener:
 
     def obbt(self, node: Subproblem, ends: Array, deadline: float) -> bool:
         """Optimisation-based bound tightening of the marked ``ends``, ``(2, columns)``."""
-        left, enclosures = ends.copy(), self._restricted(node)
-        for side, column in zip(*np.nonzero(ends)):
-            if not left[side, column] or time.perf_counter() >= deadline:
-                continue
-            sign, moved = (-1.0, node.upper) if side else (1.0, node.lower)
-            goal = (int(column), sign)
-            relaxation = self._relaxer.build(node.lower, node.upper, enclosures, node.iterates)
-            found = self._relaxer.solve(relaxation, goal)
-            if not found.rigorous and np.isfinite(moved[column]):
-                continue  # Not worth the certificate's rigour.
-            self.rigorous &= found.rigorous
-            moved[column] = sign * max(sign * moved[column], found.bound)
-            if found.bound == math.inf or node.lower[column] > node.upper[column]:
+        while ends.any() and time.perf_counter() < deadline:
+            lp = self._relaxer.build(node.lower, node.upper, self._restricted(node), node.iterates)
+            found = self._relaxer.solve(lp, node.basis)
+            if found.bound == math.inf:
+                if not found.rigorous and np.isfinite([node.lower, node.upper])[ends].all():
+                    break  # Not worth the certificate's rigour.
+                self.rigorous &= found.rigorous
                 return False
-            if found.point is not None:
-                # An end that this solution touches cannot be moved.
-                with np.errstate(invalid="ignore"):
-                    near = 0.01 * np.nan_to_num(node.upper - node.lower, posinf=0.0)
-                    left &= np.array([found.point - node.lower, node.upper - found.point]) > near
+            endless = ends & np.isinf([node.lower, node.upper])
+            self._move_ends(node, ends, deadline)
+            if (node.lower > node.upper).any():
+                return False
+            # An end that has become finite gives envelopes, which may bound the others.
+            ends = endless & np.isinf([node.lower, node.upper])
+            if (ends == endless).all():
+                break
         return True
+
+    def _move_ends(self, node: Subproblem, ends: Array, deadline: float) -> None:
+        """OBBT over the last LP, which must be a relaxation of the node."""
+        sides, columns = np.nonzero(ends)
+        signs, box = 1.0 - 2 * sides, np.array([node.lower, -node.upper])
+        bounds, rigorous = self._relaxer.solver.extremes(columns.copy(), signs, deadline)
+        known = box[sides, columns]
+        # A finite end is not worth the certificate's rigour.
+        taken = (bounds > known) & (rigorous | np.isinf(known) | (not self.rigorous))
+        self.rigorous &= bool(rigorous[taken].all())
+        box[sides[taken], columns[taken]] = bounds[taken]
+        node.lower[:], node.upper[:] = box[0], -box[1]
+
+    @property
+    def tightens_nodes(self) -> bool:
+        """Whether the last ``relax`` could do OBBT itself."""
+        return self._relaxer.solver.is_warm
 
     def obbt_inputs(self, node: Subproblem, cutoff: float, deadline: float) -> bool:
         """OBBT on the inputs that rows couple to other variables, for as long as that halves one.
@@ -166,11 +221,7 @@ class Tightener:
         Intervals alone are slow to solve a flowsheet's simultaneous balances.
         """
         while self._coupled.any() and time.perf_counter() < deadline:
-            with np.errstate(invalid="ignore"):
-                width = node.upper - node.lower
-                wide = self._coupled & ~(
-                    width <= _THIN * np.maximum(abs(node.lower), abs(node.upper))
-                )
+            width, wide = node.upper - node.lower, self._coupled & _is_wide(node)
             ends = np.array([wide, wide])
             if not (self.obbt(node, ends, deadline) and self.fbbt(node, cutoff, 20)):
                 return False

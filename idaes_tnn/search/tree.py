@@ -26,6 +26,7 @@ from idaes_tnn.search.workers import Workers
 
 _PATIENCE = 32  # an idle worker gets less than a full batch once in this many nodes
 _MOST_STUCK = 200
+_SHRINKAGE = 0.3  # a node is relaxed again if OBBT cuts this share of its widths
 _SAVE_EVERY = 60.0  # seconds
 
 CheckBox = Callable[[int, Array, Array], None]
@@ -69,9 +70,10 @@ class Search:
         self.incumbents = incumbents
         self.nodes = 0
         self._problem, self._limits, self._report = problem, limits, report
-        self._tightener, self._open = Tightener(problem), OpenNodes()
+        self._tightener, self._open = Tightener(problem, limits.deadline), OpenNodes()
         self._requests = Requests(problem.networks, workers, self._push)
         self._proved, self._stuck = -math.inf, 0
+        self._seconds = 0.0  # that a node has lately taken
 
     @property
     def bound(self) -> float:
@@ -237,6 +239,7 @@ class Search:
 
     def _process(self, node: Subproblem) -> None:
         self.nodes += 1
+        started = time.perf_counter()
         for _ in range(4):
             before, target = node.bound, self._target()
             if (found := self._tightener.relax(node, self._best, target)) is None:
@@ -249,11 +252,13 @@ class Search:
                 return
             # Again only while tangents and a smaller box take a good part of the gap.
             gain = relaxed.solution.bound - before
-            if node.bound >= target or not gain > 0.6 * (target - before):
+            paying = gain > 0.6 * (target - before) or relaxed.shrinkage > _SHRINKAGE
+            if node.bound >= target or not paying or self._out_of_time():
                 break
         if node.bound >= self._target():
             self._open.fathom(node)
             return
+        self._seconds += 0.2 * (time.perf_counter() - started - self._seconds)
         parents = [enclosure for enclosure in node.enclosures if enclosure is not None]
         decision = self._brancher.decide(node.lower, node.upper, relaxed, parents)
         if relaxed.guess is not None:
@@ -262,14 +267,18 @@ class Search:
             if decision.gap_explained < 0.1 * (self._target() - node.bound) < math.inf:
                 self.incumbents.flush()
         if decision.network is not None:
-            if self._tightener.obbt_inputs(node, self._best, self._limits.deadline):
+            tightener, deadline = self._tightener, self._limits.deadline
+            if tightener.tightens_nodes or tightener.obbt_inputs(node, self._best, deadline):
                 self._requests.add(node, decision.network)
         elif decision.split is not None:
             left, right = node.copy(), node.copy()
             column, below, above = decision.split
             left.upper[column], right.lower[column] = below, above
-            self._push(left)
-            self._push(right)
+            for child in left, right:
+                if (k := self._brancher.stale_network(child, decision, self._seconds)) is None:
+                    self._push(child)
+                else:
+                    self._requests.add(child, k)
         else:
             self.incumbents.polish_first()
             self.incumbents.flush()

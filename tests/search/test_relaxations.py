@@ -19,6 +19,7 @@ from idaes_tnn.search.points import Completer
 from idaes_tnn.search.problem import NetworkConstraint, Terms
 from idaes_tnn.search.propagation import Propagator
 from idaes_tnn.search.relaxation import Relaxer, function_rows, product_rows
+from idaes_tnn.search.simplex import COMPILER, NEAR
 from idaes_tnn.solvers.reader import read
 
 EVERY = {**INTRINSICS, **{f"x^{p}": Power(float(p)) for p in (2, 3, 4, -1, -2, -3, 1.5, -0.7, 0.3)}}
@@ -29,6 +30,13 @@ N = 1500
 def quiet():
     with np.errstate(all="ignore"):
         yield
+
+
+@pytest.fixture(params=["HiGHS", "compiled"])
+def engine(request, monkeypatch):
+    """Either solver proposes the multipliers, whatever the process has compiled so far."""
+    monkeypatch.setattr(COMPILER, "is_ready", lambda deadline: request.param == "compiled")
+    return request.param
 
 
 def intervals(rng, domain=(-np.inf, np.inf)):
@@ -99,7 +107,7 @@ def random_lp(rng, scaled):
     return matrix, rows, x - units * rng.random(5), x + units * rng.random(5), x
 
 
-def test_lp_keeps_a_feasible_point_however_it_is_scaled():
+def test_lp_keeps_a_feasible_point_however_it_is_scaled(engine):
     rng, solver = np.random.default_rng(2), LinearSolver()
     for _ in range(300):
         _, rows, lower, upper, x = random_lp(rng, True)
@@ -107,6 +115,8 @@ def test_lp_keeps_a_feasible_point_however_it_is_scaled():
         found = solver.minimise(0, rows, lower, upper)
         assert -np.inf < found.bound <= x[0]
         assert ((found.lower <= x) & (x <= found.upper)).all()
+        columns, signs = np.arange(10) // 2, (-1.0) ** np.arange(10)
+        assert (solver.extremes(columns, signs, np.inf)[0] <= signs * x[columns]).all()
 
 
 def test_lp_bound_holds_for_any_multipliers():
@@ -119,7 +129,7 @@ def test_lp_bound_holds_for_any_multipliers():
         assert ((found.lower <= x) & (x <= found.upper)).all()
 
 
-def test_lp_is_as_tight_as_scipy_and_proves_the_same_infeasibility():
+def test_lp_is_as_tight_as_scipy_and_proves_the_same_infeasibility(engine):
     rng, solver, infeasible = np.random.default_rng(4), LinearSolver(), 0
     for _ in range(80):
         matrix, rows, lower, upper, _ = random_lp(rng, False)
@@ -131,6 +141,28 @@ def test_lp_is_as_tight_as_scipy_and_proves_the_same_infeasibility():
         expected = peer.fun if peer.success else np.inf
         assert solver.minimise(0, rows, lower, upper).bound == pytest.approx(expected, abs=1e-7)
     assert 10 < infeasible < 70
+
+
+def test_each_end_is_scipys_from_any_basis_with_dependent_equalities(engine):
+    rng, solver = np.random.default_rng(7), LinearSolver()
+    for _ in range(6):
+        matrix = rng.integers(-3, 4, (30, 12)) * (rng.random((30, 12)) < 0.4) * 1.0
+        matrix[4] = matrix[0] - 2 * matrix[1]
+        x, room = rng.integers(-3, 4, 12) / 4, rng.choice([0.25, 2, 9], (2, 30))
+        room[:, :5] = 0
+        low, high = matrix @ x - room[0], matrix @ x + room[1]
+        rows = LinearRows.dense(np.tile(np.arange(12), (30, 1)), matrix, low, high)
+        basis = rng.integers(-1, 2, 42).astype(np.int8)
+        found = solver.minimise(0, rows, -np.ones(12), np.ones(12), basis=basis)
+        assert solver.is_warm == (engine == "compiled")
+        columns, signs = np.arange(24) // 2, (-1.0) ** np.arange(24)
+        limits = {"A_ub": np.r_[matrix, -matrix], "b_ub": np.r_[high, -low], "bounds": (-1, 1)}
+        peer = np.array([linprog(s * np.eye(12)[c], **limits).fun for c, s in zip(columns, signs)])
+        assert found.bound == pytest.approx(peer[0], abs=1e-7)
+        bounds, rigorous = solver.extremes(columns, signs, np.inf)
+        moved = peer > NEAR - 1
+        assert moved.sum() > 5 and rigorous.all() and (bounds <= peer + 1e-9).all()
+        assert bounds[moved] == pytest.approx(peer[moved], abs=1e-3)
 
 
 def assert_point_survives(problem, point, lower, upper, enclosures=()):
@@ -192,7 +224,7 @@ def test_a_model_is_read_as_pyomo_evaluates_it_and_its_points_survive(name):
 
 @pytest.mark.parametrize("name", ["multiply", "attention", "relu_encoder"])
 @pytest.mark.parametrize("inputs", [(0, 1, 2), (0, 1, 0)])
-def test_network_rows_hold_the_networks_points(name, inputs):
+def test_network_rows_hold_the_networks_points(name, inputs, engine):
     rng, (graph, _) = np.random.default_rng(6), make(name)
     factoring = Factoring()
     x = np.array([factoring.variable(-1, 1, False) for _ in range(3)])[list(inputs)]
