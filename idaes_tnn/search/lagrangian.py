@@ -12,7 +12,7 @@ from idaes_tnn.bounds import Enclosure
 from idaes_tnn.bounds.monomials import monomials
 from idaes_tnn.bounds.subdivision import minimise
 from idaes_tnn.graph import Array
-from idaes_tnn.maths.rounding import EPS, TINY, UP, gamma
+from idaes_tnn.maths.rounding import EPS, TINY, UNDERFLOW, UP, gamma
 from idaes_tnn.search.expansion import Expansion, Models
 from idaes_tnn.search.problem import Problem
 from idaes_tnn.search.relaxation import Relaxation
@@ -145,7 +145,9 @@ class Lagrangian:
         weights[1:, :count] = self._matrix[chosen].toarray()
         sizes = abs(weights)
         weights[0] = -np.bincount(rows.column, entries, len(lower))
-        sizes[0] = np.bincount(rows.column, abs(entries), len(lower))
+        # A product that underflows may still weigh a huge column, or an unbounded one.
+        lost = UNDERFLOW * ((rows.value != 0) & (duals[rows.row] != 0))
+        sizes[0] = np.bincount(rows.column, abs(entries) + lost, len(lower))
         weights[0, self._problem.objective] += 1.0
         sizes[0, self._problem.objective] += 1.0
         constants = np.concatenate([[duals @ limits], -self._limits[chosen]])
