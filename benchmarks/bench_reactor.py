@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import time
+import timeit
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import Row, Settings, peak_memory, timed_solve
+from benchmarks.work import multiply_adds
 from idaes_tnn.bounds import Bounder, compile_rules
 from idaes_tnn.flowsheets.methanol_reactor import FREE, build
 from idaes_tnn.graph import Graph
@@ -24,6 +27,7 @@ CASES: tuple[tuple[str, str, float, str, dict[str, int]], ...] = (
     ("T, P, CO, H2; one worker", "T P CO H2", 0.02, "tnn_global", {"threads": 1}),
     ("T, P, CO, H2; two workers", "T P CO H2", 0.02, "tnn_global", {"threads": 2}),
     ("T, P, CO, H2, CO2", "T P CO H2 CO2", 0.02, "tnn_global", {}),
+    ("T, P, CO, H2, CO2, CH3OH", "T P CO H2 CO2 CH3OH", 0.02, "tnn_global", {}),
     ("all nine", " ".join(CHANNELS), 0.02, "tnn_global", {}),
 )
 
@@ -38,23 +42,22 @@ def run(settings: Settings) -> Iterator[Row]:
             model = build(reactor, {channel: ranges[channel] for channel in free.split()}, co_limit)
             found = timed_solve(model, solver, time_limit=settings.limit, **options)
             yield {"case": case, **found, "peak GB": peak_memory()}
-    if settings.wants(case := "one box of four inputs, on one core"):
-        yield {"case": case, **_rate(reactor.graph)}
+    for free in "T P CO H2", "T P CO H2 CO2":
+        if settings.wants(case := f"one box of {len(free.split())} inputs, on one core"):
+            yield {"case": case, **_rate(reactor.graph, free.split())}
 
 
-def _rate(graph: Graph, repeats: int = 10) -> Row:
-    """The affine maps' work alone, on polynomials and tied errors, against BLAS's best rate."""
-    nominal, bounder = np.array([list(NOMINAL.values())] * 2), Bounder(graph)
-    radius = nominal * 0.005 * np.isin(CHANNELS, ["T", "P", "CO", "H2"])
-    square = np.ones((1024, 1024))
+def _rate(graph: Graph, free: list[str], boxes: int = 4, repeats: int = 5) -> Row:
+    """The useful work over all of a box's time, against BLAS's best rate on large matrices."""
+    nominal, bounder = np.array([list(NOMINAL.values())] * boxes), Bounder(graph)
+    radius, square = nominal * 0.005 * np.isin(CHANNELS, free), np.ones((1536, 1536))
+    enclose = partial(bounder.enclose, nominal - radius, nominal + radius, order=5)
     with threadpool_limits(1):
-        started = time.perf_counter()
-        for _ in range(repeats):
-            enclosure, _ = bounder.enclose(nominal - radius, nominal + radius)
-        seconds, started = (time.perf_counter() - started) / (2 * repeats), time.perf_counter()
-        for _ in range(repeats):
-            square @ square
-        peak = repeats * 2 * len(square) ** 3 / (time.perf_counter() - started)
-    affine = [(n.size, n.params["weight"].shape[1]) for n in graph.nodes if n.op == "affine"]
-    work = sum(2 * size * width * (len(enclosure.exponents) + width) for size, width in affine)
-    return {"seconds": seconds, "note": f"{work / seconds / peak:.0%} of {peak / 1e9:.0f} GFLOP/s"}
+        work = 2 * multiply_adds(enclose)
+        seconds, fastest = (
+            min(timeit.repeat(call, timer=time.process_time, repeat=repeats, number=1))
+            for call in (enclose, lambda: square @ square)
+        )
+    rate, peak = work / seconds / 1e9, 2 * len(square) ** 3 / fastest / 1e9
+    note = f"{work / boxes / 1e9:.2f} GFLOP, at {rate / peak:.0%} of {peak:.0f} GFLOP/s"
+    return {"seconds": seconds / boxes, "note": note}

@@ -30,7 +30,7 @@ _MOST_LINEAR_PAIRS = 20_000
 
 class Products(NamedTuple):
     """Coefficient ``t`` of ``a * b`` sums ``weight[k] * a[left[k]] * b[right[k]]`` over the entries
-    ``start[t] <= k < start[t + 1]``, which come in fours so that loops can be unrolled.
+    ``start[t] <= k < start[t + 1]``, which come in twos so that loops can be unrolled.
 
     Only pairs whose degrees sum to at most ``max_degree`` are listed: term ``i`` with the first
     ``partners[i]`` terms. A pair's weights are powers of two that sum to 1. A coefficient past the
@@ -40,6 +40,7 @@ class Products(NamedTuple):
     start: Array
     left: Array
     right: Array
+    pair: Array  # the place of (left, right) among the listed pairs
     weight: Array
     partners: Array
     degree: Array
@@ -110,14 +111,15 @@ def _products(exponents: Array, degree: Array, max_degree: int) -> Products:
     _, first, kind = np.unique(keys, return_index=True, return_inverse=True)
     target = first.argsort().argsort()[kind[size:]]  # numbered as they first appear
     # The padding is the first pair, with a weight of 0.
-    padding = np.arange(len(first)).repeat(-np.bincount(target) % 4)
+    padding = np.arange(len(first)).repeat(np.bincount(target) % 2)
     order = np.argsort(target := np.concatenate([target, padding]), kind="stable")
     pair, weight = (np.pad(x, (0, len(padding)))[order] for x in (pair, weight))
     counts = np.bincount(target)
     # Unsigned indices spare the compiled loops a test for negative ones.
-    indices = (x.astype(np.uint32) for x in (np.cumsum([0, *counts]), left[pair], right[pair]))
-    start, a, b = indices
-    return Products(start, a, b, weight, np.bincount(left), degree, max_degree, int(counts.max()))
+    indices = np.cumsum([0, *counts]), left[pair], right[pair], pair
+    start, a, b, pair = (x.astype(np.uint32) for x in indices)
+    partners, depth = np.bincount(left), int(counts.max())
+    return Products(start, a, b, pair, weight, partners, degree, max_degree, depth)
 
 
 def _to_powers(position: dict[_Term, int]) -> csr_array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cache
 from itertools import repeat
 
 import numpy as np
@@ -10,11 +9,9 @@ from numpy.typing import ArrayLike
 
 from idaes_tnn.bounds.basis import Basis, basis
 from idaes_tnn.bounds.enclosure import Enclosure, cover
-from idaes_tnn.bounds.monomials import monomials
 from idaes_tnn.bounds.orders import DECAY, NONLINEAR, choose_basis
 from idaes_tnn.bounds.propagation import Propagation
-from idaes_tnn.bounds.subdivision import minimise
-from idaes_tnn.graph import Array, Graph, GraphBuilder
+from idaes_tnn.graph import Array, Graph
 from idaes_tnn.maths.rounding import UP
 
 _THIN = 1e-9
@@ -92,15 +89,3 @@ def _checked(graph: Graph, lower: ArrayLike, upper: ArrayLike) -> tuple[Array, A
         raise ValueError("A box must be finite, with each lower bound at most its upper bound.")
     # A range that is little more than rounding needs no terms: it starts as an error.
     return low, high, np.flatnonzero((high - low > _THIN * (abs(low) + abs(high))).any(axis=0))
-
-
-@cache
-def compile_rules() -> None:
-    """Compile every rule, or load it from the cache, so that no time limit is spent on that."""
-    b = GraphBuilder(4)
-    x = b.layer_norm(b.elementwise("silu", b.reshape(b.input, (2, 2))), 1.0)
-    x = b.elementwise("relu", x)
-    x = b.add(b.matmul(b.softmax(b.matmul(x, b.swap(x))), x), b.multiply(x, b.swap(x)))
-    (found,) = Bounder(b.build(b.max(x))).enclose(np.zeros(4), np.full(4, 0.1), order=2)
-    polynomial = np.ones((1, len(found.exponents)))
-    minimise(polynomial, polynomial, monomials(found.exponents), 1.0, 1.0, 1)

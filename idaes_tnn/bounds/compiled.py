@@ -13,22 +13,31 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar, cast
 
-import numba
 import numpy as np
-import scipy.linalg  # noqa: F401  Loads the BLAS that Numba calls, so that its threads can be set.
+from llvmlite.binding import get_host_cpu_features
 from numba.extending import register_jitable
 
-from idaes_tnn._compat.numba import cache_on_disk
+from idaes_tnn._compat.numba import jit
 from idaes_tnn.graph import Array
 from idaes_tnn.maths import intervals, rounding
 
 F = TypeVar("F", bound=Callable[..., object])
 
+
+def _lanes() -> int:
+    """The entries in two of the widest vector registers."""
+    try:
+        return 16 if get_host_cpu_features().get("avx512f") else 8
+    except RuntimeError:
+        return 8
+
+
+LANES = _lanes()
 # Numba would keep a cached function after a change to one that it calls in another file.
 _SOURCES = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
 _COMPILED = [text for text in _SOURCES if re.search(rb"^(@strict|@summing|CHEBYSHEV)", text, re.M)]
-_COMPILED += [Path(inspect.getfile(module)).read_bytes() for module in (intervals, rounding)]
-_VERSION = hashlib.sha256(b"".join(_COMPILED)).hexdigest()[:8]
+_COMPILED += [Path(inspect.getfile(x)).read_bytes() for x in (intervals.widen, rounding.gamma, jit)]
+_VERSION = hashlib.sha256(b"".join(_COMPILED) + bytes(LANES)).hexdigest()[:8]
 
 # Compiled rules may call these on numbers. They keep their order of operations in any caller.
 _callable = register_jitable(fastmath=False)
@@ -43,11 +52,7 @@ def _compiler(reorder: bool) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         function.__qualname__ += f"_{_VERSION}"
         fastmath = {"reassoc", "contract"} if reorder else False
-        jit = numba.njit(  # type: ignore[call-overload]  # Its stubs lack no_cfunc_wrapper.
-            nogil=True, error_model="numpy", no_cfunc_wrapper=True, fastmath=fastmath
-        )
-        cache_on_disk(compiled := jit(function))
-        return compiled
+        return jit(function, nogil=True, error_model="numpy", fastmath=fastmath)
 
     return decorate
 
@@ -56,13 +61,6 @@ def _compiler(reorder: bool) -> Callable[[F], F]:
 # infinity keep their meaning under both settings.
 summing = _compiler(reorder=True)
 strict = _compiler(reorder=False)
-
-
-@strict
-def times(left: Array, right: Array, out: Array) -> None:
-    """``out = left @ right``, for contiguous matrices."""
-    if out.size:
-        np.dot(left, right, out)
 
 
 @strict

@@ -15,7 +15,8 @@ from __future__ import annotations
 import numpy as np
 
 from idaes_tnn.bounds.arrays import BOX, REMAINDER
-from idaes_tnn.bounds.compiled import add_into, strict, summing, times
+from idaes_tnn.bounds.compiled import add_into, strict, summing
+from idaes_tnn.bounds.lanes import gram, times
 from idaes_tnn.graph import Array
 from idaes_tnn.maths.rounding import TINY, gamma
 
@@ -112,16 +113,8 @@ def absorb_vectors(into: Array, vectors: Array, amounts: Array) -> float:
             for c in range(vectors.shape[1]):
                 scaled[count, c] = vectors[m, c] * factor
             count += 1
-    add_into(into, outer(scaled[:count]), 1.0)
+    add_into(into, gram(scaled[:count]), 1.0)
     return total
-
-
-@strict
-def outer(generators: Array) -> Array:
-    """The image ``u @ generators`` of the unit ball, once closed."""
-    if len(generators) == 0:
-        return np.zeros((generators.shape[1], generators.shape[1]))
-    return np.dot(generators.T, generators)
 
 
 @summing
@@ -129,7 +122,7 @@ def transform(shape: Array, matrix: Array, out: Array) -> None:
     """The image ``e @ matrix``. Its entry ``[i, j]`` sums terms within ``reach[i] * reach[j]``."""
     half, reach = np.empty(matrix.shape), np.zeros(matrix.shape[1])
     times(shape, matrix, half)
-    np.dot(matrix.T, half, out)
+    times(matrix.T, half, out)
     for i in range(len(shape)):
         root = np.sqrt(shape[i, i])
         for j in range(len(reach)):

@@ -11,8 +11,9 @@ import numpy as np
 from idaes_tnn.bounds import compiled, ellipsoids
 from idaes_tnn.bounds.arrays import BOX, LOWER, REMAINDER, SIZE, UPPER, Arrays, blank
 from idaes_tnn.bounds.basis import Basis
-from idaes_tnn.bounds.compiled import add_into, around, middle, strict, summing, times, widen
+from idaes_tnn.bounds.compiled import add_into, around, middle, strict, summing, widen
 from idaes_tnn.bounds.ellipsoids import add_shapes, box_matters, margin, transform, unshared
+from idaes_tnn.bounds.lanes import times
 from idaes_tnn.bounds.model import TaylorModel
 from idaes_tnn.graph import Array
 from idaes_tnn.maths.rounding import EPS, TINY, gamma

@@ -11,6 +11,7 @@ from idaes_tnn.bounds.arrays import BOX, DEVIATION, LOWER, NO_NOISE, REMAINDER, 
 from idaes_tnn.bounds.basis import Basis
 from idaes_tnn.bounds.compiled import add_into, strict
 from idaes_tnn.bounds.ellipsoids import absorb, absorb_segment, add_shapes, cholesky, close
+from idaes_tnn.bounds.lanes import gram
 from idaes_tnn.graph import Array
 from idaes_tnn.maths.intervals import Interval
 from idaes_tnn.maths.rounding import EPS, TINY, UP
@@ -117,7 +118,7 @@ def _shapes(x: Arrays, with_first: bool, with_unshared: bool) -> Array:
     shapes = np.zeros((boxes, rows, width, width))
     for b in range(boxes):
         for r in range(rows):
-            own, shape = ellipsoids.outer(x.generators[b, r, 1:]), shapes[b, r]
+            own, shape = gram(x.generators[b, r, 1:]), shapes[b, r]
             close(own, 1.0, symbols)
             total = absorb(shape, own, 1.0)
             total += absorb_segment(shape, x.generators[b, r]) if with_first else 0.0

@@ -10,7 +10,8 @@ from __future__ import annotations
 import numpy as np
 
 from idaes_tnn.bounds.basis import Products
-from idaes_tnn.bounds.compiled import summing
+from idaes_tnn.bounds.compiled import LANES, strict, summing, transposed
+from idaes_tnn.bounds.lanes import load, new_panel, pack, put, repeat, store, times
 from idaes_tnn.graph import Array
 from idaes_tnn.maths.rounding import EPS, TINY, gamma
 
@@ -29,24 +30,19 @@ def magnitudes(poly: Array, degree: Array) -> Array:
 def multiply(a: Array, b: Array, table: Products, error: Array) -> Array:
     """Elementwise ``a * b``. What is left out is added to ``error``."""
     size, width = a.shape
-    start, left, right, weight = table.start, table.left, table.right, table.weight
-    work = np.zeros((len(start) - 1, width))
-    if width < 4:  # Too narrow to vectorise: keep the loop over the entries innermost.
-        for c in range(width):
-            for t in range(len(work)):
-                total = 0.0
-                for k in range(start[t], start[t + 1]):
-                    total += weight[k] * a[left[k], c] * b[right[k], c]
-                work[t, c] = total
-    else:
+    work = np.empty((len(table.start) - 1, width))
+    x, y = new_panel(size), new_panel(size)
+    left, right, weight = table.left, table.right, table.weight
+    for first in range(0, width, LANES):
+        pack(a, first, x)
+        pack(b, first, y)
         for t in range(len(work)):
-            for k in range(start[t], start[t + 1], 4):
-                p0, p1, p2, p3 = left[k], left[k + 1], left[k + 2], left[k + 3]
-                q0, q1, q2, q3 = right[k], right[k + 1], right[k + 2], right[k + 3]
-                w0, w1, w2, w3 = weight[k], weight[k + 1], weight[k + 2], weight[k + 3]
-                for c in range(width):
-                    first = w0 * a[p0, c] * b[q0, c] + w1 * a[p1, c] * b[q1, c]
-                    work[t, c] += first + w2 * a[p2, c] * b[q2, c] + w3 * a[p3, c] * b[q3, c]
+            even = odd = repeat(0.0)  # Two sums, so that neither waits for its last step.
+            for k in range(table.start[t], table.start[t + 1], 2):
+                i, j = np.uintp(k), np.uintp(k + 1)
+                even = even + repeat(weight[i]) * load(x, left[i], 0) * load(y, right[i], 0)
+                odd = odd + repeat(weight[j]) * load(x, left[j], 0) * load(y, right[j], 0)
+            put(work, t, first, even + odd)
     for m in range(size, len(work)):
         for c in range(width):
             error[c] += abs(work[m, c])
@@ -92,25 +88,27 @@ def lengths(poly: Array, degree: Array) -> Array:
     return out
 
 
-@summing
+@strict  # Vectorised, its short sums would be slower.
 def inner(a: Array, b: Array, table: Products) -> tuple[Array, float]:
     """``a . b``, whose first ``len(a)`` coefficients are kept."""
     size, width = a.shape
-    pairs, offset = np.empty(table.partners.sum()), np.empty(size, np.uintp)
+    pairs = np.empty(table.partners.sum())
     # Coefficients are sorted by degree, so those of one degree share their partners.
-    p = done = 0
+    p, done, columns = 0, 0, transposed(b)
     while p < size:
         count, first = table.partners[p], p
         while p < size and table.degree[p] == table.degree[first]:
-            offset[p], p, done = done, p + 1, done + count
+            p, done = p + 1, done + count
         block = pairs[done - (p - first) * count : done].reshape(p - first, count)
-        np.dot(a[first:p], b[:count].T, block)
+        times(a[first:p], columns, block)
     work, error = np.empty(len(table.start) - 1), 0.0
     for t in range(len(work)):
-        total = 0.0
-        for k in range(table.start[t], table.start[t + 1]):
-            total += table.weight[k] * pairs[offset[table.left[k]] + table.right[k]]
-        work[t] = total
+        even = odd = 0.0
+        for k in range(table.start[t], table.start[t + 1], 2):
+            i, j = np.uintp(k), np.uintp(k + 1)
+            even += table.weight[i] * pairs[table.pair[i]]
+            odd += table.weight[j] * pairs[table.pair[j]]
+        work[t] = total = even + odd
         error += abs(total) if t >= size else 0.0
     # Cauchy-Schwarz bounds the products that were not computed.
     left, right = lengths(a, table.degree), lengths(b, table.degree)
@@ -129,19 +127,24 @@ def combine(a: Array, b: Array, table: Products, error: Array) -> tuple[Array, A
     rounding to ``error``.
     """
     count, size, width = b.shape
-    start, left, right, weight = table.start, table.left, table.right, table.weight
-    work = np.zeros((len(start) - 1, width))
+    work = np.empty((len(table.start) - 1, width))
+    vectors, sums, factors = new_panel(size), new_panel(len(work)), transposed(a)
+    left, right, weight = table.left, table.right, table.weight
+    for first in range(0, width, LANES):
+        for j in range(count):
+            pack(b[j], first, vectors)
+            scalars = factors[j]
+            for t in range(len(work)):
+                even, odd = load(sums, t, 0) if j else repeat(0.0), repeat(0.0)
+                for k in range(table.start[t], table.start[t + 1], 2):
+                    m, n = np.uintp(k), np.uintp(k + 1)
+                    even = even + repeat(weight[m] * scalars[left[m]]) * load(vectors, right[m], 0)
+                    odd = odd + repeat(weight[n] * scalars[left[n]]) * load(vectors, right[n], 0)
+                store(sums, t, 0, even + odd)
+        for t in range(len(work)):
+            put(work, t, first, load(sums, t, 0))
     left_out, sizes = np.zeros((count, size)), magnitudes(a, table.degree)
     for j in range(count):
-        vectors, factors = b[j], a[:, j].copy()
-        for t in range(len(work)):
-            for k in range(start[t], start[t + 1], 4):
-                q0, q1, q2, q3 = right[k], right[k + 1], right[k + 2], right[k + 3]
-                f0, f1 = weight[k] * factors[left[k]], weight[k + 1] * factors[left[k + 1]]
-                f2, f3 = weight[k + 2] * factors[left[k + 2]], weight[k + 3] * factors[left[k + 3]]
-                for c in range(width):
-                    first = f0 * vectors[q0, c] + f1 * vectors[q1, c]
-                    work[t, c] += first + f2 * vectors[q2, c] + f3 * vectors[q3, c]
         for q in range(size):
             total = 0.0
             for g in range(len(sizes)):
@@ -150,5 +153,5 @@ def combine(a: Array, b: Array, table: Products, error: Array) -> tuple[Array, A
                     left_out[j, q] += sizes[g, j]
             total *= gamma(table.depth * count)
             for c in range(width):
-                error[c] += total * abs(vectors[q, c])
+                error[c] += total * abs(b[j, q, c])
     return work, left_out

@@ -11,8 +11,9 @@ import numpy as np
 from idaes_tnn.bounds import ellipsoids, linear, polynomials
 from idaes_tnn.bounds.arrays import BOX, LOWER, NO_NOISE, REMAINDER, SIZE, UPPER, Arrays, blank
 from idaes_tnn.bounds.basis import Products
-from idaes_tnn.bounds.compiled import add_into, around, middle, strict, summing, times, transposed
+from idaes_tnn.bounds.compiled import add_into, around, middle, strict, summing, transposed
 from idaes_tnn.bounds.ellipsoids import absorb, absorb_segment, absorb_vectors, close, overlap
+from idaes_tnn.bounds.lanes import times
 from idaes_tnn.bounds.model import TaylorModel, fresh_noise
 from idaes_tnn.graph import Array
 from idaes_tnn.maths import intervals
@@ -195,29 +196,29 @@ def scale_rows(a: TaylorModel, b: TaylorModel) -> TaylorModel:
     """
     if a.width != 1 or a.rows != b.rows or not a.data.generators.shape[2]:
         raise ValueError("scale_rows needs one factor for each row, with a first generator.")
-    data = _scale_rows(a.data, b.data, b.shared_shapes, a.basis.products)
+    # `_mix` reads the left box and ellipsoid in just the one term that `_lead` adds. The left SIZE
+    # still holds them, so its allowance covers that term's rounding.
+    rest = a.data._replace(ellipsoid=np.empty((a.boxes, a.rows, 0, 1)), bounds=a.data.bounds.copy())
+    rest.bounds[:, :, BOX] = 0.0
+    data = _mix(rest, b.data, a.rows, _weights(a, None), b.shared_shapes, a.basis.products)
+    _lead(a.data, b.data, data)
     return TaylorModel.completed(a.basis, data._replace(noise=fresh_noise(a.rows)))
 
 
 @strict
-def _scale_rows(left: Arrays, right: Arrays, shared_shapes: Array, table: Products) -> Arrays:
+def _lead(left: Arrays, right: Arrays, y: Arrays) -> None:
+    """Give ``y`` the first generator that ``scale_rows`` describes."""
     boxes, rows, _, width = right.poly.shape
-    # `_mix` reads the left box and ellipsoid in just the one term that is added below. The left
-    # SIZE still holds them, so its allowance covers that term's rounding.
-    bounds = left.bounds.copy()
-    bounds[:, :, BOX] = 0.0
-    rest = Arrays(left.poly, left.generators, left.noise, np.empty((boxes, rows, 0, 1)), bounds)
-    y = _mix(rest, right, rows, np.empty((boxes, rows, 0)), shared_shapes, table)
     for b in range(boxes):
         for r in range(rows):
             generators, shape = y.generators[b, r], y.ellipsoid[b, r]
             old = shape.copy()
             shape.fill(0.0)
             close(shape, absorb(shape, old, 1.0) + absorb_segment(shape, generators), 2)
-            amount = (left.bounds[b, r, BOX, 0] + np.sqrt(left.ellipsoid[b, r].sum())) * UP
+            square = left.ellipsoid[b, r, 0, 0] if left.ellipsoid.shape[2] else 0.0
+            amount = (left.bounds[b, r, BOX, 0] + np.sqrt(square)) * UP
             for c in range(width):
                 generators[0, c] = amount * right.poly[b, r, 0, c]
-    return y
 
 
 @strict

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from idaes_tnn.bounds.compiled import strict, summing
+from idaes_tnn.bounds.compiled import strict, summing, transposed
+from idaes_tnn.bounds.lanes import times
 from idaes_tnn.graph import Array
 from idaes_tnn.maths.rounding import EPS, TINY, UP, gamma
 
@@ -70,7 +71,7 @@ def _newton(forms: Array, dual: Array, inverse: Array, hessian: Array, pull: Arr
         for j in range(i + 1):
             hessian[i, j] = inverse[i, j] * inverse[i, j]
     for f in range(len(products)):
-        np.dot(inverse, forms[f + 1], products[f])
+        times(inverse, forms[f + 1], products[f])
         pull[size + f] = 0.0
         for i in range(size):
             pull[size + f] += products[f, i, i]
@@ -126,7 +127,7 @@ def propose(forms: Array, cutoff: float) -> tuple[Array, Array]:
         if gap < 0:
             break
         _invert(lower, size, spare)
-        np.dot(spare.T, spare, matrix)
+        times(transposed(spare), spare, matrix)
         _newton(forms, dual, matrix, hessian, pull)
         if not _factor(hessian, root):
             break

@@ -32,6 +32,9 @@ def run(options: Namespace) -> Reply:
     name = options.name.lower().replace("-", "_")
     name = "methanol_reactor" if name == "reactor" else name
     check_choice("case study", name, studies)
+    from idaes_tnn.bounds import start_compiling  # Listing the studies needs no Numba.
+
+    start_compiling()  # while the study imports IDAES
     program, sys.argv[0] = sys.argv[0], f"idaes-tnn demo {name}"  # for the study's own usage line
     try:
         return Reply("", {}, import_module(f"{_PACKAGE}.{name}").main(options.rest) or 0)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from concurrent import futures
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -13,12 +12,6 @@ from idaes_tnn.search.sharing import Shelf, Shelves
 
 _ATTEMPTS = 3
 BoxKey = tuple[Shelf, bytes]  # a network, and the box of its inputs
-
-
-def available_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 class Task(NamedTuple):

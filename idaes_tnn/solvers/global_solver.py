@@ -18,6 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from idaes_tnn.bounds import compile_rules
 from idaes_tnn.common.choices import listing
+from idaes_tnn.common.cores import available_cores
 from idaes_tnn.graph import Array, Graph, evaluate
 from idaes_tnn.modeling.blocks import Embedded
 from idaes_tnn.modeling.feasibility import ROUNDING
@@ -29,7 +30,7 @@ from idaes_tnn.search.piecewise.leaves import compile_leaves
 from idaes_tnn.search.points import Completer
 from idaes_tnn.search.problem import Problem
 from idaes_tnn.search.tree import Limits, Search, Status, UnboundedInputs
-from idaes_tnn.search.workers import Workers, available_cores
+from idaes_tnn.search.workers import Workers
 from idaes_tnn.solvers.base import GRACE, Solver, check_number, import_suffixes
 from idaes_tnn.solvers.interrupts import stopping_gently
 from idaes_tnn.solvers.legacy import LegacyInterface
@@ -115,7 +116,7 @@ class GlobalSolver(Solver):
     ) -> Outcome:
         tolerance, sign, tee = options["feasibility_tol"], split.sense, bool(config.tee)
         graphs = [use.surrogate.graph for use in split.networks]
-        compile_time = _compile(graphs, tee) if graphs else 0.0
+        compile_time = _compile(graphs, options["threads"], tee) if graphs else 0.0
         deadline += compile_time
         progress, read_by = _Progress(sign, tee), max(deadline, time.perf_counter() + GRACE)
         try:
@@ -206,14 +207,14 @@ def _search(
     return Decomposition(problem, incumbents, workers, limits, progress, owners, local)
 
 
-def _compile(graphs: list[Graph], tee: bool) -> float:
+def _compile(graphs: list[Graph], threads: int, tee: bool) -> float:
     """Make the bounding rules ready, and return the seconds that it took."""
     started = time.perf_counter()
     notice = threading.Timer(3.0, print, ["Compiling the bounding rules, once for this install."])
     if tee:
         notice.start()
     try:
-        compile_rules()
+        compile_rules(graphs, alone=threads == 1)
         compile_leaves(graphs)
     finally:
         notice.cancel()

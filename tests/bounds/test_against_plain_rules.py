@@ -22,7 +22,7 @@ from numpy.testing import assert_allclose
 from plain_bounds import linear, model, nonlinear, products
 from rule_trials import CASES, RENUMBERING, run
 
-from idaes_tnn.bounds import Bounder, ellipsoids, propagation
+from idaes_tnn.bounds import Bounder, ellipsoids, lanes, propagation
 
 PLAIN = SimpleNamespace(
     linear=linear,
@@ -58,7 +58,7 @@ def test_each_compiled_rule_agrees_with_its_twin(name, monkeypatch):
         if seed == 9:
             monkeypatch.setattr(ellipsoids, "MAX_WIDTH", 1)
         ours, theirs = run(name, seed)[1], run(name, seed, PLAIN)[1]
-        assert not differences(ours, theirs, 1e-9, factored=name == "condense"), seed
+        assert not differences(ours, theirs, 1e-9, factored="condense" in name), seed
 
 
 @pytest.mark.parametrize("order", [1, 3])
@@ -80,9 +80,11 @@ def test_whole_networks_agree(name, order, monkeypatch):
 def coarse(monkeypatch):
     """Every rule as plain Python, so that nothing is compiled with these constants."""
     for name, module in list(sys.modules.items()):
+        if module is lanes:  # It reads none of them.
+            continue
         if name.startswith(("idaes_tnn.bounds.", "idaes_tnn.maths.", "plain_bounds.")):
             for key, value in vars(module).copy().items():
-                if is_jitted(value):
+                if is_jitted(value) and value not in (lanes.times, lanes.gram):
                     monkeypatch.setattr(module, key, value.py_func)
                 elif key in ("EPS", "UP"):
                     monkeypatch.setattr(module, key, 2.0**-20 + (key == "UP"))

@@ -5,9 +5,11 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from plain_bounds import polynomials as plain
 
 from idaes_tnn.bounds import polynomials
 from idaes_tnn.bounds.basis import basis, count_terms
+from idaes_tnn.bounds.compiled import LANES
 
 BASES = [((), 1), ((1,), 9), ((1, 1, 1), 5), ((1, 3, 2, 1), 4), ((1,) * 9, 2), ((1,) * 150, 1)]
 
@@ -32,7 +34,7 @@ def test_each_listed_pair_is_multiplied_exactly(weights, order):
     listed = terms.degree[:, None] + terms.degree <= table.max_degree
     assert_allclose(products, listed[..., None] * values[:size, None] * values[:size], atol=1e-13)
     assert (listed == (np.arange(size) < table.partners[:, None])).all()
-    assert table.depth == counts.max() and not (counts % 4).any()
+    assert table.depth == counts.max() and not (counts % 2).any()
 
 
 @pytest.mark.parametrize(("weights", "order"), BASES)
@@ -78,3 +80,18 @@ def test_products_that_drop_nothing_allow_for_rounding(width):
     check(found, exact(a, b).sum(axis=1), allowed)
     error, column = np.zeros(width), a[:, :1].copy()
     check(polynomials.combine(column, b[None], table, error)[0], exact(column, b), error)
+
+
+@pytest.mark.parametrize("width", [1, LANES - 1, LANES, LANES + 1, 3 * LANES + 5])
+def test_rows_of_any_width_are_multiplied_as_the_twin_does(width):
+    terms = basis((1, 2, 1), 4)
+    table, rng = terms.products, np.random.default_rng(width)
+    a, b = rng.normal(size=(terms.size, 3)), rng.normal(size=(3, terms.size, width))
+    b[:, 1, -1] = np.inf  # It must not reach any other column.
+    with np.errstate(invalid="ignore"):
+        product = plain.product(b[0], b[1], table)[0]
+        mixed = np.concatenate(plain.mix(a[None, None, None], b[None, None, None], table)[:2], 3)
+    found = polynomials.multiply(b[0], b[1], table, np.zeros(width))
+    assert_allclose(found, product, atol=1e-13)
+    found = polynomials.combine(a, b, table, np.zeros(width))[0]
+    assert_allclose(found, mixed[0, 0, 0], atol=1e-13)

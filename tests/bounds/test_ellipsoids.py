@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from exact import exact
 
-from idaes_tnn.bounds import ellipsoids
+from idaes_tnn.bounds import ellipsoids, lanes
 
 
 @pytest.fixture(params=range(8))
@@ -18,7 +18,7 @@ def generators(rng):
 
 
 def shape_of(matrix):
-    shape = ellipsoids.outer(matrix)
+    shape = lanes.gram(matrix)
     ellipsoids.close(shape, 1.0, len(matrix))
     return shape
 
