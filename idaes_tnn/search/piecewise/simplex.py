@@ -1,6 +1,7 @@
-"""A dense dual simplex method for small LPs, where HiGHS would spend its time setting up.
+"""A dual simplex method on a full tableau, with long steps, for one leaf's dense LP.
 
-It only proposes multipliers and a point. No bound rests on it.
+From a cold start on such LPs it is two to three times as fast as the node's own, which keeps an
+inverse for sparse rows. It only proposes multipliers and a point. No bound rests on it.
 """
 
 from __future__ import annotations

@@ -112,6 +112,8 @@ def substitute(sums: Sums, box: Array, forms: Forms) -> int:
         if not (rectified and lower > 0):
             depth, most = _range(forms, d, rounding, work)
             least = -depth
+            if not abs(least) + abs(most) < _LARGEST:
+                return TOO_LARGE
             if least > upper or most < lower:
                 return EMPTY
             if least < lower and (lower == 0 or not rectified):
