@@ -26,7 +26,7 @@ from idaes_tnn.search.incumbents import Incumbents, LocalSearch
 from idaes_tnn.search.nodes import OpenNodes, Subproblem
 from idaes_tnn.search.problem import Problem
 from idaes_tnn.search.tightening import Tightener
-from idaes_tnn.search.tree import CheckBox, Limits, Status
+from idaes_tnn.search.tree import CheckBox, Limits, Search, Status
 from idaes_tnn.search.workers import Workers
 
 HEAD_START = 60  # nodes of the plain search, where the parts are few or hold no networks
@@ -55,7 +55,8 @@ class Decomposition:
         self.incumbents = incumbents
         self._problem, self._limits, self._local = problem, limits, local
         self._owners = np.empty(0, dtype=int) if owners is None else owners
-        self._runner = Runner(workers, limits, lambda: report(self))
+        self._runner = Runner(workers, limits, self._watch)
+        self._report = report
         self._open, self._plain = OpenNodes(), Resumable()
         self._root: Subproblem | None = None
         self._proved = self._plain_bound = -math.inf
@@ -98,7 +99,7 @@ class Decomposition:
                 self._begin()
             saved = time.perf_counter()
             while (status := self._status()) is None:
-                self._runner.report()
+                self._report(self)
                 self._step()
                 if time.perf_counter() > saved + _SAVE_EVERY:
                     self._save(checkpoint)
@@ -107,6 +108,11 @@ class Decomposition:
             return status
         except KeyboardInterrupt:  # A node may be in no list now, so nothing is saved.
             return Status.INTERRUPTED
+
+    def _watch(self, search: Search) -> None:
+        if search.incumbents is self.incumbents:  # It is the whole problem's turn.
+            self._plain_bound = max(self._plain_bound, search.bound)
+        self._report(self)
 
     def _begin(self) -> None:
         problem = self._problem

@@ -41,6 +41,9 @@ def find_owners(problem: Problem) -> Array | None:
     lengths = np.diff(rows.indptr) * np.where(equal, 1, _LOOSE)
     ends = [network.outputs for network in problem.networks if free[network.inputs].any()]
     seeds = np.concatenate([np.empty(0, int), *ends])
+    curved = nonlinear.copy()
+    for network in problem.networks:  # One with fixed inputs gives constants.
+        curved[network.outputs] &= free[network.inputs].any()
     seeds, joined = seeds[free[seeds]], np.zeros(len(equal), dtype=bool)
     while True:
         group = _components(vstack([atoms, rows[np.flatnonzero(joined)]], format="csr"))
@@ -50,7 +53,7 @@ def find_owners(problem: Problem) -> Array | None:
         # The columns that are left make further parts, unless an LP can take them as they are.
         apart = inner & (rows @ (owners != MASTER) == 0)
         rest = _components(vstack([atoms, rows[np.flatnonzero(apart | joined)]], format="csr"))
-        hard = nonlinear | (problem.integer & (np.bincount(rest)[rest] > 1))
+        hard = curved | (problem.integer & (np.bincount(rest)[rest] > 1))
         taken = (owners == MASTER) & np.isin(rest, rest[hard])
         owners[taken] = len(free) + rest[taken]
         owners[owners != MASTER] = np.unique(owners[owners != MASTER], return_inverse=True)[1]

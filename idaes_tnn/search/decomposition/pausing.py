@@ -59,7 +59,7 @@ class Runner:
 
     workers: Workers
     limits: Limits
-    report: Callable[[], None]
+    report: Callable[[Search], None]
     nodes: int = 0
     rigorous: bool = True
 
@@ -76,13 +76,14 @@ class Runner:
 
         def report(search: Search) -> None:
             turn.watch(search)
-            self.report()
+            self.nodes = others + search.nodes
+            self.report(search)
 
-        before = saved.state.relaxations if saved.state else 0
+        others = self.nodes - (saved.state.relaxations if saved.state else 0)
         search = Search(problem, incumbents, self.workers, turn, report)
         status = search.run(start, check_box, saved)
         if status is Status.INTERRUPTED and not turn.interrupted:
             raise KeyboardInterrupt
-        self.nodes += search.nodes - before
+        self.nodes = others + search.nodes
         self.rigorous &= search.rigorous
         return status, search
