@@ -43,6 +43,19 @@ def _is_wide(node: Subproblem) -> Array:
     return node.upper - node.lower > _THIN * np.minimum(abs(node.lower), abs(node.upper))
 
 
+def _implicit_inputs(problem: Problem) -> Array:
+    """The inputs of networks whose outputs equations tie to other networks' outputs.
+
+    Such equations decide an input through its network, as an enthalpy balance decides a temperature.
+    """
+    groups = [np.unique(problem.components[network.outputs]) for network in problem.networks]
+    counts = np.bincount(np.concatenate([np.empty(0, int), *groups]))
+    tied = [x.inputs for x, own in zip(problem.networks, groups) if counts[own].max() > 1]
+    inputs = np.unique(np.concatenate([np.empty(0, int), *tied]))
+    inputs = inputs[(problem.lower < problem.upper)[inputs]]
+    return inputs if len(inputs) <= 2 * len(tied) else inputs[:0]
+
+
 class Tightener:
     """Each method changes the node in place, and is falsy if no point below the cutoff is left."""
 
@@ -73,6 +86,8 @@ class Tightener:
             np.arange(len(self._coupled)), np.r_[coupling.indices, products.ravel()]
         )
         self._coupled &= self._coupled.sum() <= _MOST_OBBT_INPUTS
+        self.implicit = _implicit_inputs(problem)
+        self._coupled[self.implicit] = True
 
     def fbbt(self, node: Subproblem, cutoff: float, rounds: int = 4) -> bool:
         """Feasibility-based bound tightening, from the cutoff and the enclosures' ranges."""

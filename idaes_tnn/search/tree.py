@@ -21,12 +21,14 @@ from idaes_tnn.search.incumbents import Incumbents
 from idaes_tnn.search.nodes import OpenNodes, Subproblem
 from idaes_tnn.search.problem import Problem
 from idaes_tnn.search.requests import Requests
+from idaes_tnn.search.sizing import SHRUNK
 from idaes_tnn.search.tightening import Tightener
 from idaes_tnn.search.workers import Workers
 
 _PATIENCE = 32  # an idle worker gets less than a full batch once in this many nodes
 _MOST_STUCK = 200
 _SHRINKAGE = 0.3  # a node is relaxed again if OBBT cuts this share of its widths
+_FINE = 0.02  # a remainder below this share of an output's range does not hold up contraction
 _SAVE_EVERY = 60.0  # seconds
 
 CheckBox = Callable[[int, Array, Array], None]
@@ -237,6 +239,23 @@ class Search:
         for part in self._tightener.refiner.divide(node):
             self._push(part)
 
+    def _contract(self, node: Subproblem) -> bool:
+        """Narrow the inputs that equations decide, and bound their networks again if that pays.
+
+        This converges as Newton's method does, so it goes before any split. False leaves the node.
+        """
+        tightener, deadline = self._tightener, self._limits.deadline
+        if not (tightener.tightens_nodes or tightener.obbt_inputs(node, self._best, deadline)):
+            return True
+        for k, (network, known) in enumerate(zip(self._problem.networks, node.enclosures)):
+            assert known is not None
+            radius = (node.upper - node.lower)[network.inputs] / 2
+            coarse = known.remainder > _FINE * (node.upper - node.lower)[network.outputs]
+            if coarse.any() and known.width_ratio(radius).prod() < SHRUNK / 2:
+                self._requests.add(node, k)
+                return True
+        return False
+
     def _process(self, node: Subproblem) -> None:
         self.nodes += 1
         started = time.perf_counter()
@@ -259,6 +278,8 @@ class Search:
             self._open.fathom(node)
             return
         self._seconds += 0.2 * (time.perf_counter() - started - self._seconds)
+        if len(self._tightener.implicit) and self._contract(node):
+            return
         parents = [enclosure for enclosure in node.enclosures if enclosure is not None]
         decision = self._brancher.decide(node.lower, node.upper, relaxed, parents)
         if relaxed.guess is not None:
