@@ -46,7 +46,7 @@ def _is_wide(node: Subproblem) -> Array:
 def _implicit_inputs(problem: Problem) -> Array:
     """The inputs of networks whose outputs equations tie to other networks' outputs.
 
-    Such equations decide an input through its network, as an enthalpy balance decides a temperature.
+    Such equations decide an input through its network, as a heat balance decides a temperature.
     """
     groups = [np.unique(problem.components[network.outputs]) for network in problem.networks]
     counts = np.bincount(np.concatenate([np.empty(0, int), *groups]))
