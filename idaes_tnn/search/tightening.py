@@ -104,7 +104,7 @@ class Tightener:
             if not self.fbbt(node, cutoff):
                 return None
             if refined := self._refine(self.refiner, node, cutoff, min(cutoff, target)):
-                return refined if node.bound < cutoff else None
+                return None if node.bound >= cutoff or (node.lower > node.upper).any() else refined
         enclosures = [x for x in self._restricted(node) if x is not None]
         self._intersect_ranges(node, enclosures)
         if not self.fbbt(node, cutoff):
@@ -123,10 +123,7 @@ class Tightener:
             self._subdivide(node, relaxation, relaxed, cutoff, min(cutoff, target))
         if self._relaxer.solver.is_warm and node.bound < min(cutoff, target):
             relaxed = relaxed._replace(shrinkage=self._obbt_terms(node, solution))
-        # Reduced costs leave fractional ends, and a split of an integer needs whole ones.
-        integer = self._problem.integer
-        node.lower = np.where(integer, np.ceil(node.lower), node.lower)
-        node.upper = np.where(integer, np.floor(node.upper), node.upper)
+        self._round_integers(node)
         if solution.point is not None:
             node.iterates = np.vstack([solution.point, node.iterates[: ITERATES - 1]])
         return None if node.bound >= cutoff or (node.lower > node.upper).any() else relaxed
@@ -138,9 +135,23 @@ class Tightener:
         lp = self._relaxer.build(node.lower, node.upper, [], node.iterates)
         if (found := refiner.refine(node, lp, cutoff, target)) is None:
             return None
-        node.iterates = np.vstack([found.point, node.iterates[:2]])
+        node.iterates, shrinkage = np.vstack([found.point, node.iterates[: ITERATES - 1]]), 0.0
         solution = Solution(node.bound, node.lower, node.upper, True, found.point, found.prices)
-        return Relaxed(solution, [], np.empty(0), found.point, found.guesses, found.unfinished)
+        if not found.unfinished and node.bound < target and (lp.owners >= 0).any():
+            # The model's own terms hold the gap, and the leaves have narrowed the networks' ends.
+            lp = self._relaxer.build(node.lower, node.upper, [], node.iterates)
+            node.basis = self._relaxer.solve(lp, node.basis).basis or node.basis
+            if self._relaxer.solver.is_warm:
+                shrinkage = self._obbt_terms(node, solution)
+        self._round_integers(node)
+        relaxed = Relaxed(solution, [], np.empty(0), found.point, shrinkage=shrinkage)
+        return relaxed._replace(more_guesses=found.guesses, unfinished=found.unfinished)
+
+    def _round_integers(self, node: Subproblem) -> None:
+        """Reduced costs leave fractional ends, and a split of an integer needs whole ones."""
+        integer = self._problem.integer
+        node.lower = np.where(integer, np.ceil(node.lower), node.lower)
+        node.upper = np.where(integer, np.floor(node.upper), node.upper)
 
     def _obbt_terms(self, node: Subproblem, solution: Solution) -> float:
         """OBBT over the node's LP, of the columns whose widths cost most. Returns their mean gain.
