@@ -183,6 +183,39 @@ def test_a_contradiction_is_left_for_the_search_to_prove(always):
     assert solve(m).solver.termination_condition == pyo.TerminationCondition.infeasible
 
 
+def small(*bounds):
+    m = pyo.ConcreteModel()
+    m.x, m.rows = pyo.Var(range(len(bounds)), bounds=dict(enumerate(bounds))), pyo.ConstraintList()
+    return m, *m.x.values()
+
+
+def least(m, objective):
+    m.goal = pyo.Objective(expr=objective)
+    results = solve(m, time_limit=20)
+    pyo.assert_optimal_termination(results)
+    return pytest.approx(results.problem.lower_bound, rel=2e-4)
+
+
+def test_products_that_agree_but_for_rounding_force_nothing(always):
+    m, x, y, z = small((0, 1), (0, 1), (0, 1))
+    m.rows.add((0.1 * x) * (3 * y * z) == (0.3 * x * y) * z)
+    assert least(m, -x * y * z) == -1
+
+
+def test_a_fraction_at_its_bound_but_for_rounding_keeps_its_flow(always):
+    m, flow, y = small((0, 1), (0, 0.3))
+    m.rows.add(y * flow == (0.1 + 0.2) * flow)
+    assert least(m, -flow) == -1
+
+
+def test_a_row_outlives_a_residue_of_unknown_size(always):
+    m, x, y, z, w = small((None, None), (None, None), (0, 1), (0, 1))
+    m.rows.add(x == 0.1 * y)
+    m.rows.add(10 * x - y + z + w == 1)
+    m.rows.add(y**2 <= 1)
+    assert least(m, -z * w) == -0.25
+
+
 def conserving():
     """Its first two outputs sum, with weights, to its first input."""
     b = GraphBuilder(2)

@@ -133,15 +133,18 @@ def _implied(system: System, goal: Polynomial) -> bool:
         read = read.union(*map(variables, rows.values()))
     pivots: dict[Monomial, Polynomial] = {}
 
-    def reduced(row: Polynomial) -> Polynomial:
+    def reduced(row: Polynomial) -> Polynomial | None:
         while row and (lead := max(row)) in pivots:
-            row = total(row, times(pivots[lead], UNIT, -row[lead] / pivots[lead][lead]))
+            less = times(pivots[lead], UNIT, -row[lead] / pivots[lead][lead])
+            row, residues = collect([*row.items(), *less.items()])
+            if residues:  # From rows that agree but for rounding, anything would follow.
+                return None
         return row
 
     for row in rows.values():
-        if row := reduced(row):
-            pivots[max(row)] = row
-    return not reduced(goal)
+        if pivot := reduced(row):
+            pivots[max(pivot)] = pivot
+    return reduced(goal) == {}
 
 
 def lift_fractions(system: System) -> bool:

@@ -13,6 +13,7 @@ from idaes_tnn.search.presolve.polynomials import (
     ONE,
     UNIT,
     Polynomial,
+    collect,
     is_linear,
     join,
     lone,
@@ -39,11 +40,11 @@ def expand(
     for form, lower, upper in model.constraints:
         body = expander.form(form)
         if lower is not None and lower == upper:
-            system.add(Entry(Kind.ZERO, total(body, constant(-lower))))
+            system.require(Kind.ZERO, body, constant(-lower))
             continue
         for sign, end in (ONE, upper), (-ONE, lower):
             if end is not None:
-                system.add(Entry(Kind.AT_MOST_ZERO, times(total(body, constant(-end)), UNIT, sign)))
+                system.require(Kind.AT_MOST_ZERO, times(body, UNIT, sign), constant(-sign * end))
     return system
 
 
@@ -78,7 +79,9 @@ class _Expander:
             constant(c) if column == factoring.ONE else times(self.columns[column], UNIT, c)
             for column, c in form.items()
         )
-        return total(*parts)
+        found, residues = collect(term for part in parts for term in part.items())
+        doubtful = {m: found.pop(m) for m in residues}
+        return found | self.system.share_of(doubtful) if doubtful else found
 
     def _product(self, x: int, y: int) -> Polynomial:
         """A sum is multiplied out where that may uncover a product which the model defines."""

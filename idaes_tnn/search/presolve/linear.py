@@ -23,7 +23,6 @@ from idaes_tnn.search.presolve.polynomials import (
 from idaes_tnn.search.presolve.system import (
     FREE,
     Contradiction,
-    Entry,
     Kind,
     Range,
     System,
@@ -218,5 +217,6 @@ def bound_ratio(
         if end not in FREE:
             # A floor such as 1e-20 is relaxed to 0, which makes it a bound.
             limit = Fraction(0 if 0 < -side * end < _NEGLIGIBLE else end)
-            row = times(total(top, times(bottom, UNIT, -limit)), UNIT, Fraction(side * sign))
-            system.add(Entry(Kind.AT_MOST_ZERO, row))
+            way = Fraction(side * sign)
+            parts = times(top, UNIT, way), times(bottom, UNIT, -way * limit)
+            system.require(Kind.AT_MOST_ZERO, *parts)

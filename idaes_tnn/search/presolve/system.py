@@ -23,9 +23,11 @@ from idaes_tnn.search.presolve.polynomials import (
     UNIT,
     Monomial,
     Polynomial,
+    collect,
     degree,
     single,
     substituted,
+    times,
     variables,
 )
 from idaes_tnn.search.problem import NetworkConstraint
@@ -172,12 +174,25 @@ class System:
         if entry.is_row and (doubtful := {m: polynomial[m] for m in residues}):
             polynomial = {m: c for m, c in polynomial.items() if m not in doubtful}
             low, high = range_of(doubtful, self.proved)
-            if not polynomial or high - low == math.inf:
+            if not polynomial:
                 return
-            slack = self.variable((min(low, Fraction(0)), max(high, Fraction(0))))
-            self.came.append((slack, {}, None))
-            polynomial[single(slack)] = ONE
+            if high - low == math.inf:
+                polynomial |= self.share_of(doubtful)
+            else:
+                slack = self.variable((min(low, Fraction(0)), max(high, Fraction(0))))
+                self.came.append((slack, {}, None))
+                polynomial[single(slack)] = ONE
         self.add(replace(entry, polynomial=polynomial), number)
+
+    def require(self, kind: Kind, *parts: Polynomial) -> None:
+        """Add their sum as a row, whose residues are as in ``rewrite``."""
+        self.add(Entry(kind, {}))
+        self.rewrite(self._next_entry - 1, *collect(x for part in parts for x in part.items()))
+
+    def share_of(self, residue: Polynomial) -> Polynomial:
+        """It times a new variable between 0 and 1, for a residue whose size is not known."""
+        self.came.append((share := self.variable((Fraction(0), ONE)), {UNIT: ONE}, None))
+        return times(residue, single(share))
 
     def substitute(self, values: Mapping[int, Polynomial]) -> None:
         """Write these variables out of every entry. None may occur in a value."""
