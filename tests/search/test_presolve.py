@@ -216,6 +216,23 @@ def test_a_row_outlives_a_residue_of_unknown_size(always):
     assert least(m, -z * w) == -0.25
 
 
+@pytest.mark.parametrize("through_an_alias", [False, True])
+def test_an_integer_at_its_limit_but_for_rounding_is_kept(through_an_alias, always):
+    m, x, k, y = small((0, 100.3 if through_an_alias else 200), (0, 9), (1, 2))
+    k.domain = pyo.Integers
+    m.rows.add(x == 100 + 0.1 * k)
+    m.rows.add(x <= 100.3)
+    assert least(m, -k * y) == -6
+
+
+def test_an_integer_is_not_fixed_at_a_fraction(always):
+    m, k, x = small((0, 9), (0, 1))
+    k.domain = pyo.Integers
+    m.rows.add(2 * k == 1)
+    m.goal = pyo.Objective(expr=k * x)
+    assert solve(m).solver.termination_condition == pyo.TerminationCondition.infeasible
+
+
 def conserving():
     """Its first two outputs sum, with weights, to its first input."""
     b = GraphBuilder(2)

@@ -79,7 +79,8 @@ def _alias(system: System, number: int, pair: list[int], held: set[int], outputs
         system.remove(number)
         back = solved(row, new)
         system.state(new, range_of(back, system.stated))
-        system.prove(new, range_of(back, system.proved))
+        if new not in system.integers:  # Its ends would be rounded inward.
+            system.prove(new, range_of(back, system.proved))
         if old in held:
             system.merge_input(old, new)
             held.add(new)

@@ -36,6 +36,7 @@ End = Fraction | float  # A float only where it is infinite.
 Range = tuple[End, End]
 Definition = tuple[int, Polynomial, Univariate | None]  # A variable is this, or a function of it.
 FREE: Range = (-math.inf, math.inf)
+_WHOLE = Fraction(1, 10**6)
 
 
 class Contradiction(Exception):
@@ -213,6 +214,12 @@ class System:
         del self.stated[variable], self.proved[variable]
 
     def state(self, variable: int, ends: Range) -> None:
+        if variable in self.integers:  # 100 + 0.1 * k <= 100.3 is meant to allow k = 3.
+            low, high = ends
+            ends = (
+                low if low in FREE else Fraction(math.ceil(low - _WHOLE)),
+                high if high in FREE else Fraction(math.floor(high + _WHOLE)),
+            )
         self.stated[variable] = _meet(self.stated[variable], ends)
         self.prove(variable, ends)
 
