@@ -233,6 +233,13 @@ def test_an_integer_is_not_fixed_at_a_fraction(always):
     assert solve(m).solver.termination_condition == pyo.TerminationCondition.infeasible
 
 
+def test_a_function_is_never_written_in_its_own_result(always):
+    m, y, z = small((0, 1), (0, 1))
+    flow = y * pyo.exp(y)
+    m.rows.add(flow + z * flow <= 1)
+    assert least(m, -flow * z**2 - flow * pyo.sin(z)) == -(1 + np.sin(1)) / 2
+
+
 def conserving():
     """Its first two outputs sum, with weights, to its first input."""
     b = GraphBuilder(2)

@@ -158,7 +158,7 @@ def lift_fractions(system: System) -> bool:
             continue
         fractions = {
             y
-            for y in partners[flow] - held
+            for y in partners[flow] - held - _arguments(system, flow)
             if join(single(flow), single(y)) in system.monomials and not has_powers(system, y)
         }
         for group in _linked(system, fractions):
@@ -176,6 +176,16 @@ def lift_fractions(system: System) -> bool:
                 system.rewrite(number, _cleared(entry, entry.polynomial, flow, sign))
             changed = True
     return changed
+
+
+def _arguments(system: System, variable: int) -> set[int]:
+    """All that a function's result is computed from, none of which may be written in it."""
+    found, waiting = set[int](), [variable]
+    while waiting:
+        if (number := system.results.get(waiting.pop())) is not None:
+            waiting += (more := variables(system.entries[number].polynomial) - found)
+            found |= more
+    return found
 
 
 def _linked(system: System, fractions: set[int]) -> list[list[int]]:
