@@ -240,6 +240,15 @@ def test_a_function_is_never_written_in_its_own_result(always):
     assert least(m, -flow * z**2 - flow * pyo.sin(z)) == -(1 + np.sin(1)) / 2
 
 
+def test_a_chain_from_a_given_start_is_not_computed_exactly(always):
+    m, *x = small(*[(0, 1)] * 40)
+    m.rows.add(x[0] == (value := 0.1))
+    for before, after in zip(x, x[1:]):
+        m.rows.add(after == before + 0.1 * before * (1 - before))
+        value += 0.1 * value * (1 - value)
+    assert least(m, x[-1]) == value
+
+
 def conserving():
     """Its first two outputs sum, with weights, to its first input."""
     b = GraphBuilder(2)

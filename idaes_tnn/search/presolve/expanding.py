@@ -13,6 +13,7 @@ from idaes_tnn.search.presolve.polynomials import (
     ONE,
     UNIT,
     Polynomial,
+    bits,
     collect,
     is_linear,
     join,
@@ -99,8 +100,7 @@ class _Expander:
         found = self.columns[column]
         if len(found) == 1:
             ((monomial, c),) = found.items()
-            size = c.numerator.bit_length() + c.denominator.bit_length()
-            small = sum(abs(k) for _, k in monomial) <= _HIGHEST_POWER and size < 1000
+            small = sum(abs(k) for _, k in monomial) <= _HIGHEST_POWER and bits(c) < 1000
             if monomial and (small or (lone(monomial) is not None and c == 1)):
                 return found
         if column not in self._sums:

@@ -10,6 +10,7 @@ from idaes_tnn.search.presolve.polynomials import (
     ONE,
     UNIT,
     Polynomial,
+    bits,
     collect,
     degree,
     is_linear,
@@ -33,6 +34,7 @@ from idaes_tnn.search.presolve.system import (
 _CROWDED = 50  # A variable in more entries than this is not used to look for a like row.
 LONG = 100  # Nor is a row with more terms than this, such as a convex hull's.
 _NEGLIGIBLE = Fraction(1, 10**12)
+_MOST_BITS = 4000  # Along a chain of products, each exact value is twice as long as the last.
 
 
 def merge_aliases(system: System) -> bool:
@@ -59,7 +61,8 @@ def merge_aliases(system: System) -> bool:
         elif not _alias(system, number, read[::-1], held, outputs):
             continue
         changed = True
-    fixed = {v: constant(low) for v, (low, high) in system.stated.items() if low == high}
+    values = ((v, Fraction(low)) for v, (low, high) in system.stated.items() if low == high)
+    fixed = {v: constant(x) for v, x in values if bits(x) <= _MOST_BITS}
     system.substitute({v: value for v, value in fixed.items() if v in held})
     system.eliminate({v: value for v, value in fixed.items() if v not in held})
     return changed

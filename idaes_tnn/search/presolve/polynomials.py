@@ -27,6 +27,10 @@ def degree(monomial: Monomial) -> int:
     return sum(k if k > 0 else 1 - k for _, k in monomial)
 
 
+def bits(number: Fraction) -> int:
+    return number.numerator.bit_length() + number.denominator.bit_length()
+
+
 def is_linear(polynomial: Polynomial) -> bool:
     return all(degree(monomial) <= 1 for monomial in polynomial)
 
