@@ -1,5 +1,7 @@
 """The presolve keeps every feasible point, and finds the balances that products hide."""
 
+from fractions import Fraction
+
 import numpy as np
 import pyomo.environ as pyo
 import pytest
@@ -10,6 +12,7 @@ from idaes_tnn.graph import GraphBuilder
 from idaes_tnn.search.points import Completer
 from idaes_tnn.search.presolve import reduce
 from idaes_tnn.search.presolve.invariants import invariants
+from idaes_tnn.search.presolve.system import exact, range_of
 from idaes_tnn.solvers import presolving
 from idaes_tnn.solvers.problem import read_model
 from idaes_tnn.solvers.reader import read
@@ -247,6 +250,11 @@ def test_a_chain_from_a_given_start_is_not_computed_exactly(always):
         m.rows.add(after == before + 0.1 * before * (1 - before))
         value += 0.1 * value * (1 - value)
     assert least(m, x[-1]) == value
+
+
+def test_a_tiny_factor_of_an_unbounded_one_is_unbounded():
+    ranges = {0: exact(0, 1e-200), 1: exact(0, 1e-200), 2: exact(0, np.inf)}
+    assert range_of({((0, 1), (1, 1), (2, 1)): Fraction(1)}, ranges) == (0, np.inf)
 
 
 def conserving():

@@ -83,7 +83,11 @@ def rounded(ends: Range) -> tuple[float, float]:
 
 
 def _times(a: End, b: End) -> End:
-    return a * b if a and b else Fraction(0)
+    if not (a and b):
+        return Fraction(0)
+    if isinstance(a, float) or isinstance(b, float):  # As a float, a tiny factor would be 0.
+        return math.inf if (a > 0) == (b > 0) else -math.inf
+    return a * b
 
 
 def range_of(polynomial: Polynomial, ranges: Mapping[int, Range]) -> Range:
