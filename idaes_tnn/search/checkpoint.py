@@ -60,9 +60,18 @@ class Checkpoint(Protocol):
 
 
 class CheckpointFile:
-    def __init__(self, path: str | os.PathLike[str], problem: Problem, tolerance: float) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        problem: Problem,
+        tolerance: float,
+        original: Problem | None = None,
+    ) -> None:
+        """The incumbent is a point of the ``original``, if ``problem`` was presolved from one."""
         self.path, self._problem = Path(path), problem
         self._fingerprint = _fingerprint(problem, tolerance)
+        if original is not None and original is not problem:
+            self._fingerprint += _fingerprint(original, tolerance)
         if not self.path.parent.is_dir() or self.path.is_dir():
             raise ValueError(f"The checkpoint {self.path} must be a file in a folder that exists.")
 

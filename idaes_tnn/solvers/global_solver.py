@@ -137,8 +137,9 @@ class GlobalSolver(Solver):
         searched = presolved(reading, incumbents, polisher, start, options, deadline)
         threshold = None if options["threshold"] is None else sign * options["threshold"]
         limits = Limits(options["abs_gap"], options["rel_gap"], deadline, threshold)
-        path = options["checkpoint"]
-        checkpoint = None if path is None else CheckpointFile(path, searched.problem, tolerance)
+        checkpoint = None
+        if (path := options["checkpoint"]) is not None:
+            checkpoint = CheckpointFile(path, searched.problem, tolerance, reading.problem)
         workers = Workers(options["threads"], options["executor"])
         stopping = stopping_gently(limits, saving=checkpoint is not None)
         with stopping, closing(workers), threadpool_limits(1, "blas"):

@@ -257,6 +257,16 @@ def test_a_tiny_factor_of_an_unbounded_one_is_unbounded():
     assert range_of({((0, 1), (1, 1), (2, 1)): Fraction(1)}, ranges) == (0, np.inf)
 
 
+def test_a_checkpoint_is_refused_if_only_a_dropped_row_differs(tmp_path, always):
+    m, x, y, z = small((-1, 1), (-1, 2), (None, None))
+    m.rows.add(z == 2 * x + y)
+    m.goal = pyo.Objective(expr=x * y)
+    solve(m, checkpoint=tmp_path / "search.npz")
+    m.rows[1] = z == 3 * x + y
+    with pytest.raises(ValueError, match="another problem"):
+        solve(m, checkpoint=tmp_path / "search.npz")
+
+
 def conserving():
     """Its first two outputs sum, with weights, to its first input."""
     b = GraphBuilder(2)
