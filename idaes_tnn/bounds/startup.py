@@ -12,7 +12,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache
 from subprocess import DEVNULL, PIPE, Popen
 from typing import NamedTuple
 
@@ -61,6 +60,7 @@ _STEPS = {
     "add": _Step(linear._add, lambda: linear.add(_model().condensed(), _model().condensed())),
 }
 _ALWAYS = {"minimise", "elementwise", "gather", "scale", "affine", "add"}
+_READY: set[str] = set()  # in this process, even if a full disk kept them from the cache
 _FURTHER: dict[str, set[str]] = {
     "layer_norm": {"layer_norm", "dot", "mix"},
     "softmax": {"softmax", "mix"},
@@ -77,10 +77,11 @@ def _needs(node: Node) -> set[str]:
     return _FURTHER.get(node.op, set())
 
 
-@cache
 def _run(name: str) -> None:
-    with np.errstate(all="ignore"):
-        _STEPS[name].run()
+    if name not in _READY:
+        with np.errstate(all="ignore"):
+            _STEPS[name].run()
+        _READY.add(name)
 
 
 def _serve() -> None:
@@ -99,7 +100,7 @@ class _Sharing:
 
     def offer(self, names: list[str]) -> None:
         """These take the place of any that were offered before."""
-        self.left = deque(name for name in names if awaits_cache(_STEPS[name].kernel))
+        self.left = deque(x for x in names if x not in _READY and awaits_cache(_STEPS[x].kernel))
         idle = self._thread is None or not self._thread.is_alive()
         # A frozen program's executable is no interpreter.
         possible = available_cores() > 1 and sys.executable and not hasattr(sys, "frozen")

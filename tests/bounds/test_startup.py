@@ -16,7 +16,7 @@ from idaes_tnn.graph import GraphBuilder
 def recording():
     """The compiled functions that the interpreter calls, and the types that it gives them."""
     compile_rules()  # Nothing can be compiled while its callees are replaced.
-    startup._run.cache_clear()
+    startup._READY.clear()
     calls = set()
 
     def recorder(function):
@@ -57,12 +57,13 @@ def test_a_perceptron_does_not_wait_for_attention():
 def test_the_second_process_takes_steps_and_may_fail(works, monkeypatch, tmp_path):
     compile_rules()
     monkeypatch.setattr(startup, "awaits_cache", lambda kernel: True)
+    monkeypatch.setattr(startup, "_READY", {"gather"})
     monkeypatch.setattr(startup, "available_cores", lambda: 2)
     monkeypatch.setattr(startup, "_run", (here := []).append)
     if not works:
         monkeypatch.setattr(sys, "executable", str(tmp_path / "absent"))
     sharing = startup._Sharing()
-    sharing.offer(["scale", "add"])
+    sharing.offer(["gather", "scale", "add"])
     sharing._thread.join()
     sharing.finish()
     assert here == ([] if works else ["add", "scale"])
