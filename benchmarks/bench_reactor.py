@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-import timeit
 from collections.abc import Iterator
 from functools import partial
 
@@ -11,7 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import Row, Settings, peak_memory, timed_solve
-from benchmarks.work import multiply_adds
+from benchmarks.work import fastest, multiply_adds, peak_rate
 from idaes_tnn.bounds import Bounder, compile_rules
 from idaes_tnn.flowsheets.methanol_reactor import FREE, build
 from idaes_tnn.graph import Graph
@@ -48,16 +47,12 @@ def run(settings: Settings) -> Iterator[Row]:
 
 
 def _rate(graph: Graph, free: list[str], boxes: int = 4, repeats: int = 5) -> Row:
-    """The useful work over all of a box's time, against BLAS's best rate on large matrices."""
+    """The useful work over all of a box's time, the interpreter's too, against the core's peak."""
     nominal, bounder = np.array([list(NOMINAL.values())] * boxes), Bounder(graph)
-    radius, square = nominal * 0.005 * np.isin(CHANNELS, free), np.ones((1536, 1536))
+    radius = nominal * 0.005 * np.isin(CHANNELS, free)
     enclose = partial(bounder.enclose, nominal - radius, nominal + radius, order=5)
     with threadpool_limits(1):
-        work = 2 * multiply_adds(enclose)
-        seconds, fastest = (
-            min(timeit.repeat(call, timer=time.process_time, repeat=repeats, number=1))
-            for call in (enclose, lambda: square @ square)
-        )
-    rate, peak = work / seconds / 1e9, 2 * len(square) ** 3 / fastest / 1e9
-    note = f"{work / boxes / 1e9:.2f} GFLOP, at {rate / peak:.0%} of {peak:.0f} GFLOP/s"
-    return {"seconds": seconds / boxes, "note": note}
+        work, peak = 2 * multiply_adds(enclose) / boxes / 1e9, 2 * peak_rate() / 1e9
+        seconds = fastest(enclose, repeats) / boxes
+    note = f"{work:.2f} GFLOP, at {work / seconds / peak:.0%} of {peak:.0f} GFLOP/s"
+    return {"seconds": seconds, "note": note}

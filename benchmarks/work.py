@@ -1,4 +1,4 @@
-"""Counts the multiply-adds that the bounding rules need, from the shapes that they are given.
+"""Counts the multiply-adds that the bounding rules need, and how many a core could do.
 
 Only products of matrices and of polynomials count. Padding does not, nor the second half of a
 symmetric result, nor any pass that does a few operations on each entry.
@@ -6,16 +6,21 @@ symmetric result, nor any pass that does a few operations on each entry.
 
 from __future__ import annotations
 
+import time
+import timeit
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 from unittest import mock
 
+import numba
 import numpy as np
 
 from idaes_tnn.bounds import linear, model, nonlinear, products
 from idaes_tnn.bounds.arrays import Arrays
 from idaes_tnn.bounds.basis import Products
+from idaes_tnn.bounds.compiled import LANES
+from idaes_tnn.bounds.lanes import lane, repeat
 
 
 def _image(x: Arrays, columns: int) -> float:
@@ -76,3 +81,25 @@ def multiply_adds(bound: Callable[[], object]) -> float:
             stack.enter_context(mock.patch.object(module, name, counter))
         bound()
     return sum(counts)
+
+
+def fastest(call: Callable[[], object], repeats: int) -> float:
+    """The least processor time of several calls."""
+    return min(timeit.repeat(call, timer=time.process_time, repeat=repeats, number=1))
+
+
+@numba.njit
+def _spin(steps: int, start: float) -> float:
+    """Six independent chains of multiply-adds, on the widest registers and with no memory."""
+    x, a, b, c = repeat(start), repeat(1.0), repeat(2.0), repeat(3.0)
+    d, e, f = repeat(4.0), repeat(5.0), repeat(6.0)
+    for _ in range(steps):
+        a, b, c, d, e, f = a * x + x, b * x + x, c * x + x, d * x + x, e * x + x, f * x + x
+    return lane(a + b + c + d + e + f, steps % LANES)
+
+
+def peak_rate(steps: int = 5_000_000, size: int = 1024) -> float:
+    """Multiply-adds a second: the better of a bare loop, and BLAS on large matrices."""
+    square = np.ones((size, size))
+    bare = 6 * LANES * steps / fastest(lambda: _spin(steps, 0.5), 9)
+    return max(bare, size**3 / fastest(lambda: square @ square, 3))
