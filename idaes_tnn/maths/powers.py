@@ -39,6 +39,8 @@ class Power:
 
     def range(self, lower: Array, upper: Array) -> Interval:
         right = _monomial(lower, upper, self.exponent, LIBRARY)
+        if (lower >= 0).all():
+            return right
         left = _monomial(-upper, -lower, self.exponent, LIBRARY)
         left = (-left[1], -left[0]) if self._odd else left
         return _hull(left, lower < 0, right, (upper > 0) | (lower >= 0))
@@ -54,6 +56,9 @@ class Power:
         return np.where(pole, -np.inf, low), np.where(pole, np.inf, high)
 
     def preimage(self, x: Interval, y: Interval) -> Interval:
+        if (x[0] > 0).all() and (y[1] >= 0).all():
+            low, high = _monomial(*y, 1 / self.exponent, FORMULA_ERROR)
+            return np.maximum(low, x[0]), np.minimum(high, x[1])
         branches = []
         for side, values in ((-x[1], -x[0]), (-y[1], -y[0]) if self._odd else y), (x, y):
             low, high = _monomial(*values, 1 / self.exponent, FORMULA_ERROR)

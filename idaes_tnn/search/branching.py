@@ -10,8 +10,9 @@ import numpy as np
 from idaes_tnn.bounds import Enclosure
 from idaes_tnn.bounds.enclosure import cover
 from idaes_tnn.graph import Array
+from idaes_tnn.search.causes import Causes
 from idaes_tnn.search.nodes import Subproblem
-from idaes_tnn.search.problem import Problem
+from idaes_tnn.search.problem import NetworkConstraint, Problem
 from idaes_tnn.search.sizing import SHRUNK, BoxSizes
 from idaes_tnn.search.tightening import Relaxed
 
@@ -61,9 +62,17 @@ class Brancher:
             self._nonlinear[network.inputs] = self._input[network.inputs] = True
 
     def decide(
-        self, lower: Array, upper: Array, relaxed: Relaxed, parents: Sequence[Enclosure]
+        self,
+        lower: Array,
+        upper: Array,
+        relaxed: Relaxed,
+        parents: Sequence[Enclosure],
+        costs: Causes,
     ) -> Decision:
-        """``parents`` are the node's enclosures, before they were restricted to its box."""
+        """``parents`` are the node's enclosures, before they were restricted to its box.
+
+        What each approximation costs is written to ``costs``.
+        """
         solution, enclosures, unresolved = relaxed[:3]
         with np.errstate(all="ignore"):
             problem, width = self._problem, upper - lower
@@ -76,11 +85,12 @@ class Brancher:
             # Every term has a small price, for when the duals say nothing: there is no objective,
             # or the term only decides feasibility.
             gap = width[problem.objective]
-            prices = 1e-3 * (gap if 0 < gap < np.inf else 1.0) / self._root
-            if solution.column_prices is not None:
-                prices = prices + solution.column_prices
-
-            scores = self._term_scores(point, prices, relative)
+            least = 1e-3 * (gap if 0 < gap < np.inf else 1.0)
+            priced = 0.0 if solution.column_prices is None else solution.column_prices
+            prices, misses = priced + least / self._root, self._misses(point)
+            # A result that is all but fixed may be missed by many times its range.
+            costs.terms[:] = priced * misses + least * misses / (self._root + misses)
+            scores = self._term_scores(costs.terms, relative)
             remainders = []
             for network, enclosure, most in zip(problem.networks, enclosures, unresolved):
                 price = prices[network.outputs]
@@ -97,11 +107,15 @@ class Brancher:
                 shares = sizes * np.where(degree == 2, 0.25, 1.0) / degree
                 shares *= np.fmin(1.0, most / (shares @ degree))
                 np.add.at(scores, network.inputs, shares @ powers)
+                _charge(costs, network, enclosure, remainders[-1], shares @ powers)
             scores = np.where(splittable, np.nan_to_num(scores), 0.0)
             gap_explained = float(scores.sum() + sum(remainders))
 
             fraction = abs(point - np.round(point)) * (problem.integer & splittable)
             if fraction.max() > 1e-6:
+                # It is charged with the part of the node's gap that nothing else explains.
+                rest = gap - costs.total if gap < np.inf else 1.0
+                costs.integers[fraction.argmax()] = max(rest, 0.0)
                 return Decision(
                     None, self._split(int(fraction.argmax()), lower, upper, point), np.inf
                 )
@@ -127,7 +141,8 @@ class Brancher:
                 scores = relative * self._nonlinear
             if not scores.any():
                 return Decision(None, None, gap_explained)
-            column = int(scores.argmax())
+            # What is still wide after OBBT is a degree of freedom, and the rest follows from those.
+            column = int((scores * relative.clip(1e-6, 1.0)).argmax())
             column = self._upstream(column, relative) if enclosures else column
             return Decision(
                 None, self._split(column, lower, upper, point), gap_explained, remainders
@@ -138,11 +153,8 @@ class Brancher:
         if not decision.remainders:
             return None
         k = int(np.argmax(decision.remainders))
-        inputs, parent, sizes = (
-            self._problem.networks[k].inputs,
-            child.enclosures[k],
-            self._sizes[k],
-        )
+        inputs = self._problem.networks[k].inputs
+        parent, sizes = child.enclosures[k], self._sizes[k]
         worth = _EAGERNESS * decision.remainders[k] * seconds
         if parent is None or not worth > decision.gap_explained * sizes.seconds:
             return None
@@ -178,15 +190,21 @@ class Brancher:
                     chain.insert(0, sources[0])
                 yield from chain
 
-    def _term_scores(self, point: Array, prices: Array, relative: Array) -> Array:
-        """Each term's priced violation, charged to its widest argument."""
-        scores = np.zeros(len(point))
-        z, x, y = self._problem.products
-        wider = np.where(relative[x] >= relative[y], x, y)
-        np.add.at(scores, wider, prices[z] * abs(point[z] - point[x] * point[y]))
+    def _misses(self, point: Array) -> Array:
+        """How far each term's result is from its value."""
+        misses, (z, x, y) = np.zeros(len(point)), self._problem.products
+        misses[z] = abs(point[z] - point[x] * point[y])
         for terms in self._problem.terms:
-            miss = abs(point[terms.results] - terms.function.value(point[terms.arguments]))
-            np.add.at(scores, terms.arguments, prices[terms.results] * np.fmin(miss, 1e30))
+            values = terms.function.value(point[terms.arguments])
+            misses[terms.results] = abs(point[terms.results] - values)
+        return np.fmin(misses, 1e30)
+
+    def _term_scores(self, costs: Array, relative: Array) -> Array:
+        """Each term's cost, charged to its widest argument."""
+        scores, (z, x, y) = np.zeros(len(costs)), self._problem.products
+        np.add.at(scores, np.where(relative[x] >= relative[y], x, y), costs[z])
+        for terms in self._problem.terms:
+            np.add.at(scores, terms.arguments, costs[terms.results])
         return scores
 
     def _split(self, column: int, lower: Array, upper: Array, point: Array) -> Split:
@@ -203,3 +221,15 @@ class Brancher:
             below = np.floor(np.clip(at, low, high - 1))
             return Split(column, below, below + 1)
         return Split(column, at, at)
+
+
+def _charge(
+    costs: Causes, network: NetworkConstraint, enclosure: Enclosure, remainder: float, curved: Array
+) -> None:
+    """Share a network's cost among its inputs. ``curved`` is what its polynomial costs, by each."""
+    sensitivity = np.nan_to_num(enclosure.sensitivity, posinf=1.0)
+    sensitivity = sensitivity if sensitivity.any() else 1.0 * (enclosure.radius > 0)
+    shares = min(remainder, 1e100) * sensitivity / (sensitivity.sum() + 1e-300)
+    shares += np.nan_to_num(curved, posinf=0.0)
+    costs.networks[network.outputs[0]] += shares.sum()
+    np.add.at(costs.inputs, network.inputs, shares)

@@ -22,8 +22,9 @@ from idaes_tnn.search.relaxation import ITERATES, Relaxation, Relaxer
 
 _MOST_OBBT_INPUTS = 12  # With more, their LPs cost more than the boxes they save.
 _THIN = 1e-9
-_COVERED = 0.95  # OBBT takes the factors of the products that make up this share of their cost
-_LEAST_GAIN, _RETRY = 0.05, 8  # A column that gains less is tried only once in this many nodes.
+# OBBT takes the arguments of the terms that make up this share of their cost, or of this many.
+_COVERED, _FEW_TERMS = 0.97, 12
+_LEAST_GAIN, _RETRY = 0.2, 8  # A column that gains less is tried only once in this many nodes.
 _WORTH = 0.02  # a polynomial is subdivided if its curved terms cost this share of the node's gap
 
 
@@ -158,18 +159,24 @@ class Tightener:
 
         Where equations leave few degrees of freedom, this acts as an interval Newton step.
         """
-        (z, x, y), goals = self._problem.products, self._coupled.copy()
-        with np.errstate(all="ignore"):
-            width = node.upper - node.lower
-            costs = np.nan_to_num(solution.column_prices[z] * width[x] * width[y], posinf=0.0)
-        order = np.argsort(-costs)
-        dear = order[costs[order].cumsum() - costs[order] < _COVERED * costs.sum()]
-        goals[x[dear]] = goals[y[dear]] = True
-        for terms in self._problem.terms:
-            goals[terms.arguments] = True
+        goals, width, prices = self._coupled.copy(), node.upper - node.lower, solution.column_prices
+        assert prices is not None
+        z, x, y = self._problem.products
+        with np.errstate(all="ignore"):  # How far each term's envelopes lie apart, at its price
+            arguments, costs = [np.array([x, y])], [prices[z] * width[x] * width[y] / 2]
+            for terms in self._problem.terms:
+                ends = node.lower[terms.arguments], node.upper[terms.arguments]
+                low, middle, high = terms.function.value(np.linspace(*ends, 3))
+                costs.append(prices[terms.results] * abs((low + high) / 2 - middle))
+                arguments.append(np.array([terms.arguments] * 2))
+        cost = np.nan_to_num(np.concatenate(costs), posinf=0.0)
+        order = np.argsort(-cost)
+        dear = cost[order].cumsum() - cost[order] < _COVERED * cost.sum()
+        dear[:_FEW_TERMS] = True
+        goals[np.hstack(arguments)[:, order[dear]]] = True
         goals &= _is_wide(node) & (width < np.inf)
         if self._obbt_calls % _RETRY:
-            goals &= self._gains > _LEAST_GAIN
+            goals &= (self._gains > _LEAST_GAIN) | self._coupled
         self._obbt_calls += 1
         if not goals.any():
             return 0.0

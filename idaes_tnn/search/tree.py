@@ -16,6 +16,7 @@ import numpy as np
 
 from idaes_tnn.graph import Array
 from idaes_tnn.search.branching import Brancher
+from idaes_tnn.search.causes import Causes
 from idaes_tnn.search.checkpoint import Checkpoint, State
 from idaes_tnn.search.incumbents import Incumbents
 from idaes_tnn.search.nodes import OpenNodes, Subproblem
@@ -27,7 +28,7 @@ from idaes_tnn.search.workers import Workers
 
 _PATIENCE = 32  # an idle worker gets less than a full batch once in this many nodes
 _MOST_STUCK = 200
-_SHRINKAGE = 0.3  # a node is relaxed again if OBBT cuts this share of its widths
+_SHRINKAGE = 0.5  # a node is relaxed again if OBBT cuts this share of its widths
 _FINE = 0.02  # a remainder below this share of an output's range does not hold up contraction
 _SAVE_EVERY = 60.0  # seconds
 
@@ -70,7 +71,7 @@ class Search:
         report: Callable[[Search], None] = lambda search: None,
     ) -> None:
         self.incumbents = incumbents
-        self.nodes = 0
+        self.nodes, self.causes = 0, Causes(len(problem.lower))
         self._problem, self._limits, self._report = problem, limits, report
         self._tightener, self._open = Tightener(problem, limits.deadline), OpenNodes()
         self._requests = Requests(problem.networks, workers, self._push)
@@ -235,6 +236,10 @@ class Search:
     def _continue(self, node: Subproblem) -> None:
         """Open a node again, whose leaves need more work."""
         assert self._tightener.refiner is not None
+        costs = self._no_costs(node)
+        for network in self._problem.networks:
+            costs.networks[network.outputs[0]] = 1.0
+        self.causes.absorb(costs)
         self.incumbents.flush()
         for part in self._tightener.refiner.divide(node):
             self._push(part)
@@ -255,6 +260,12 @@ class Search:
                 self._requests.add(node, k)
                 return True
         return False
+
+    def _no_costs(self, node: Subproblem) -> Causes:
+        costs, objective = Causes(len(node.lower)), self._problem.objective
+        costs.unbounded = np.isinf(node.lower) | np.isinf(node.upper)
+        costs.unbounded[objective] = node.bound == -math.inf
+        return costs
 
     def _process(self, node: Subproblem) -> None:
         self.nodes += 1
@@ -281,7 +292,9 @@ class Search:
         if len(self._tightener.implicit) and self._contract(node):
             return
         parents = [enclosure for enclosure in node.enclosures if enclosure is not None]
-        decision = self._brancher.decide(node.lower, node.upper, relaxed, parents)
+        costs = self._no_costs(node)
+        decision = self._brancher.decide(node.lower, node.upper, relaxed, parents, costs)
+        self.causes.absorb(costs)
         if relaxed.guess is not None:
             self.incumbents.offer(relaxed.guess)
             # A relaxation that is nearly exact, and far below the incumbent, marks a better point.

@@ -32,6 +32,7 @@ from idaes_tnn.search.problem import Problem
 from idaes_tnn.search.tree import Limits, Search, Status, UnboundedInputs
 from idaes_tnn.search.workers import Workers
 from idaes_tnn.solvers.base import GRACE, Solver, check_number, import_suffixes
+from idaes_tnn.solvers.diagnosis import explain_gap
 from idaes_tnn.solvers.interrupts import stopping_gently
 from idaes_tnn.solvers.legacy import LegacyInterface
 from idaes_tnn.solvers.part_polishing import PartPolisher
@@ -163,6 +164,8 @@ class GlobalSolver(Solver):
         termination, message = _ENDINGS[status]
         if point is None and status is not Status.INFEASIBLE:
             message += " Found no feasible point."
+        if status in (Status.TIME_LIMIT, Status.INTERRUPTED, Status.STALLED):
+            message += explain_gap(search.causes, searched, reading)
         if not search.rigorous:
             message += f" {_TRUSTED}"
         if twins := [use.name for use in split.networks if is_twin(use.surrogate)]:

@@ -40,6 +40,7 @@ class Reading:
     # What a presolve starts from: the exact rows, and the networks with only the model's outputs.
     factoring: Factoring
     networks: list[NetworkConstraint]
+    makers: list[tuple[int, ComponentData]]  # each row and objective, after the columns made so far
 
 
 def read(
@@ -68,7 +69,7 @@ def read(
             kept.append((use, NetworkConstraint(use.name, graph, columns, outputs)))
     uses, plain = [use for use, _ in kept], [network for _, network in kept]
     problem = reader.factoring.build(column, plain)
-    return Reading(problem, reader.variables, uses, broken, reader.factoring, plain)
+    return Reading(problem, reader.variables, uses, broken, reader.factoring, plain, reader.makers)
 
 
 class _Uncertifiable(Exception):
@@ -96,6 +97,7 @@ class _Reader(nodes.StreamBasedExpressionVisitor):
         self.variables: dict[int, VarData] = {}
         self._columns: dict[int, int] = {}
         self._named: dict[int, Form] = {}
+        self.makers: list[tuple[int, ComponentData]] = []
 
     def matters(self, var: VarData) -> bool:
         free = not var.fixed and var.is_continuous() and var.bounds == (None, None)
@@ -135,7 +137,9 @@ class _Reader(nodes.StreamBasedExpressionVisitor):
 
     def form(self, expression: NumericValue, component: ComponentData) -> Form:
         try:
-            return self.walk_expression(expression)
+            form = self.walk_expression(expression)
+            self.makers.append((len(self.factoring.columns), component))
+            return form
         except _Uncertifiable as error:
             raise ValueError(f"tnn_global cannot certify {component.name}: {error}.") from None
         except (ArithmeticError, ValueError) as error:

@@ -9,6 +9,7 @@ from graphs import make
 from scipy.optimize import linprog
 
 from idaes_tnn.bounds import Bounder
+from idaes_tnn.bounds.basis import basis
 from idaes_tnn.graph import evaluate
 from idaes_tnn.maths.functions import INTRINSICS
 from idaes_tnn.maths.intervals import divide, multiply
@@ -18,7 +19,7 @@ from idaes_tnn.search.lp import LinearRows, LinearSolver, _ScaledLP
 from idaes_tnn.search.points import Completer
 from idaes_tnn.search.problem import NetworkConstraint, Terms
 from idaes_tnn.search.propagation import Propagator
-from idaes_tnn.search.relaxation import Relaxer, function_rows, product_rows
+from idaes_tnn.search.relaxation import Relaxer, _economiser, function_rows, product_rows
 from idaes_tnn.search.simplex import COMPILER, NEAR
 from idaes_tnn.solvers.reader import read
 
@@ -62,9 +63,10 @@ def assert_rows_hold(rows, x, rounding):
 
 
 @pytest.mark.parametrize("name", EVERY)
-def test_function_rules_hold_every_point(name):
+@pytest.mark.parametrize("least", [-np.inf, 1e-9], ids=["any", "positive"])
+def test_function_rules_hold_every_point(name, least):
     function, rng = EVERY[name], np.random.default_rng(0)
-    low, high, x = intervals(rng, function.domain)
+    low, high, x = (np.maximum(end, least) for end in intervals(rng, function.domain))
     y = function.value(x)
     y[~(abs(y) < 1e290)] = np.nan
     least, most = function.range(low, high)
@@ -152,8 +154,8 @@ def test_each_end_is_scipys_from_any_basis_with_dependent_equalities(engine):
         room[:, :5] = 0
         low, high = matrix @ x - room[0], matrix @ x + room[1]
         rows = LinearRows.dense(np.tile(np.arange(12), (30, 1)), matrix, low, high)
-        basis = rng.integers(-1, 2, 42).astype(np.int8)
-        found = solver.minimise(0, rows, -np.ones(12), np.ones(12), basis=basis)
+        sides = rng.integers(-1, 2, 42).astype(np.int8)
+        found = solver.minimise(0, rows, -np.ones(12), np.ones(12), basis=sides)
         assert solver.is_warm == (engine == "compiled")
         columns, signs = np.arange(24) // 2, (-1.0) ** np.arange(24)
         limits = {"A_ub": np.r_[matrix, -matrix], "b_ub": np.r_[high, -low], "bounds": (-1, 1)}
@@ -163,6 +165,18 @@ def test_each_end_is_scipys_from_any_basis_with_dependent_equalities(engine):
         moved = peer > NEAR - 1
         assert moved.sum() > 5 and rigorous.all() and (bounds <= peer + 1e-9).all()
         assert bounds[moved] == pytest.approx(peer[moved], abs=1e-3)
+
+
+@pytest.mark.parametrize("exponents", [basis((1, 1, 1), 5), basis((1, 2), 6)], ids=["3", "2"])
+def test_economising_keeps_a_polynomials_values(exponents):
+    rng, exponents = np.random.default_rng(8), exponents.exponents
+    coefficients, t = rng.normal(size=len(exponents)), rng.uniform(-1, 1, (9, 1, len(exponents.T)))
+    higher = exponents.sum(axis=1, keepdims=True) > 2
+    terms = np.where(higher, np.cos(exponents * np.arccos(t)), t**exponents).prod(axis=2)
+    economised = _economiser(exponents.tobytes(), len(exponents)) @ coefficients
+    assert terms @ economised == pytest.approx(
+        (t**exponents).prod(axis=2) @ coefficients, abs=1e-12
+    )
 
 
 def assert_point_survives(problem, point, lower, upper, enclosures=()):

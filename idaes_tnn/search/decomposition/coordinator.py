@@ -15,6 +15,7 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from idaes_tnn.graph import Array
+from idaes_tnn.search.causes import Causes
 from idaes_tnn.search.checkpoint import BY_PARTS, CheckpointFile, State
 from idaes_tnn.search.decomposition import saving
 from idaes_tnn.search.decomposition.hulls import Cut, hulls_of
@@ -55,7 +56,8 @@ class Decomposition:
         self.incumbents = incumbents
         self._problem, self._limits, self._local = problem, limits, local
         self._owners = np.empty(0, dtype=int) if owners is None else owners
-        self._runner = Runner(workers, limits, self._watch)
+        self.causes = Causes(len(problem.lower))
+        self._runner = Runner(workers, limits, self._watch, self.causes)
         self._report = report
         self._open, self._plain = OpenNodes(), Resumable()
         self._root: Subproblem | None = None
@@ -218,6 +220,7 @@ class Decomposition:
             self._problem, self.incumbents, turn, self._plain, self._start, self._check_box
         )
         self._plain_bound = max(self._plain_bound, search.bound)
+        self.causes.absorb(search.causes)
         self._plain_stalled = status is Status.STALLED
         self._plain_seconds += time.perf_counter() - began
 

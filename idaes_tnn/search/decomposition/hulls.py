@@ -48,7 +48,7 @@ class Hull:
 
     def __init__(self, part: Part, tolerance: float) -> None:
         self._problem, self.exposed, self._tolerance = part.problem, part.exposed, tolerance
-        self.members = 0
+        self.members, self._columns = 0, part.columns
         self.points = np.empty((0, len(part.columns)))
         self.cuts: list[Cut] = []
         self.pricings: list[Pricing] = []
@@ -129,6 +129,8 @@ class Hull:
             start = np.append(known[values.argmin()], values.min())
             incumbents.consider(start)
         status, search = runner.run(problem, incumbents, turn, pricing.saved, start)
+        if status is not Status.OPTIMAL:
+            runner.causes.absorb(search.causes, self._columns)
         if (point := incumbents.best[1]) is not None:
             self.add(point[:-1])
         if search.bound > -math.inf:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from idaes_tnn.graph import Array
+from idaes_tnn.search.causes import Causes
 from idaes_tnn.search.checkpoint import State
 from idaes_tnn.search.incumbents import Incumbents
 from idaes_tnn.search.problem import Problem
@@ -60,6 +61,7 @@ class Runner:
     workers: Workers
     limits: Limits
     report: Callable[[Search], None]
+    causes: Causes  # on the whole problem's columns
     nodes: int = 0
     rigorous: bool = True
 
