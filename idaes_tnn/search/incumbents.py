@@ -52,7 +52,7 @@ class Incumbents:
         self._neighbours: list[Array] | None = None  # listed when first wanted
         self._box = problem.lower, problem.upper
         # Seconds for a local solve. On an infeasible model one could take longer than the proof.
-        self._allowance = 1.0
+        self._allowance = max(1.0, len(problem.networks) / 20)
 
     @property
     def verified(self) -> Array | None:

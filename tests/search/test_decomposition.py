@@ -163,6 +163,18 @@ def test_like_parts_share_their_cuts_and_enclosures():
     assert results.solver.boxes < 60
 
 
+def test_two_networks_under_a_budget_take_turns_with_the_plain_search(monkeypatch):
+    monkeypatch.setattr(coordinator, "HEAD_START", 2)
+    monkeypatch.setattr(coordinator, "_FIRST_TURN", 0.01)
+    graphs = [wave(3.0), wave(4.0, 1.0)]
+    m, x, y = blocks(graphs)
+    m.goal, m.budget = pyo.Objective(expr=sum(y)), pyo.Constraint(expr=sum(x) == 0.3)
+    first = LINE[LINE >= -0.7, None]
+    least = (evaluate(graphs[0], first) + evaluate(graphs[1], 0.3 - first)).min()
+    lower, upper = ends(results := solve(m))
+    assert ending(results) == "optimal" and lower <= least == pytest.approx(upper, rel=1e-4)
+
+
 def test_one_infeasible_part_is_enough():
     m, _ = periods(5)
     m.low = pyo.Constraint(expr=m.b[2].outputs["y"] <= evaluate(wave(), LINE[:, None]).min() - 1e-3)

@@ -128,11 +128,10 @@ class Decomposition:
         self._owners = release_unbounded(problem, self._owners, root.lower, root.upper)
         self._set_up(root)
         self._open.push(root.copy())
-        if root.bound < self._target():
-            if self._plain.state is None:
-                self.incumbents.sample(root.lower, root.upper, self._start)
-            for part, hull in zip(self._parts, self._hulls):
-                hull.consider(self._start[None, part.columns], _box(root, part.columns))
+        if root.bound < self._target() and self._plain.state is None:
+            self.incumbents.sample(root.lower, root.upper, self._start)
+        for part, hull in zip(self._parts, self._hulls):
+            hull.guesses.append(self._start[part.columns])
 
     def _set_up(self, root: Subproblem) -> None:
         problem, self._root = self._problem, root

@@ -50,6 +50,7 @@ class Hull:
         self._problem, self.exposed, self._tolerance = part.problem, part.exposed, tolerance
         self.members, self._columns = 0, part.columns
         self.points = np.empty((0, len(part.columns)))
+        self.guesses: list[Array] = []  # to be tried with the next samples
         self.cuts: list[Cut] = []
         self.pricings: list[Pricing] = []
         self._sampled: set[bytes] = set()
@@ -61,17 +62,15 @@ class Hull:
             # A third of each column's samples are at its ends, as the hull's vertices tend to be.
             shares = np.random.default_rng(0).uniform(-0.25, 1.25, (_SAMPLES, box.shape[1]))
             low, high = np.where(np.isfinite(box).all(axis=0), box, np.clip(0.0, *box))
-            self.consider(low + shares.clip(0, 1) * (high - low), box)
+            guesses = np.vstack([low + shares.clip(0, 1) * (high - low), *self.guesses])
+            completer = Completer(self._priced(np.zeros(len(self.exposed)), box))
+            points, violations = completer.complete(np.pad(guesses, ((0, 0), (0, 1))))
+            self.add(points[violations <= self._tolerance, :-1])
+            self.guesses = []
         slack = self._tolerance
         return self.points[
             ((box[0] - slack <= self.points) & (self.points <= box[1] + slack)).all(1)
         ]
-
-    def consider(self, guesses: Array, box: Array) -> None:
-        """Keep the feasible points that these guesses lead to."""
-        completer = Completer(self._priced(np.zeros(len(self.exposed)), box))
-        points, violations = completer.complete(np.pad(guesses, ((0, 0), (0, 1))))
-        self.add(points[violations <= self._tolerance, :-1])
 
     def add(self, points: Array) -> None:
         self.points = np.unique(np.vstack([self.points, points]), axis=0)
