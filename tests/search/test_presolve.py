@@ -267,6 +267,25 @@ def test_a_checkpoint_is_refused_if_only_a_dropped_row_differs(tmp_path, always)
         solve(m, checkpoint=tmp_path / "search.npz")
 
 
+def test_it_gives_up_where_its_work_grows_as_the_square(monkeypatch):
+    """Each alias rewrites the whole objective."""
+    monkeypatch.setattr("idaes_tnn.search.presolve.reduction._LEAST_WORK", 0)
+    monkeypatch.setattr("idaes_tnn.search.presolve.reduction._WORK", 10)
+    for count in 5, 200:
+        m, *x = small(*[(0, 10)] * count)
+        for before, after in zip(x, x[1:]):
+            m.rows.add(after == 0.999 * before + 0.01)
+        m.goal = pyo.Objective(expr=sum(x))
+        assert (reduced(m)[1] is None) == (count == 200)
+
+
+def test_a_start_at_a_pole_has_a_finite_image():
+    m, x, y = small((0, 1), (0, 1))
+    m.goal = pyo.Objective(expr=x * y + 1 / x - pyo.log(y))
+    reading, reduction = reduced(m)
+    assert np.isfinite(reduction.image(np.zeros(len(reading.problem.lower)))).all()
+
+
 def conserving():
     """Its first two outputs sum, with weights, to its first input."""
     b = GraphBuilder(2)

@@ -135,6 +135,7 @@ def _implied(system: System, goal: Polynomial) -> bool:
 
     def reduced(row: Polynomial) -> Polynomial | None:
         while row and (lead := max(row)) in pivots:
+            system.spend(len(row))
             less = times(pivots[lead], UNIT, -row[lead] / pivots[lead][lead])
             row, residues = collect([*row.items(), *less.items()])
             if residues:  # From rows that agree but for rounding, anything would follow.
@@ -220,6 +221,7 @@ def _saving(system: System, flow: int, group: list[int], sign: int) -> int:
     for number in set().union(*(system.uses[y] for y in group)):
         entry = system.entries[number]
         if entry.function != INTRINSICS["log"] or len(entry.polynomial) > 1:  # That one splits.
+            system.spend(len(entry.polynomial))
             change.subtract(entry.polynomial.keys())
             after = substituted(entry.polynomial, values)[0]
             change.update(_cleared(entry, after, flow, sign).keys())

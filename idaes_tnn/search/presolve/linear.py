@@ -34,7 +34,7 @@ from idaes_tnn.search.presolve.system import (
 _CROWDED = 50  # A variable in more entries than this is not used to look for a like row.
 LONG = 100  # Nor is a row with more terms than this, such as a convex hull's.
 _NEGLIGIBLE = Fraction(1, 10**12)
-_MOST_BITS = 4000  # Along a chain of products, each exact value is twice as long as the last.
+_MOST_BITS = 2000  # Exact numbers grow along a chain of aliases, and double along one of products.
 
 
 def merge_aliases(system: System) -> bool:
@@ -78,6 +78,8 @@ def _alias(system: System, number: int, pair: list[int], held: set[int], outputs
         if old in held and (old in outputs or value != {single(new): ONE}):
             continue
         if UNIT in value and not _shifts_well(system, old, new):
+            continue
+        if max(map(bits, value.values())) > _MOST_BITS:
             continue
         system.remove(number)
         back = solved(row, new)
@@ -131,6 +133,7 @@ def shorten_rows(system: System) -> bool:
             entry = system.entries[other]
             if other == number or not entry.is_row or 2 * near[other] < len(read):
                 continue
+            system.spend(len(own))
             ratios = Counter(
                 entry.polynomial[m] / c for m, c in own.items() if m in entry.polynomial
             )

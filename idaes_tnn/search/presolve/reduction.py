@@ -17,11 +17,20 @@ from idaes_tnn.search.presolve import bilinear, functions, linear
 from idaes_tnn.search.presolve.expanding import expand
 from idaes_tnn.search.presolve.invariants import invariants
 from idaes_tnn.search.presolve.refactoring import Refactoring
-from idaes_tnn.search.presolve.system import Contradiction, Definition, System, exact, rounded
+from idaes_tnn.search.presolve.system import (
+    Contradiction,
+    Definition,
+    Exhausted,
+    System,
+    exact,
+    rounded,
+)
 from idaes_tnn.search.problem import NetworkConstraint
 from idaes_tnn.search.propagation import Propagator
 
 _ROUNDS, _PASSES = 6, 100
+_WORK, _LEAST_WORK = 150, 100_000  # terms that may be handled for each of the model's, and besides
+_GRACE = 0.5  # seconds, for the step in hand at the deadline
 
 
 class Reduction:
@@ -71,7 +80,8 @@ class Reduction:
         for variable, column in self._columns.items():
             found[column] = values[variable]
         found = np.nan_to_num(found, posinf=0.0, neginf=0.0)
-        return self.completer.complete(found[None], solve=False)[0][0]
+        found = self.completer.complete(found[None], solve=False)[0][0]
+        return np.nan_to_num(found, posinf=0.0, neginf=0.0)  # A start may be at a pole.
 
 
 def _define(values: dict[int, np.float64], definitions: Iterable[Definition]) -> None:
@@ -91,9 +101,13 @@ def reduce(
     width: int,
     deadline: float = math.inf,
 ) -> Reduction | None:
-    """As far as it has got by the ``deadline``. ``None`` if it seems infeasible, or overflows."""
+    """As far as it has got by the ``deadline``.
+
+    ``None`` if it seems infeasible, or overflows, or its work grows out of proportion.
+    """
     try:
         system = expand(model, objective, networks, width)
+        system.most_work, system.deadline = _LEAST_WORK + _WORK * system.work, deadline + _GRACE
         cheap = [linear.merge_aliases, functions.merge_functions, linear.shorten_rows]
         cheap += [functions.merge_networks, partial(bilinear.multiply_equations, done=set())]
         cheap += [bilinear.name_products]
@@ -113,7 +127,7 @@ def reduce(
                 break
             _propagate(system, enclosed)
         return Reduction(system, width)
-    except (Contradiction, OverflowError):
+    except (Contradiction, Exhausted, OverflowError):
         return None
 
 

@@ -8,6 +8,7 @@ steps drop only what they find implied, or else the gap could not close.
 from __future__ import annotations
 
 import math
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -41,6 +42,10 @@ _WHOLE = Fraction(1, 10**6)
 
 class Contradiction(Exception):
     """The system is infeasible, perhaps only by rounding. The search is left to prove that."""
+
+
+class Exhausted(Exception):
+    """A step has taken too long, and has left the system half rewritten."""
 
 
 class Kind(Enum):
@@ -130,6 +135,13 @@ class System:
         self.went: list[Definition] = []
         self.came: list[Definition] = []
         self._next_variable, self._next_entry = first, 0
+        self.work, self.most_work, self.deadline = 0, math.inf, math.inf
+
+    def spend(self, terms: int) -> None:
+        """Count terms that are read or written. Unlike the clock, that is the same in each run."""
+        self.work += terms
+        if self.work > self.most_work or time.perf_counter() > self.deadline:
+            raise Exhausted
 
     def variable(self, stated: Range = FREE, equals: Polynomial | None = None) -> int:
         """A new one. The caller adds what makes it equal to ``equals``."""
@@ -149,6 +161,7 @@ class System:
     def add(self, entry: Entry, number: int | None = None) -> None:
         if number is None:
             self._next_entry = (number := self._next_entry) + 1
+        self.spend(len(entry.polynomial))
         self.entries[number] = entry
         self.monomials.update(entry.polynomial.keys())
         for variable in variables(entry.polynomial):
