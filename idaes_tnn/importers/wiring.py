@@ -106,15 +106,17 @@ class Wiring(Generic[T]):
         )
         return self.ops.linear(attention, "out_proj", x)
 
-    def _layer(self, layer: nn.Module, x: T, step: int, memory: KeyValue[T] | None) -> T:
-        def self_attention(x: T) -> T:
-            attention = cast("Attention", layer.self_attn)
-            key, value = self._key_value(attention, x)
-            if earlier := self._cache.get((layer, step)):
-                key, value = (self.ops.concatenate(p, -2) for p in zip(earlier, (key, value)))
-            self._cache[layer, step] = key, value
-            return self._attention(attention, key, value, x, memory is not None and not earlier)
+    def attend_to_self(self, layer: nn.Module, x: T, step: int, causal: bool) -> T:
+        """Self-attention over these tokens, and the layer's earlier ones at this Euler ``step``."""
+        attention = cast("Attention", layer.self_attn)
+        key, value = self._key_value(attention, x)
+        if earlier := self._cache.get((layer, step)):
+            key, value = (self.ops.concatenate(p, -2) for p in zip(earlier, (key, value)))
+        self._cache[layer, step] = key, value
+        return self._attention(attention, key, value, x, causal and not earlier)
 
+    def _layer(self, layer: nn.Module, x: T, step: int, memory: KeyValue[T] | None) -> T:
+        self_attention = partial(self.attend_to_self, layer, step=step, causal=memory is not None)
         x = self.residual(layer, "self_attn_layer_norm", self_attention, x, "self_attn")
         if memory is not None:
             cross = partial(self._attention, cast("Attention", layer.encoder_attn), *memory)

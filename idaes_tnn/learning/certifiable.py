@@ -28,7 +28,7 @@ TIGHT, _LOOSE = 0.03, 0.15
 # No output may both fall below this R² and have so many times its error without the penalty.
 _LEAST_R2, _WORSE = 0.99, 1.5
 _UNIT = 0.1  # The penalty of a weight of 1.
-_FIRST, _RUNS = 0.01, 6
+_FIRST, _LIGHTEST, _RUNS = 0.01, 1e-5, 6
 _ENOUGH = 1.5  # A remainder that is more times tighter than TIGHT wastes accuracy.
 _RESPONSE = 0.3  # The remainder falls with about this power of the weight.
 _BOXES, _HALVINGS = 4, 6
@@ -160,10 +160,15 @@ def _search(fitting: Fitting, plain: Trial, deadline: float) -> tuple[list[Trial
             break
         else:
             too_little = weight
-        if not too_little or too_much < 4 * too_little or time.perf_counter() > deadline:
+        # A lighter weight is worth a run only if there is much room, and accuracy to win.
+        spare = last.remainder < TIGHT / 10 and last.validation_error > 2 * plain.validation_error
+        bracketed = too_much < 4 * too_little if too_little else not spare or weight < _LIGHTEST
+        if bracketed or time.perf_counter() > deadline:
             break
-        wanted = weight * np.clip(min(1.2 * last.remainder / TIGHT, 1e3) ** (1 / _RESPONSE), 2, 50)
-        weight = float(wanted) if too_much == math.inf else (too_little * too_much) ** 0.5
+        if too_much == math.inf:
+            weight *= max(2, min(min(1.2 * last.remainder / TIGHT, 1e3) ** (1 / _RESPONSE), 50))
+        else:
+            weight = (too_little * too_much) ** 0.5 or too_much / 100
 
     def rank(k: int) -> tuple[bool, float, float]:
         trial = trials[k]

@@ -35,20 +35,30 @@ class _Builder(LayerBuilder):
         layer: nn.Linear = attrgetter(name)(parent)
         rows = self.extra * (name in ("out_proj", "fc2"))
         weight = np.pad(array(layer.weight), ((0, rows), (0, x.shape[-1] - layer.in_features)))
-        bias = np.pad(array(layer.bias), (0, rows))
         with self.scope(name):
-            # A constant query folds the whole softmax.
-            return self.affine(x if weight.any() else np.zeros(x.shape), weight, bias)
-
-    def attend(self, query: Operand, key: Operand, value: Operand, causal: bool) -> Operand:
-        level = isinstance(query, np.ndarray) and not query.any()
-        return super().attend(query, np.zeros(key.shape) if level else key, value, causal)
+            return self.affine(x, weight, np.pad(array(layer.bias), (0, rows)))
 
     def normalise(self, parent: nn.Module, name: str, x: Operand) -> Operand:
         if isinstance(parent.get_submodule(name), nn.Identity):
             return x
         own = np.eye(x.shape[-1] - self.extra, x.shape[-1])
         return self.affine(super().normalise(parent, name, self.affine(x, own)), own.T)
+
+
+class _LevelWiring(Wiring[Operand]):
+    """Where every token attends to all before it alike, attention is a running mean."""
+
+    def __init__(self, builder: _Builder) -> None:
+        super().__init__(builder)
+        self._sums: dict[nn.Module, tuple[Operand, int]] = {}
+
+    def attend_to_self(self, layer: nn.Module, x: Operand, step: int, causal: bool) -> Operand:
+        ops, attention = self.ops, layer.get_submodule("self_attn")
+        total, count = ops.linear(attention, "v_proj", x), 1
+        if earlier := self._sums.get(layer):
+            total, count = ops.add(earlier[0], total), earlier[1] + 1
+        self._sums[layer] = total, count
+        return ops.linear(attention, "out_proj", ops.scale(total, 1 / count))
 
 
 def to_graph(network: Network) -> Graph:
@@ -107,7 +117,9 @@ def _unrolled(builder: _Builder, network: Transformer, x: Operand) -> list[Opera
                 token = builder.add(token, builder.affine(state, part.T))
             return token
 
-    wiring = Wiring(builder, ot_steps=network.shape.ot_steps)
+    ot_steps = network.shape.ot_steps
+    level = network.is_level and not ot_steps
+    wiring = _LevelWiring(builder) if level else Wiring(builder, ot_steps=ot_steps)
     with builder.scope("encoder"):
         columns = np.append(layout.past[:-1], layout.features[0])
         own = array(network.encoder.embedding.weight).T, array(network.encoder.position[0])

@@ -84,10 +84,15 @@ class Transformer(Network):
 
     @torch.no_grad()
     def level_attention(self) -> None:
-        for attention in self.modules():
-            if isinstance(attention, _Attention):
-                for parameter in attention.get_submodule("q_proj").parameters():
-                    parameter.zero_()
+        for parameter in self._queries():
+            parameter.zero_()
+
+    @property
+    def is_level(self) -> bool:
+        return not any(parameter.any() for parameter in self._queries())
+
+    def _queries(self) -> list[Tensor]:
+        return [parameter for name, parameter in self.named_parameters() if ".q_proj." in name]
 
 
 class _Stack(nn.Module):
