@@ -41,6 +41,8 @@ def _solve(case: Case, solver: str, options: Row, limit: float) -> tuple[str, fl
 
 def run(settings: Settings) -> Iterator[Row]:
     COMPILER.compile()
+    for solver in SOLVERS.values():  # so that no time goes to loading it
+        _solve(CASES["Branin"], *solver, SECONDS)
     closed, spent = dict.fromkeys(SOLVERS, 0), dict.fromkeys(SOLVERS, 0.0)
     cases = {name: case for name, case in CASES.items() if settings.wants(name)}
     for name, case in cases.items():

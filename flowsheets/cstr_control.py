@@ -37,20 +37,25 @@ def load() -> TransformerSurrogate:
     return TransformerSurrogate.load_from_file(FOLDER / "cstr.json")
 
 
-def build(tank: TransformerSurrogate | None, back_off: float = 1.0) -> pyo.ConcreteModel:
+def build(
+    tank: TransformerSurrogate | None, back_off: float = 1.0, **options: object
+) -> pyo.ConcreteModel:
     """The controller's problem, on a network or, for ``None``, on the true equations.
 
     ``m.x[signal, step]`` is the history up to step 0, and then the plan. The limits on states are
-    drawn in by ``back_off`` times ``BACK_OFF``, and are soft so that there is always a plan.
+    drawn in by ``back_off`` times ``BACK_OFF``, and are soft so that there is always a plan. It is
+    as long as the network's forecast. ``options`` go to ``build_model``.
     """
     m = pyo.ConcreteModel()
-    m.x = pyo.Var(SIGNALS, [*PAST, *FUTURE])
+    future = FUTURE if tank is None else range(1, len(tank.output_labels()) // len(STATES) + 1)
+    m.steps = pyo.Set(initialize=[*PAST, *future])
+    m.x = pyo.Var(SIGNALS, m.steps)
     m.set_point = pyo.Param(initialize=START, mutable=True)
-    m.excess = pyo.Var(STATES, FUTURE, bounds=(0, None), initialize=0)
+    m.excess = pyo.Var(STATES, future, bounds=(0, None), initialize=0)
     m.limits = pyo.ConstraintList()
     reset(m)
     cost = 0
-    for k in FUTURE:
+    for k in future:
         m.x["Tc", k].bounds = LIMITS["Tc"]
         move = m.x["Tc", k] - m.x["Tc", k - 1]
         m.limits.add((-MOVE_LIMIT, move, MOVE_LIMIT))
@@ -69,7 +74,7 @@ def build(tank: TransformerSurrogate | None, back_off: float = 1.0) -> pyo.Concr
         inputs = {label: named[label] for label in tank.input_labels()}
         outputs = {label: named[label] for label in tank.output_labels()}
         m.tank = SurrogateBlock()
-        m.tank.build_model(tank, **tank.bind(inputs=inputs, outputs=outputs))
+        m.tank.build_model(tank, **tank.bind(inputs=inputs, outputs=outputs), **options)
     return m
 
 
@@ -104,7 +109,7 @@ def record(m: pyo.ConcreteModel, measured: Sequence[float]) -> None:
     for s, value in zip(STATES, measured):
         m.x[s, 1].value = float(value)
     for signal in SIGNALS:
-        for k in [*PAST, *FUTURE][:-1]:
+        for k in list(m.steps)[:-1]:
             m.x[signal, k].set_value(m.x[signal, k + 1].value, skip_validation=True)
 
 

@@ -15,7 +15,7 @@ HISTORY, HORIZON = len(PAST), len(FUTURE)
 COOLANT, MOVE, TEMPERATURE = (280.0, 315.0), 6.0, (316.0, 352.0)
 
 
-def windows(count: int, seed: int) -> pd.DataFrame:
+def windows(count: int, seed: int, horizon: int = HORIZON) -> pd.DataFrame:
     """A wide table of at most ``count`` runs; those that leave ``TEMPERATURE`` are dropped.
 
     An open-loop test would ignite or quench the tank. So each run has a noisy controller of its
@@ -27,7 +27,7 @@ def windows(count: int, seed: int) -> pd.DataFrame:
     target, gain = t + rng.normal(0, 8, count), rng.uniform(0, 1.5, count)
     coolant = np.clip(holding_coolant(*state) + rng.normal(0, 4, count), *COOLANT)
     log, kept = [], np.ones(count, dtype=bool)
-    for sample in range(HISTORY + HORIZON):
+    for sample in range(HISTORY + horizon):
         wanted = holding_coolant(*state) + gain * (target - state[1]) + rng.normal(0, 3, count)
         coolant = np.clip(coolant + np.clip(wanted - coolant, -MOVE, MOVE), *COOLANT)
         state[:, kept] = advance(state[:, kept], coolant[kept])[-1]
@@ -41,7 +41,7 @@ def windows(count: int, seed: int) -> pd.DataFrame:
         channels=list(STATES),
         controls=["Tc"],
         history=HISTORY,
-        horizon=HORIZON,
+        horizon=horizon,
     )
 
 
