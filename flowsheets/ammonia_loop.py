@@ -36,8 +36,8 @@ def load() -> TransformerSurrogate:
     return TransformerSurrogate.load_from_file(FOLDER / "ammonia.json")
 
 
-def build(bed: TransformerSurrogate) -> pyo.ConcreteModel:
-    """The square loop, not initialised."""
+def build(bed: TransformerSurrogate, **options: object) -> pyo.ConcreteModel:
+    """The square loop, not initialised. ``options`` go to ``build_model``."""
     m = pyo.ConcreteModel()
     fs = m.fs = FlowsheetBlock(dynamic=False)
     fs.fluid = GenericParameterBlock(**ammonia.properties())
@@ -51,6 +51,7 @@ def build(bed: TransformerSurrogate) -> pyo.ConcreteModel:
         surrogate=bed,
         channels={"T": ("temperature", pyo.units.K)} | flows,
         pass_through=["Ar", "Liq", "temperature", "pressure"],
+        block_options=options,
         **shared,
     )
     fs.chiller = Flash(property_package=fs.fluid, has_pressure_change=False)
