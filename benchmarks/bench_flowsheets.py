@@ -15,6 +15,7 @@ from benchmarks.bench_peers import SOLVERS, _apart
 from benchmarks.harness import Row, Settings
 from idaes_tnn.bounds import compile_rules
 from idaes_tnn.flowsheets import ammonia_loop, methanol_loop, power_cycle
+from idaes_tnn.search import simplex
 
 
 def methanol(**options: Any) -> pyo.ConcreteModel:
@@ -29,6 +30,7 @@ def ammonia(**options: Any) -> pyo.ConcreteModel:
 
 def run(settings: Settings) -> Iterator[Row]:
     compile_rules()
+    simplex.COMPILER.compile()
     cycle = partial(power_cycle.build, power_cycle.carbon_dioxide())
     cases = {"methanol loop": methanol, "ammonia loop": ammonia, "power cycle": cycle}
     for case, build in cases.items():
