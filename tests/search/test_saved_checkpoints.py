@@ -55,6 +55,35 @@ def test_saving_again_keeps_version_1_s_keys_and_its_mark_of_rigour(tmp_path, on
             assert sorted(saved[key]) == sorted(arrays[key])
 
 
+def streams():
+    """The model of ``checkpoint_1_presolved.npz``: six streams, each a copy of the one before."""
+    m, stages, parts = pyo.ConcreteModel(), range(6), range(4)
+    m.f, m.x = pyo.Var(parts, bounds=(0.5, 3)), pyo.Var(stages, parts, bounds=(0, 1))
+    m.total, m.duty, m.rows = pyo.Var(stages, bounds=(1, 20)), pyo.Var(), pyo.ConstraintList()
+    flows = list(m.f.values())
+    for k in stages:
+        m.rows.add(sum(m.x[k, :]) == 1)
+        before, flows = flows, [m.total[k] * m.x[k, j] for j in parts]
+        for j in parts:
+            m.rows.add(flows[j] == before[j])
+    m.rows.add(m.duty == sum(pyo.sin(5 * flow) for flow in flows) + pyo.exp(m.x[5, 0]))
+    m.goal = pyo.Objective(expr=m.duty + 0.01 * m.duty**2)
+    return m
+
+
+def test_a_presolved_search_resumes(tmp_path):
+    """This fails if the presolve's result changes, which would strand users' checkpoints."""
+    path, solver = (
+        shutil.copy(SAMPLES / "checkpoint_1_presolved.npz", tmp_path),
+        pyo.SolverFactory("tnn_global"),
+    )
+    resumed, fresh = (solver.solve(streams(), options=x) for x in ({"checkpoint": path}, {}))
+    pyo.assert_optimal_termination(resumed)
+    assert resumed.problem.upper_bound == pytest.approx(fresh.problem.upper_bound, rel=1e-4)
+    with pytest.raises(ValueError, match="presolve"):
+        solver.solve(streams(), options={"checkpoint": path, "presolve": False})
+
+
 def test_one_that_unpacks_past_the_limit_is_refused(monkeypatch):
     monkeypatch.setattr("idaes_tnn.search.checkpoint.MAX_BYTES", 100)
     with pytest.raises(ValueError, match="unpacks to more than"):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from fractions import Fraction
 from functools import cached_property, partial
 
 import numpy as np
@@ -20,6 +21,7 @@ from idaes_tnn.search.presolve.refactoring import Refactoring
 from idaes_tnn.search.presolve.system import (
     Contradiction,
     Definition,
+    End,
     Exhausted,
     System,
     exact,
@@ -45,8 +47,8 @@ class Reduction:
         # Only where there is no bound: a bound that rows imply would take their duals.
         ranges = {
             v: (
-                system.proved[v][0] if low == -math.inf else low,
-                system.proved[v][1] if high == math.inf else high,
+                _coarse(system.proved[v][0], math.floor) if low == -math.inf else low,
+                _coarse(system.proved[v][1], math.ceil) if high == math.inf else high,
             )
             for v, (low, high) in system.stated.items()
         }
@@ -82,6 +84,14 @@ class Reduction:
         found = np.nan_to_num(found, posinf=0.0, neginf=0.0)
         found = self.completer.complete(found[None], solve=False)[0][0]
         return np.nan_to_num(found, posinf=0.0, neginf=0.0)  # A start may be at a pole.
+
+
+def _coarse(end: End, outward: Callable[[Fraction], int]) -> End:
+    """To a few digits, which are the same on any machine. A checkpoint needs that."""
+    if not isinstance(end, Fraction):
+        return end
+    unit = Fraction(2) ** (math.frexp(end)[1] - 12)
+    return outward(end / unit) * unit
 
 
 def _define(values: dict[int, np.float64], definitions: Iterable[Definition]) -> None:
