@@ -11,7 +11,7 @@ from typing import Any
 
 import pyomo.environ as pyo
 
-from benchmarks.bench_peers import SOLVERS, _apart
+from benchmarks.bench_peers import SOLVERS, Build, _apart
 from benchmarks.harness import Row, Settings
 from idaes_tnn.bounds import compile_rules
 from idaes_tnn.flowsheets import ammonia_loop, methanol_loop, power_cycle
@@ -32,7 +32,11 @@ def run(settings: Settings) -> Iterator[Row]:
     compile_rules()
     simplex.COMPILER.compile()
     cycle = partial(power_cycle.build, power_cycle.carbon_dioxide())
-    cases = {"methanol loop": methanol, "ammonia loop": ammonia, "power cycle": cycle}
+    cases: dict[str, Build] = {
+        "methanol loop": methanol,
+        "ammonia loop": ammonia,
+        "power cycle": cycle,
+    }
     for case, build in cases.items():
         for name in "tnn_global", 'SCIP, "auto"':
             if settings.wants(f"{case}, {name}"):

@@ -35,8 +35,8 @@ def run(settings: Settings) -> Iterator[Row]:
     if not cases:
         return
     table = windows(3000, seed=0, horizon=MOVES)
-    options = {"architecture": "mlp", "certifiable": 0.01, "epochs": 60}
-    tank = TransformerTrainer(*labels_of(table), table, None, None, **options).train_surrogate()
+    options: dict[str, Any] = {"architecture": "mlp", "certifiable": 0.01, "epochs": 60}
+    tank = TransformerTrainer(*labels_of(table), table, **options).train_surrogate()
     compile_rules()
     COMPILER.compile()
     for case, set_point in cases.items():

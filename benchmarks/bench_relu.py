@@ -17,7 +17,7 @@ from pyomo.contrib.solver.solvers.highs import Highs
 
 from benchmarks.harness import Row, Settings, timed_solve
 from idaes_tnn import TransformerSurrogate
-from idaes_tnn.graph import Graph, GraphBuilder, evaluate
+from idaes_tnn.graph import Graph, GraphBuilder, Operand, evaluate
 
 Layers = list[tuple[np.ndarray, np.ndarray]]
 
@@ -50,7 +50,7 @@ def trained_layers(sizes: tuple[int, ...], seed: int) -> Layers:
 
 def perceptron(layers: Layers) -> Graph:
     b = GraphBuilder(layers[0][0].shape[1])
-    x = b.input
+    x: Operand = b.input
     for weight, bias in layers[:-1]:
         x = b.elementwise("relu", b.affine(x, weight, bias))
     return b.build(b.affine(x, *layers[-1]))

@@ -33,34 +33,34 @@ class Case(NamedTuple):
         return m
 
 
-def _dot(weights, x):
+def _dot(weights: Any, x: Any) -> Any:
     return sum(w * v for w, v in zip(weights, x, strict=True))
 
 
-def _camel(x, y):
+def _camel(x: Any, y: Any) -> Any:
     return (4 - 2.1 * x**2 + x**4 / 3) * x**2 + x * y + 4 * (y**2 - 1) * y**2
 
 
-def _branin(x, y):
+def _branin(x: Any, y: Any) -> Any:
     valley = y - 5.1 / (4 * math.pi**2) * x**2 + 5 / math.pi * x - 6
     return valley**2 + 10 * (1 - 1 / (8 * math.pi)) * cos(x) + 10
 
 
-def _goldstein_price(x, y):
+def _goldstein_price(x: Any, y: Any) -> Any:
     first = 19 - 14 * x + 3 * x**2 - 14 * y + 6 * x * y + 3 * y**2
     second = 18 - 32 * x + 12 * x**2 + 48 * y - 36 * x * y + 27 * y**2
     return (1 + (x + y + 1) ** 2 * first) * (30 + (2 * x - 3 * y) ** 2 * second)
 
 
-def _beale(x, y):
+def _beale(x: Any, y: Any) -> Any:
     return sum((c - x + x * y**k) ** 2 for k, c in enumerate((1.5, 2.25, 2.625), 1))
 
 
-def _rosenbrock(*x):
+def _rosenbrock(*x: Any) -> Any:
     return sum(100 * (b - a**2) ** 2 + (1 - a) ** 2 for a, b in zip(x, x[1:]))
 
 
-def _hartmann(*x):
+def _hartmann(*x: Any) -> Any:
     wells = [
         (1.0, (3, 10, 30), (0.3689, 0.117, 0.2673)),
         (1.2, (0.1, 10, 35), (0.4699, 0.4387, 0.747)),
@@ -70,40 +70,40 @@ def _hartmann(*x):
     return -sum(c * exp(-_dot(a, [(v - q) ** 2 for v, q in zip(x, p)])) for c, a, p in wells)
 
 
-def _shekel(*x):
+def _shekel(*x: Any) -> Any:
     wells = [(0.1, [4] * 4), (0.2, [1] * 4), (0.2, [8] * 4), (0.4, [6] * 4), (0.4, [3, 7] * 2)]
     return -sum(1 / (c + sum((v - q) ** 2 for v, q in zip(x, p))) for c, p in wells)
 
 
-def _shubert(*x):
+def _shubert(*x: Any) -> Any:
     return math.prod(sum(k * cos((k + 1) * v + k) for k in range(1, 6)) for v in x)
 
 
-def _hs18(x, y):
+def _hs18(x: Any, y: Any) -> Any:
     return [0.01 * x**2 + y**2, x * y >= 25, x**2 + y**2 >= 25]
 
 
-def _hs19(x, y):
+def _hs19(x: Any, y: Any) -> Any:
     outside, inside = (x - 5) ** 2 + (y - 5) ** 2, (x - 6) ** 2 + (y - 5) ** 2
     return [(x - 10) ** 3 + (y - 20) ** 3, outside >= 100, inside <= 82.81]
 
 
-def _hs23(x, y):
+def _hs23(x: Any, y: Any) -> Any:
     size = x**2 + y**2
     return [size, x + y >= 1, size >= 1, 9 * x**2 + y**2 >= 9, x**2 >= y, y**2 >= x]
 
 
-def _hs62(x, y, z):
+def _hs62(x: Any, y: Any, z: Any) -> Any:
     first = 255 * log((x + y + z + 0.03) / (0.09 * x + y + z + 0.03))
     second = 280 * log((y + z + 0.03) / (0.07 * y + z + 0.03))
     return [-32.174 * (first + second + 290 * log((z + 0.03) / (0.13 * z + 0.03))), x + y + z == 1]
 
 
-def _hs71(a, b, c, d):
+def _hs71(a: Any, b: Any, c: Any, d: Any) -> Any:
     return [a * d * (a + b + c) + c, a * b * c * d >= 25, a**2 + b**2 + c**2 + d**2 == 40]
 
 
-def _hs73(*x):
+def _hs73(*x: Any) -> Any:
     spread = sqrt(_dot((0.28, 0.19, 20.5, 0.62), [v**2 for v in x]))
     return [
         _dot((24.55, 26.75, 39, 40.5), x),
@@ -113,12 +113,12 @@ def _hs73(*x):
     ]
 
 
-def _hs80(*x):
+def _hs80(*x: Any) -> Any:
     a, b, c, d, e = x
     return [exp(math.prod(x)), sum(v**2 for v in x) == 10, b * c == 5 * d * e, a**3 + b**3 == -1]
 
 
-def _hs83(a, b, c, d, e):
+def _hs83(a: Any, b: Any, c: Any, d: Any, e: Any) -> Any:
     return [
         5.3578547 * c**2 + 0.8356891 * a * e + 37.293239 * a - 40792.141,
         (0, 85.334407 + 0.0056858 * b * e + 0.0006262 * a * d - 0.0022053 * c * e, 92),
@@ -127,7 +127,7 @@ def _hs83(a, b, c, d, e):
     ]
 
 
-def _hs100(a, b, c, d, e, f, g):
+def _hs100(a: Any, b: Any, c: Any, d: Any, e: Any, f: Any, g: Any) -> Any:
     goal = (a - 10) ** 2 + 5 * (b - 12) ** 2 + c**4 + 3 * (d - 11) ** 2 + 10 * e**6 + 7 * f**2
     return [
         goal + g**4 - 4 * f * g - 10 * f - 8 * g,
@@ -138,7 +138,7 @@ def _hs100(a, b, c, d, e, f, g):
     ]
 
 
-def _hs104(a, b, c, d, e, f, g, h):
+def _hs104(a: Any, b: Any, c: Any, d: Any, e: Any, f: Any, g: Any, h: Any) -> Any:
     return [
         0.4 * a**0.67 * g**-0.67 + 0.4 * b**0.67 * h**-0.67 + 10 - a - b,
         0.0588 * e * g + 0.1 * a <= 1,
@@ -148,7 +148,7 @@ def _hs104(a, b, c, d, e, f, g, h):
     ]
 
 
-def _hs106(a, b, c, d, e, f, g, h):
+def _hs106(a: Any, b: Any, c: Any, d: Any, e: Any, f: Any, g: Any, h: Any) -> Any:
     return [
         a + b + c,
         *(d + f <= 400, e + g - d <= 400, h - e <= 100),
@@ -158,11 +158,13 @@ def _hs106(a, b, c, d, e, f, g, h):
     ]
 
 
-def _hs110(*x):
+def _hs110(*x: Any) -> Any:
     return sum(log(v - 2) ** 2 + log(10 - v) ** 2 for v in x) - math.prod(x) ** 0.2
 
 
-def _haverly(price, demand, a, b, cx, cy, px, py, sulphur):
+def _haverly(
+    price: Any, demand: Any, a: Any, b: Any, cx: Any, cy: Any, px: Any, py: Any, sulphur: Any
+) -> Any:
     x, y = px + cx, py + cy
     return [
         6 * a + price * b + 10 * (cx + cy) - 9 * x - 15 * y,
@@ -171,12 +173,12 @@ def _haverly(price, demand, a, b, cx, cy, px, py, sulphur):
     ]
 
 
-def _concave_knapsack(*x):
+def _concave_knapsack(*x: Any) -> Any:
     goal = _dot((42, 44, 45, 47, 47.5), x) - 50 * sum(v**2 for v in x)
     return [goal, _dot((20, 12, 11, 7, 4), x) <= 40]
 
 
-def _hesse(a, b, c, d, e, f):
+def _hesse(a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) -> Any:
     goal = 25 * (a - 2) ** 2 + (b - 2) ** 2 + (c - 1) ** 2 + (d - 4) ** 2 + (e - 1) ** 2
     return [
         -goal - (f - 4) ** 2,
@@ -184,12 +186,12 @@ def _hesse(a, b, c, d, e, f):
     ]
 
 
-def _two_quartics(x, y):
+def _two_quartics(x: Any, y: Any) -> Any:
     first, second = (2, 0, 8, -8, 2), (36, -96, 88, -32, 4)
     return [-x - y, *(y <= _dot(c, [x**k for k in range(5)]) for c in (first, second))]
 
 
-def _two_reactors(a, b, c, d, first, second):
+def _two_reactors(a: Any, b: Any, c: Any, d: Any, first: Any, second: Any) -> Any:
     k1, k3 = 0.09755988, 0.0391908
     return [
         -d,
@@ -199,14 +201,14 @@ def _two_reactors(a, b, c, d, first, second):
     ]
 
 
-def _kocis_grossmann(a, b, x, y, z):
+def _kocis_grossmann(a: Any, b: Any, x: Any, y: Any, z: Any) -> Any:
     return [
         2 * a + 3 * b + 1.5 * x + 2 * y - 0.5 * z,
         *(a**2 + x == 1.25, b**1.5 + 1.5 * y == 3, a + x <= 1.6, 1.333 * b + y <= 3, z <= x + y),
     ]
 
 
-def _yuan(a, b, c, w, x, y, z):
+def _yuan(a: Any, b: Any, c: Any, w: Any, x: Any, y: Any, z: Any) -> Any:
     goal = (w - 1) ** 2 + (x - 2) ** 2 + (y - 1) ** 2 - log(z + 1)
     return [
         goal + (a - 1) ** 2 + (b - 2) ** 2 + (c - 3) ** 2,
@@ -216,7 +218,7 @@ def _yuan(a, b, c, w, x, y, z):
     ]
 
 
-def _pressure_vessel(radius, length, shell, head):
+def _pressure_vessel(radius: Any, length: Any, shell: Any, head: Any) -> Any:
     shell, head = shell / 16, head / 16
     goal = 0.6224 * shell * radius * length + 1.7781 * head * radius**2
     return [
@@ -226,7 +228,7 @@ def _pressure_vessel(radius, length, shell, head):
     ]
 
 
-def _spring(wire, coil, turns):
+def _spring(wire: Any, coil: Any, turns: Any) -> Any:
     shear = (4 * coil**2 - wire * coil) / (12566 * wire**3 * (coil - wire)) + 1 / (5108 * wire**2)
     return [
         (turns + 2) * coil * wire**2,

@@ -49,7 +49,8 @@ def main() -> None:
     table = windows(8000, seed=0)
     # The controller's back-off is too small for the errors of a certifiable perceptron.
     settings = {"architecture": "transformer", "certifiable": 0.01, "epochs": 50}
-    trainer = TransformerTrainer(*labels_of(table), table, None, None, **settings)
+    inputs, outputs = labels_of(table)
+    trainer = TransformerTrainer(inputs, outputs, table, None, None, **settings)
     tank = trainer.train_surrogate()
     tank.save_to_file(FOLDER / "cstr.json", overwrite=True)
     unseen = windows(2000, seed=1)
