@@ -135,7 +135,11 @@ class GlobalSolver(Solver):
         for column, var in reading.variables.items():
             start[column] = var.value if var.value is not None and math.isfinite(var.value) else 0.0
         incumbents = Incumbents(reading.problem, completer, tolerance, polisher, deadline)
-        searched = presolved(reading, incumbents, polisher, start, options, deadline)
+        try:
+            searched = presolved(reading, incumbents, polisher, start, options, deadline)
+        except KeyboardInterrupt:
+            statistics = self._no_work | {"compile_time": compile_time}
+            return Outcome(*_ENDINGS[Status.INTERRUPTED], statistics=statistics)
         threshold = None if options["threshold"] is None else sign * options["threshold"]
         limits = Limits(options["abs_gap"], options["rel_gap"], deadline, threshold)
         checkpoint = None

@@ -286,6 +286,15 @@ def test_a_start_at_a_pole_has_a_finite_image():
     assert np.isfinite(reduction.image(np.zeros(len(reading.problem.lower)))).all()
 
 
+def test_ctrl_c_in_the_presolve_ends_the_solve_as_in_the_search(always, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(presolving, "reduce", interrupted)
+    ended = solve(Program(0, steps=2).m).solver.termination_condition
+    assert ended == pyo.TerminationCondition.userInterrupt
+
+
 def conserving():
     """Its first two outputs sum, with weights, to its first input."""
     b = GraphBuilder(2)

@@ -111,7 +111,9 @@ def test_highs_takes_any_number_of_threads_before_and_after_our_solves():
     done = run("""
 import numpy as np
 from idaes_tnn.domains.kinds.convex_hull import Projector
+from idaes_tnn.search.simplex import COMPILER
 
+COMPILER.is_ready = lambda deadline: False  # so that the search uses HiGHS
 lp = pyo.ConcreteModel()
 lp.x = pyo.Var(bounds=(0, 1))
 lp.goal = pyo.Objective(expr=lp.x)
