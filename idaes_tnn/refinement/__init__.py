@@ -1,0 +1,1 @@
+"""Runs of the true model where the optimum needs them."""
