@@ -31,6 +31,23 @@ def split_label(label: str) -> tuple[str, int | None]:
     return (found[1], int(found[2])) if found else (label, None)
 
 
+def end_labels(label: str) -> tuple[str, str]:
+    """The labels of the lower and the upper end of an output's interval."""
+    return f"{label}.lower", f"{label}.upper"
+
+
+def interval_ends(labels: Sequence[str]) -> dict[str, tuple[str, str]]:
+    """``{label: (lower_label, upper_label)}`` for each output that has both its ends."""
+    present = set(labels)
+    return {label: end_labels(label) for label in labels if present.issuperset(end_labels(label))}
+
+
+def point_labels(labels: Sequence[str]) -> list[str]:
+    """The labels that are not the ends of another's interval: those that data have columns for."""
+    ends = {end for pair in interval_ends(labels).values() for end in pair}
+    return [label for label in labels if label not in ends]
+
+
 def checked_labels(labels: object, what: str, count: int | None = None) -> list[str]:
     """``labels`` as a list of distinct strings, ``count`` of them if that is given."""
     if isinstance(labels, (str, set, frozenset)) or not isinstance(labels, Iterable):
