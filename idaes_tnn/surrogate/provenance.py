@@ -9,6 +9,7 @@ import pandas as pd
 
 from idaes_tnn.common.choices import listing
 from idaes_tnn.learning.snapshot import Snapshot
+from idaes_tnn.surrogate.evidence import Evidence
 
 DEVIATIONS = ["rmse", "max_error", "spread"]
 
@@ -27,6 +28,8 @@ def twin_notice(names: Sequence[str]) -> str:
 class Provenance(NamedTuple):
     snapshot: Snapshot | None = None
     deviation: pd.DataFrame | None = None
+    level: float | None = None  # that the intervals were calibrated to
+    evidence: Evidence | None = None
 
     def sections(self) -> dict[str, Any]:
         """Its part of the surrogate's file."""
@@ -35,14 +38,23 @@ class Provenance(NamedTuple):
             found["training"] = self.snapshot.encode()
         if self.deviation is not None:
             found["deviation"] = self.deviation.to_dict("list")
+        if self.level is not None:
+            found["level"] = self.level
+        if self.evidence is not None:
+            found["evidence"] = self.evidence.encode()
         return found
 
     @classmethod
     def from_sections(cls, sections: dict[str, Any]) -> Self:
         inputs, outputs = sections["input_labels"], sections["output_labels"]
-        snapshot = deviation = None
+        snapshot = deviation = evidence = None
         if "training" in sections:
             snapshot = Snapshot.decode(sections["training"], inputs, outputs)
         if "deviation" in sections:
             deviation = pd.DataFrame(sections["deviation"], outputs, dtype=float)[DEVIATIONS]
-        return cls(snapshot, deviation)
+        level = sections.get("level")
+        if level is not None and not (isinstance(level, float) and 0 < level < 1):
+            raise ValueError(f"the level of its intervals is {level!r}")
+        if "evidence" in sections:
+            evidence = Evidence.decode(sections["evidence"], inputs, outputs)
+        return cls(snapshot, deviation, level, evidence)

@@ -37,6 +37,7 @@ from idaes_tnn.surrogate import storage
 from idaes_tnn.surrogate.balances import read_balances
 from idaes_tnn.surrogate.conservation import conserving_graph
 from idaes_tnn.surrogate.domain_methods import SurrogateWithDomains
+from idaes_tnn.surrogate.evidence import Evidence
 from idaes_tnn.surrogate.provenance import Provenance
 
 if TYPE_CHECKING:
@@ -241,6 +242,11 @@ class TransformerSurrogate(SurrogateWithDomains, GraphSurrogate):
         """For a twin from ``distil``, each output's measured difference from the original's."""
         found = self._provenance.deviation
         return None if found is None else found.copy()
+
+    @property
+    def evidence(self) -> Evidence | None:
+        """What it keeps of its data, from which ``check_solution`` tells its likely error."""
+        return self._provenance.evidence
 
     @property
     def graph(self) -> Graph:

@@ -15,7 +15,10 @@ from idaes_tnn.common.labels import (
     data_bounds,
 )
 from idaes_tnn.graph import Array, Graph
+from idaes_tnn.surrogate.evidence import Evidence
 from idaes_tnn.surrogate.transformer import TransformerSurrogate
+
+GIVEN = "the held-out rows were given, as validation_dataframe"
 
 
 class TableTrainer(SurrogateTrainer):
@@ -46,6 +49,23 @@ class TableTrainer(SurrogateTrainer):
     def _surrogate(self, graph: Graph, nonnegative: Sequence[str] = ()) -> TransformerSurrogate:
         labels = self.input_labels(), self.output_labels()
         return TransformerSurrogate(graph, *labels, self.input_bounds(), nonnegative=nonnegative)
+
+    def _evidence(
+        self,
+        fitted: pd.DataFrame,
+        held_out: pd.DataFrame | None,
+        split: str,
+        start: TransformerSurrogate | None = None,
+    ) -> Evidence:
+        """A row that ``start`` was trained on is not held out, wherever this split puts it."""
+        inputs, outputs = self.input_labels(), self.output_labels()
+        if start is None or (earlier := start.evidence) is None:
+            return Evidence.of(fitted, held_out, inputs, outputs, split)
+        if held_out is not None and (seen := earlier.seen(held_out)).any():
+            fitted = pd.concat([fitted[inputs + outputs], held_out.loc[seen, inputs + outputs]])
+            held_out = held_out[~seen]
+            split += f"; {seen.sum()} that start_from was trained on count as fitted"
+        return Evidence.of(fitted, held_out, inputs, outputs, split).after(earlier)
 
 
 def _table(frame: pd.DataFrame, labels: list[str], what: str) -> Array:

@@ -14,7 +14,8 @@ from idaes_tnn.common.choices import listing
 from idaes_tnn.graph import Array, GraphBuilder, Operand
 from idaes_tnn.importers.agreement import DOUBLE, disagreement, trials
 from idaes_tnn.surrogate import TransformerSurrogate
-from idaes_tnn.training.base import TableTrainer
+from idaes_tnn.surrogate.provenance import Provenance
+from idaes_tnn.training.base import GIVEN, TableTrainer
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -74,7 +75,11 @@ class ReluPlusTrainer(TableTrainer):
                 f"The surrogate differs from the trained model {found}. The model magnifies "
                 "rounding: train it again with a lower learning_rate."
             )
-        return self._surrogate(graph)
+        surrogate = self._surrogate(graph)
+        split = "no rows were held out" if self._validation is None else GIVEN
+        evidence = self._evidence(self._training_dataframe, self._validation_dataframe, split)
+        surrogate._provenance = Provenance(evidence=evidence)
+        return surrogate
 
     def _fit(self, training: Array, validation: Array) -> tuple[list[tuple[Array, Array]], Array]:
         """Projected Adam on standardised tables: the best layers, and each output's mean square."""

@@ -23,7 +23,7 @@ from idaes_tnn.learning.splitting import Windows
 from idaes_tnn.surrogate import TransformerSurrogate
 from idaes_tnn.surrogate.distillation import simulate
 from idaes_tnn.surrogate.provenance import Provenance
-from idaes_tnn.training.base import TableTrainer
+from idaes_tnn.training.base import GIVEN, TableTrainer
 from idaes_tnn.training.weights import row_weights
 
 if TYPE_CHECKING:
@@ -85,7 +85,8 @@ class TransformerTrainer(TableTrainer):
         lesson = Lesson(inputs, outputs, fitted, unseen, self._box(), marked, config, log)
         learnt = learn(*self._continuing(lesson, start)) if start else learn(lesson)
         surrogate = self._surrogate(learnt.graph, marked)
-        surrogate._provenance = Provenance(learnt.snapshot)
+        evidence = self._evidence(*frames, self._split_words(log is not None), start)
+        surrogate._provenance = Provenance(learnt.snapshot, evidence=evidence)
         # A few rows cannot place a 99% margin. Cross-validation can, where no windows overlap.
         independent = len(fitted.table) + len(unseen.table) == len(frame)
         surrogate.fit_domains(
@@ -120,6 +121,13 @@ class TransformerTrainer(TableTrainer):
         default = start.nonnegative if start else ()
         marked = settings.nonnegative_outputs(config, self.output_labels(), default)
         return settings.lacked_by_huggingface(shape, bool(marked))
+
+    def _split_words(self, is_log: bool) -> str:
+        if self._validation is not None:
+            return GIVEN
+        if is_log:
+            return "whole runs or the end of one were held out, and overlapping windows dropped"
+        return f"rows were held out at random, with seed {self.config.seed}"
 
     def _inherited(self, start: TransformerSurrogate | None) -> ConfigDict:
         snapshot = start._provenance.snapshot if start else None
