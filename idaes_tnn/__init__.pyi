@@ -1,4 +1,5 @@
 from . import domains as domains
+from .refinement.refining import refine as refine
 from .solvers.idaes_defaults import use_in_idaes as use_in_idaes
 from .surrogate import TransformerSurrogate as TransformerSurrogate
 from .training.relu_plus import ReluPlusTrainer as ReluPlusTrainer

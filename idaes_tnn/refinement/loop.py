@@ -1,0 +1,303 @@
+"""The rounds of a refinement: a trust-region method whose model is the corrected network.
+
+A round solves the flowsheet and runs the true model at the solution. A point that is better than
+the *incumbent* takes its place, and has its slopes measured and the network retrained. A worse one
+shrinks the trust region, for the price of that one run.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from idaes_tnn.graph import Array
+from idaes_tnn.refinement import design
+from idaes_tnn.refinement.correction import corrected, remade
+from idaes_tnn.refinement.flowsheet import Build, Flowsheet, Margins, Solution, TrustRegion
+from idaes_tnn.refinement.retraining import Retraining
+from idaes_tnn.refinement.runs import Runs
+from idaes_tnn.refinement.truth import Truth
+
+_SMALL = 0.2  # Of the tolerance: a gain so small is none, although the curvature is only estimated.
+_RADIUS = 0.6  # Of the root of the tolerance, since an optimum's loss is quadratic in its distance.
+_NEAR_ZERO = 1e-3  # Of its spread: the least that an objective counts as.
+_LEAST_MARGIN = 1e-7  # Of a limit's terms: above what a solver lets pass.
+_STARTS = 6
+_PATIENCE = {"unsolved": 4, "failed": 6, "idle": 4}  # Rounds in a row.
+_FINEST = 0.05  # Of the first radius.
+
+
+class Stop(Exception):
+    """The rounds cannot go on, for the reason given."""
+
+
+@dataclass
+class Trial:
+    """A solution that has been run. ``merit`` is the true cost once the true limits are met."""
+
+    flowsheet: Flowsheet
+    solution: Solution
+    merit: float = math.inf
+    tolerance: float = math.inf
+    spread: float = 0.0
+    measured: bool = False  # Whether the true slopes are known here.
+
+
+class Loop:
+    """``advance`` does one round, and says whether the truth has confirmed the ``incumbent``."""
+
+    def __init__(
+        self,
+        build: Build,
+        training: Retraining,
+        runs: Runs,
+        solver: Any,
+        tolerances: tuple[float, float],
+        correction: str,
+    ) -> None:
+        self._build, self._training, self._runs, self._solver = build, training, runs, solver
+        (self._rel_tol, self._abs_tol), self._correction = tolerances, correction
+        self.incumbent: Trial | None = None
+        self.flowsheet: Flowsheet | None = None  # The latest.
+        self.history: list[dict[str, Any]] = []
+        self._rng = np.random.default_rng(0)
+        self._latest = runs.known[-1:]  # The points that were run last.
+        self._centres: Array | None = None  # Of the trust region,
+        self._reach = math.inf  # and its half-width, in shares of the inputs' widths.
+        self._fineness = 1.0
+        self._margins: Margins = {}
+        self._streaks = dict.fromkeys(_PATIENCE, 0)
+
+    def advance(self) -> bool:
+        runs, width, spent = self._runs, self._training.width, self._runs.spent
+        flowsheet = self._built()
+        solution, stationary = self._optimum(flowsheet)
+        if self._widened(solution):
+            return False
+        points = solution.points
+        if len(unknown := runs.unknown(points, width)) > runs.left:
+            raise Stop(f"max_runs = {runs.budget} is too few")
+        runs.run(unknown)
+        row = {"runs": runs.spent, "step": self._step(points), "objective": math.nan}
+        self.history.append(row | {"outcome": "not judged"})
+        outputs = runs.outputs_at(points, width)
+        self._count("failed", outputs is None, f"the true model keeps failing. {runs.last_failure}")
+        if outputs is None:
+            self.history[-1]["outcome"] = "the run failed"
+            self._retreat(points)
+            return False
+        self._latest, trial = points, Trial(flowsheet, solution)
+        if solution.fault:
+            self.history[-1]["outcome"] = solution.fault
+            if self.incumbent is None or self.incumbent.solution.fault:
+                self._accept(trial)
+        elif self._judge(trial, outputs, stationary):
+            return True
+        reason = f"the model has no solution even after retraining: {solution.fault}"
+        self._count("unsolved", bool(solution.fault), reason)
+        self._measure(refit=not stationary and flowsheet.has_domain)
+        self._count("idle", runs.spent == spent, "the optimum stays where the truth does not agree")
+        return False
+
+    @property
+    def _radius(self) -> float:
+        """Of the runs around an optimum."""
+        share, best = self._rel_tol, self.incumbent
+        if best is not None and best.spread:
+            share = min(share, best.tolerance / best.spread)
+        return self._fineness * min(_RADIUS * share**0.5, 0.1)
+
+    def _built(self) -> Flowsheet:
+        training, best = self._training, self.incumbent
+        network, graph = training.network, training.network.graph
+        if len(self._latest) and self._correction != "none":
+            centres = (
+                self._latest if best is None else np.vstack([best.solution.points, self._latest])
+            )
+            linear_in = None
+            if self._correction == "linear" and best is not None:
+                linear_in = best.solution.sites[0].lower < best.solution.sites[0].upper
+            table, apart = training.table(self._runs.table), design.APART * self._radius
+            graph = corrected(network, table, centres, training.width, apart, linear_in)
+        self.flowsheet = Flowsheet(self._build, remade(network, graph, training.box))
+        if best is not None and not best.solution.fault:
+            self.flowsheet.start_from(best.flowsheet)
+        return self.flowsheet
+
+    def _optimum(self, flowsheet: Flowsheet) -> tuple[Solution, bool]:
+        """The next point to run, and whether it is the model's own optimum."""
+        while True:
+            found, stationary = self._unrestrained(flowsheet, self._best_start(flowsheet))
+            if not self._is_doomed(found):
+                flowsheet.load(found.values)
+                return found, stationary
+            self._retreat(found.points)
+            if found.fault or self._reach < self._radius / 8:
+                raise Stop(self._walled())
+
+    def _best_start(self, flowsheet: Flowsheet) -> Solution:
+        """At first there is no incumbent to start from, so some of the data's rows serve too."""
+        found = [flowsheet.solve(self._solver, self._region, self._margins)]
+        if not self.history and getattr(self._solver, "name", "") not in ("tnn_global", "tnn_scip"):
+            rows = self._training.table(self._runs.table)[:, : len(self._training.inputs)]
+            for row in self._rng.permutation(rows)[:_STARTS]:
+                if not flowsheet.move_to(row):
+                    break
+                found.append(flowsheet.solve(self._solver, self._region, self._margins))
+        return min(found, key=lambda solution: solution.cost)
+
+    def _unrestrained(self, flowsheet: Flowsheet, found: Solution) -> tuple[Solution, bool]:
+        """Where nothing is left to gain, look past the domain, and then past the trust region."""
+        best = self.incumbent
+        small = _SMALL * best.tolerance if best is not None and best.measured else 0.0
+        if not found.fault and (best is None or not small or found.cost < best.merit - small):
+            return found, False
+        for region in [self._region] * flowsheet.has_domain + [None] * (self._region is not None):
+            flowsheet.load(found.values)
+            freer = flowsheet.solve(self._solver, region, self._margins, domains=False)
+            if freer.cost < found.cost - small / 2:
+                if self._is_doomed(freer):
+                    raise Stop(self._walled())
+                return freer, False
+        return found, True
+
+    def _judge(self, trial: Trial, outputs: Array, stationary: bool) -> bool:
+        flowsheet, solution, best = trial.flowsheet, trial.solution, self.incumbent
+        truth, worst = flowsheet.truth(outputs, self._training.spread)
+        cost = solution.cost + flowsheet.sense * truth.change
+        size = max(min(abs(cost), abs(solution.cost)), _NEAR_ZERO * truth.spread)
+        trial.tolerance, trial.spread = max(self._abs_tol, self._rel_tol * size), truth.spread
+        trial.merit = self._merit(trial, truth)
+        small = _SMALL * trial.tolerance
+        same = best is not None and abs(trial.merit - best.merit) <= small
+        trial.measured = flowsheet.objective is None or bool(same and best and best.measured)
+        broken = [limit for limit in truth.limits if not limit.is_met]
+        agrees = abs(truth.change) <= 2 * small and worst <= self._rel_tol and not broken
+        settled = stationary and same and trial.measured
+        converged = settled and agrees and abs(cost - trial.merit) <= small
+        accepted = best is None or same or trial.merit <= best.merit
+        self.history[-1] |= {
+            "objective": flowsheet.sense * solution.cost,
+            "true_objective": flowsheet.sense * cost,
+            "violation": max((-limit.true / limit.size for limit in broken), default=0.0),
+            "output_error": worst,
+            "outcome": "converged" if converged else "accepted" if accepted else "rejected",
+        }
+        self._margins = {
+            (limit.component.name, limit.upper): abs(limit.true - limit.promised) * same
+            + _LEAST_MARGIN * limit.size
+            for limit in truth.limits
+            if accepted and math.isfinite(limit.true)
+        }
+        if accepted:
+            self._accept(trial)
+        else:
+            self._reject(solution.points)
+        return converged
+
+    def _merit(self, trial: Trial, truth: Truth) -> float:
+        """To first order: the model is solved again, with each limit moved by its error."""
+        flowsheet, solution = trial.flowsheet, trial.solution
+        errors = {(k.component.name, k.upper): k.promised - k.true for k in truth.limits}
+        if not np.isfinite([truth.change, *errors.values()]).all():
+            return math.inf
+        cost = solution.cost
+        if errors or self._margins:
+            # The region is no wider than the limits need, so that this is still the same point.
+            for reach in (self._radius, 0.2, math.inf):
+                region = TrustRegion(solution.points, reach * self._training.width)
+                moved = flowsheet.solve(self._solver, region if reach < 1 else None, errors, False)
+                flowsheet.load(solution.values)
+                if not moved.fault:
+                    break
+            cost = moved.cost
+        return cost + flowsheet.sense * truth.change
+
+    def _accept(self, trial: Trial) -> None:
+        points = trial.solution.points
+        self._reach = max(self._reach, 2 * self._step(points)) if self._centres is not None else 1.0
+        self.incumbent, self._centres = trial, points
+
+    def _reject(self, points: Array) -> None:
+        """So near the incumbent, it is the slopes that were wrong."""
+        self._retreat(points)
+        if self._reach < self._radius / 2 and self.incumbent is not None:
+            self._fineness /= 3
+            self.incumbent.measured = False
+            if self._fineness < _FINEST:
+                raise Stop(
+                    "even short steps do not gain what the slopes promise. The true model may be "
+                    "noisier than rel_tol allows, or not smooth"
+                )
+
+    def _retreat(self, points: Array) -> None:
+        if self.incumbent is None:
+            width = self._training.width
+            good = self._training.table(self._runs.table)[:, : len(width)]
+            self._centres = good[cdist(points / width, good / width).argmin(axis=1)]
+        self._reach = min(self._step(points), 1.0) / 2
+
+    def _measure(self, refit: bool) -> None:
+        """Run around the incumbent, and retrain on what is new."""
+        runs, best, width, count = self._runs, self.incumbent, self._training.width, 0
+        if best is not None and not best.measured:
+            sites, radius = best.solution.sites, self._radius
+            for _ in range(3):  # A run that fails is replaced by one on another side.
+                points = design.around(sites, width, radius, runs.known, runs.failed, self._rng)
+                if len(points) + len(sites) <= runs.left:
+                    runs.run(points)
+                    count += len(points)
+            best.measured = design.is_measured(sites, width, radius, runs.known)
+        if (count or refit or self._correction == "none") and len(
+            runs.table
+        ) > self._training.learnt:
+            self._training.resume(runs.table)
+
+    def _widened(self, solution: Solution) -> bool:
+        """Where only the data's range holds the optimum back, take the model's own bounds."""
+        training = self._training
+        ends, width = training.ends, training.width
+        sides = np.array([[-1.0], [1.0]])
+        beyond = (sides * (solution.points[:, None] - ends) > -1e-4 * width).any(axis=0)
+        if not (training.open & (beyond | bool(solution.fault))).any():
+            return False
+        wide = dict(
+            zip(training.inputs, map(tuple, (ends + 100 * sides * width * training.open).T))
+        )
+        sites = Flowsheet(self._build, remade(training.network, training.network.graph, wide)).sites
+        own = np.array([np.min([s.lower for s in sites], 0), np.max([s.upper for s in sites], 0)])
+        further = sides * (own - ends) / width
+        taken, training.open = training.open & (further > 0) & (further < 50), training.open & False
+        training.box = dict(zip(training.inputs, map(tuple, np.where(taken, own, ends).T.tolist())))
+        return bool(taken.any())
+
+    @property
+    def _region(self) -> TrustRegion | None:
+        if self._centres is None or self._reach >= 1:
+            return None
+        return TrustRegion(self._centres, self._reach * self._training.width)
+
+    def _step(self, points: Array) -> float:
+        if self._centres is None:
+            return math.nan
+        return float(abs((points - self._centres) / self._training.width).max())
+
+    def _is_doomed(self, solution: Solution) -> bool:
+        width = self._training.width
+        good = self._training.table(self._runs.table)[:, : len(width)]
+        return design.is_doomed(solution.points, width, good, self._runs.failed)
+
+    def _walled(self) -> str:
+        return (
+            "the optimum lies where the true model fails, so add a limit that keeps the model out "
+            f"of there. {self._runs.last_failure}"
+        )
+
+    def _count(self, kind: str, happened: bool, reason: str) -> None:
+        self._streaks[kind] = (self._streaks[kind] + 1) * happened
+        if self._streaks[kind] >= _PATIENCE[kind]:
+            raise Stop(reason)
