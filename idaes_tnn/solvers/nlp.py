@@ -14,6 +14,7 @@ from pyomo.contrib.solver.common.results import TerminationCondition
 from pyomo.core.base.component import ComponentData
 from pyomo.core.base.suffix import SuffixFinder
 from pyomo.core.base.var import VarData
+from scipy.sparse import csr_array
 
 from idaes_tnn.common.labels import interval
 from idaes_tnn.graph import Array, Graph, select_outputs
@@ -30,6 +31,7 @@ from idaes_tnn.solvers.multipliers import first_order_multipliers
 from idaes_tnn.solvers.problem import Options, SplitModel, Suffixes, Unsupported
 from idaes_tnn.solvers.projection import project
 from idaes_tnn.solvers.rows import AlgebraRows, NetworkRows, Stack, linearised
+from idaes_tnn.solvers.slopes import Slopes
 from idaes_tnn.solvers.smoothing import settle_on_kinks
 
 
@@ -218,6 +220,19 @@ class NLP:
         ending.termination = TerminationCondition.provenInfeasible
         ending.message = describe_conflict([self.rows[k] for k in conflict])
         return ending
+
+    def slopes(self) -> Slopes:
+        """The objective and the rows at ``start``, with their derivatives. Zeros are not stored."""
+        x, n = self._vectors(None, None, None)[0], len(self.variables)
+        free = np.arange(len(x)) < n
+        stack = Stack(self._algebra, [NetworkRows(*net, free) for net in self._networks])
+        with np.errstate(all="ignore"):
+            goal = self._sign * stack.objective(x), self._sign * stack.gradient(x)[:n]
+            values, entries = stack.values(x), stack.jacobian(x)
+        jacobian = csr_array((entries, stack.jacobian_pattern), (len(values), len(x)))[:, :n]
+        jacobian.eliminate_zeros()
+        outputs = {id(var): k for k, var in enumerate(self._outputs, self._algebra.size)}
+        return Slopes(*goal, values, self._rows.lower, self._rows.upper, jacobian, outputs)
 
     def suffixes(self, found: LocalSolution) -> Suffixes:
         """The multipliers, under the names and with the signs that Ipopt gives them."""

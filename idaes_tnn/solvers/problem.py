@@ -106,7 +106,7 @@ def read_model(
     objective = active_objective(model)
     for kind in model.collect_ctypes(active=True) - {Block, Constraint, Objective, Suffix, *also}:
         for component in model.component_objects(kind, active=True):
-            _refuse_unknown(component)
+            refuse_unknown(component)
     blocks = find_blocks(model)
     reasons = {b: altered[b.block] for b in blocks if altered and b.block in altered}
     reasons |= alterations(model, [b for b in blocks if b not in reasons and not keeps(b)])
@@ -128,7 +128,7 @@ def read_model(
     return split
 
 
-def _refuse_unknown(component: Component) -> None:
+def refuse_unknown(component: Component) -> None:
     """Refuse what would constrain the model unseen: disjunctions, SOS, grey boxes, arcs."""
     kind = component.ctype.__name__
     if kind in ("DerivativeVar", "Integral"):

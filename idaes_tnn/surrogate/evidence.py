@@ -7,14 +7,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
 
 from idaes_tnn.common.labels import Bounds, checked_labels, columns
-from idaes_tnn.graph import Array
+from idaes_tnn.graph import Array, evaluate
 from idaes_tnn.graph.serialise import decode_arrays, encode_array
+from idaes_tnn.modeling.blocks import GraphSurrogate
+from idaes_tnn.surrogate.error_model import ErrorModel, Errors
 
 # Of the fitted rows, and again of the held-out: as many as hold _ENTRIES numbers, within _ROWS.
 _ENTRIES, _ROWS = 8192, (128, 384)
@@ -102,7 +105,7 @@ class Evidence:
         return np.isin(marks >> ignored, self._fingerprints >> ignored)
 
     def with_held_out(self, frame: pd.DataFrame) -> Self:
-        """With more rows whose outputs are true. Those that it has, or was fitted to, add nothing."""
+        """With more rows whose outputs are true. One that it has, or was fitted to, is left out."""
         table = columns(frame, self.inputs + self.outputs, "The dataframe")[~self.seen(frame)]
         both = np.vstack([self._held_out, _packed(table, self._origin, self._unit)])
         both = np.unique(both[np.isfinite(both).all(axis=1)], axis=0)
@@ -206,6 +209,38 @@ class Evidence:
 
     def __repr__(self) -> str:
         return f"Evidence({self.n_fitted:,} rows fitted, {self.n_held_out:,} held out)"
+
+
+def likely_errors(surrogate: GraphSurrogate, points: pd.DataFrame) -> pd.DataFrame | None:
+    """The root-mean-square error to expect of each output at each point, in its own units.
+
+    It is an estimate, and no bound. ``None`` if the surrogate has no held-out rows.
+    """
+    if (errors := errors_at(surrogate, points)) is None:
+        return None
+    return pd.DataFrame(errors.likely, points.index, surrogate.evidence.outputs)
+
+
+_MODELS: WeakKeyDictionary[GraphSurrogate, tuple[Evidence, ErrorModel]] = WeakKeyDictionary()
+
+
+def errors_at(surrogate: GraphSurrogate, points: pd.DataFrame | Array) -> Errors | None:
+    """The errors of ``evidence.outputs``, with how they go together from point to point."""
+    evidence: Evidence | None = getattr(surrogate, "evidence", None)
+    if evidence is None or not len(held_out := evidence.held_out):
+        return None
+    if surrogate not in _MODELS or _MODELS[surrogate][0] is not evidence:
+        rows = np.vstack([evidence.fitted, held_out])
+        inputs, truth = np.hsplit(rows, [len(evidence.inputs)])
+        positions = pd.Index(surrogate.output_labels()).get_indexer(evidence.outputs)
+        with np.errstate(all="ignore"):
+            residuals = truth - evaluate(surrogate.graph, inputs)[:, positions]
+        usable = np.isfinite(residuals).all(axis=1)
+        if not (held := int(usable[-len(held_out) :].sum())):
+            return None
+        model = ErrorModel(evidence.coordinates(inputs[usable]), residuals[usable], held)
+        _MODELS[surrogate] = evidence, model
+    return _MODELS[surrogate][1].at(evidence.coordinates(points))
 
 
 def _fingerprints(table: Array, inputs: Sequence[str], outputs: Sequence[str]) -> Array:
