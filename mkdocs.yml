@@ -28,6 +28,7 @@ nav:
       - data.md
       - training.md
       - certifiable.md
+      - validation.md
       - domains.md
       - unit.md
       - case-studies.md

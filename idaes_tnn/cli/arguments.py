@@ -201,6 +201,10 @@ def _validate(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--max-relative-rmse", type=_SIZE, metavar="X", help="exit 1 if any output's is higher"
     )
+    command.add_argument("--strict", action="store_true", help="exit 1 if the report has warnings")
+    command.add_argument(
+        "--training-data", metavar="FILE", help="what it was trained on, read as DATA is"
+    )
     command.add_argument("--no-equations", action="store_true", help="do not check the equations")
     _quiet(command)
     _table(command, labelled=True)

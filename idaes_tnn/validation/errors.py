@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from idaes_tnn.common.labels import columns, split_label
+from idaes_tnn.common.labels import columns, point_labels, split_label
 from idaes_tnn.graph import Array
 from idaes_tnn.surrogate import TransformerSurrogate
 
@@ -13,8 +13,11 @@ from idaes_tnn.surrogate import TransformerSurrogate
 def compared(
     surrogate: TransformerSurrogate, dataframe: pd.DataFrame
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The checked inputs and outputs of the data, and the surrogate's outputs for them."""
-    labels = surrogate.input_labels() + surrogate.output_labels()
+    """The checked inputs and outputs of the data, and the surrogate's outputs for them.
+
+    The ends of intervals are among the latter alone.
+    """
+    labels = surrogate.input_labels() + point_labels(surrogate.output_labels())
     values = columns(dataframe, labels, "The validation data")
     if not len(values):
         raise ValueError("The validation data has no rows.")
@@ -24,7 +27,8 @@ def compared(
 
 
 def by_output(data: pd.DataFrame, predicted: pd.DataFrame) -> pd.DataFrame:
-    """One row for each output, with its channel and step."""
+    """One row for each output that has data, with its channel and step."""
+    predicted = predicted[[label for label in predicted if label in data]]
     table = _table(data, predicted, {label: [label] for label in predicted}, "output")
     channels, steps = zip(*map(split_label, predicted))
     table.insert(0, "channel", channels)

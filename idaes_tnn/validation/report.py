@@ -1,99 +1,48 @@
-"""``validate``, and the report that it returns."""
+"""``validate``, which measures a surrogate on data."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterable
 
+import numpy as np
 import pandas as pd
 
-from idaes_tnn.common.files import atomic_write
+from idaes_tnn.common.labels import columns, point_labels
 from idaes_tnn.surrogate import TransformerSurrogate
-from idaes_tnn.validation import agreement, errors
+from idaes_tnn.surrogate.evidence import Evidence
+from idaes_tnn.training.base import GIVEN
+from idaes_tnn.validation import (
+    agreement,
+    baselines,
+    dynamics,
+    errors,
+    identity,
+    residuals,
+    verdict,
+)
+from idaes_tnn.validation.logs import Steps, find_log
+from idaes_tnn.validation.result import ValidationReport
 
-_PRINTED_ROWS = 60
-
-
-class Section(NamedTuple):
-    title: str
-    table: pd.DataFrame
-    notes: list[str]
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class ValidationReport:
-    """The result of ``validate``. Print it, read its DataFrames, or call ``to_html``.
-
-    Attributes:
-        errors: A row for each output: ``channel``, ``step``, ``rmse``, ``relative_rmse``, ``mae``,
-            ``max_error``, ``bias`` and ``r2``.
-        by_channel: The same measures over all steps of each channel.
-        by_step: The RMS error of each channel at each step.
-        equations: A row for each formulation, with a ``status`` of ok, failed or skipped.
-        coverage: A row for each domain, with the share of rows that it admits.
-        data: The inputs and outputs that were given.
-        predictions: The surrogate's outputs for them.
-    """
-
-    errors: pd.DataFrame
-    by_channel: pd.DataFrame
-    by_step: pd.DataFrame
-    equations: pd.DataFrame
-    coverage: pd.DataFrame
-    data: pd.DataFrame
-    predictions: pd.DataFrame
-
-    def to_html(self, path: str | os.PathLike[str], title: str = "Surrogate validation") -> None:
-        """Write the tables and plots as one self-contained file, whole or not at all."""
-        from idaes_tnn.validation.page import page  # which loads matplotlib
-
-        fields = {"title": title, "summary": self._summary(), "sections": self._sections()}
-        with atomic_write(path) as stream:
-            stream.write(
-                page(self.data, self.predictions, self.by_channel.r2, report=self, **fields)
-            )
-
-    def __repr__(self) -> str:
-        parts = [self._summary()]
-        for title, table, notes in self._sections():
-            text = table.to_string(max_rows=_PRINTED_ROWS, na_rep="-", float_format="{:.4g}".format)
-            parts.append("\n".join([title, *([] if table.empty else [text]), *notes]))
-        return "\n\n".join(parts)
-
-    def _summary(self) -> str:
-        rows, outputs = self.predictions.shape
-        text = f"Rows: {rows:,}. Inputs: {self.data.shape[1] - outputs}. Outputs: {outputs}."
-        if len(r2 := self.errors.r2.dropna()):
-            text += f" Lowest R2: {r2.min():.4f}, for {r2.idxmin()}."
-        return text
-
-    def _sections(self) -> Iterator[Section]:
-        notes = ["No R2 is given where the data is constant."] * self.by_channel.r2.hasnans
-        yield Section("Errors by channel", self.by_channel, notes)
-        if len(self.by_step) > 1:
-            yield Section("RMS error by step", self.by_step, [])
-        if len(self.equations):
-            notes = [f"{name}: {why}" for name, why in self.equations.reason.items() if why]
-            table = self.equations.drop(columns="reason")
-            yield Section("Equations against the network", table, notes)
-        notes = ["The surrogate has no bounds and no domain, so nothing keeps it near its data."]
-        yield Section("Coverage of the domains", self.coverage, notes * self.coverage.empty)
+__all__ = ["ValidationReport", "validate"]
 
 
 def validate(
     surrogate: TransformerSurrogate,
     dataframe: pd.DataFrame,
     *,
+    training_data: pd.DataFrame | None = None,
     formulations: str | Iterable[str] = agreement.FORMULATIONS,
     max_terms: float = agreement.MAX_TERMS,
 ) -> ValidationReport:
-    """Measure a surrogate on rows that it was not trained on. No solver runs.
+    """Measure a surrogate, beside simple models, on rows that it was not trained on.
+
+    No solver runs.
 
     Args:
         surrogate: The surrogate.
-        dataframe: A column for every input and output label. Other columns are ignored.
+        dataframe: A column for every label but the ends of intervals. Other columns are ignored.
+        training_data: The rows that it was trained on, to fit the linear model to and to check
+            ``dataframe`` against. The default is the sample that a trained surrogate keeps.
         formulations: Those whose equations are checked against the network. ``()`` checks none.
         max_terms: That check is skipped for a network with more terms, because it would be slow.
     """
@@ -102,18 +51,82 @@ def validate(
             f"validate takes a TransformerSurrogate and then a DataFrame, not a "
             f"{type(surrogate).__name__} first. Read a file by TransformerSurrogate.load_from_file."
         )
+    steps = Steps(surrogate.input_labels(), point_labels(surrogate.output_labels()))
     data, predictions = errors.compared(surrogate, dataframe)
-    outputs = errors.by_output(data, predictions)
-    inputs = data[surrogate.input_labels()].to_numpy()
+    inputs, points = data[steps.inputs], predictions[steps.outputs]
+    table, predicted, log = data.to_numpy(), points.to_numpy(), find_log(data, steps)
+    training, records = _training(surrogate, training_data, steps, log is not None)
+    equations = agreement.check_equations(surrogate, inputs.to_numpy(), formulations, max_terms)
+    with np.errstate(all="ignore"):
+        outputs, channels = errors.by_output(data, points), errors.by_channel(data, points)
+        simple, compared, method = baselines.compare(steps, log, table, predicted, training)
+        sizes, intervals = residuals.misses(data, points), residuals.intervals(data, predictions)
+        hot_spots = residuals.hot_spots(inputs, sizes)
+        trace = free_run = correlation = responses = pd.DataFrame()
+        feedback = dynamics.Feedback(surrogate, steps)
+        if log:
+            trace, free_run = dynamics.trace(feedback, log, table, predicted)
+            correlation = dynamics.autocorrelation(steps, log, table, predicted)
+        if log or steps.states:
+            responses = dynamics.step_responses(feedback, table)
+        trained, flags, use = identity.reuse(records, data, steps, log)
+    outputs["p95"] = np.quantile(sizes, 0.95, axis=0, method="inverted_cdf")
+
+    judgement = verdict.verdict(compared, len(data))
+    if flags:
+        judgement = f"This is no fair test: the surrogate has seen these data. {judgement}"
+    # Windows that share a forecast's samples share its luck.
+    independent = len(data) / (max(steps.horizon / log.stride, 1) if log else 1)
+    flags += verdict.accuracy_flags(channels, compared, len(data))
+    flags += verdict.free_run_flags(free_run) if len(free_run) else ()
+    flags += verdict.interval_flags(intervals, surrogate._provenance.level, independent)
+    failed = equations.index[equations.status == "failed"]
+    flags += [f"The equations of {name!r} differ from the network." for name in failed]
     return ValidationReport(
-        errors=outputs,
-        by_channel=errors.by_channel(data, predictions),
+        errors=outputs.join(simple.add_suffix("_rmse")),
+        by_channel=channels,
         by_step=errors.by_step(outputs),
-        equations=agreement.check_equations(surrogate, inputs, formulations, max_terms),
+        equations=equations,
         coverage=_coverage(surrogate, data),
         data=data,
         predictions=predictions,
+        verdict=judgement,
+        flags=flags,
+        about=identity.describe(surrogate, data, steps, log) | {"Split": use},
+        trained_on=pd.Series(trained, data.index, name="trained_on"),
+        baselines=compared,
+        linear_model=method,
+        quantiles=residuals.quantiles(sizes),
+        level=surrogate._provenance.level,
+        intervals=intervals,
+        hot_spots=hot_spots,
+        trace=trace,
+        free_run=free_run,
+        step_responses=responses,
+        autocorrelation=correlation,
     )
+
+
+def _training(
+    surrogate: TransformerSurrogate, given: pd.DataFrame | None, steps: Steps, on_a_log: bool
+) -> tuple[baselines.Training | None, list[Evidence]]:
+    """The rows to fit a linear model to, and all that is known of the rows that were trained on."""
+    labels, evidence = steps.inputs + steps.outputs, surrogate.evidence
+    records = [] if evidence is None else [evidence]
+    if given is not None:
+        if not len(table := columns(given, labels, "training_data")):
+            raise ValueError("training_data has no rows. Give some, or leave it out.")
+        records.append(Evidence.of(given, None, steps.inputs, steps.outputs, "given"))
+        return baselines.Training(table, len(table)), records
+    if evidence is None or not len(kept := evidence.fitted) or not set(labels) <= set(kept):
+        return None, records
+    count = evidence.n_fitted
+    if on_a_log and not evidence.split.startswith(GIVEN):
+        # There the trainer fits its own linear path to the rows that it held out too.
+        held = evidence.held_out[: round(evidence.n_held_out * len(kept) / count)]
+        kept, count = pd.concat([kept, held]), count + evidence.n_held_out
+        return baselines.Training(kept[labels].to_numpy(), count, "training and held-out"), records
+    return baselines.Training(kept[labels].to_numpy(), count), records
 
 
 def _coverage(surrogate: TransformerSurrogate, data: pd.DataFrame) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from dataclasses import fields
 from html.parser import HTMLParser
 
 import numpy as np
@@ -205,14 +206,14 @@ class Page(HTMLParser):
 @pytest.mark.filterwarnings("error")
 def test_the_page_is_self_contained_and_labels_stay_text(tmp_path):
     names = ['"><script>x</script>', r"$\bad{$ & 温度"]
-    surrogate = relabelled([f"{names[0]}[1]", f"{names[0]}[2]", names[1]])
+    surrogate = relabelled([f"{names[0]}[1]", f"{names[0]}[2]", names[1]], ["<b>a", "<b>$^$"])
     path = tmp_path / "report.html"
     validate(surrogate, noisy(surrogate), formulations=()).to_html(path, title="<b>Tube</b>")
     found = Page(path)
     assert {*names, "<b>Tube</b>"} <= set(found.text)
     assert not {"script", "b", "link", "a"} & {tag for tag, _ in found.tags}
     images = [attrs for _, attrs in found.tags if "src" in attrs]
-    assert [image["alt"] for image in images] == [f"Plots of {name}" for name in names]
+    assert {f"{name}: parity" for name in names} < {image["alt"] for image in images}
     for image in images:
         content = base64.b64decode(image["src"].removeprefix("data:image/png;base64,"))
         assert imread(io.BytesIO(content)).std() > 0
@@ -220,7 +221,7 @@ def test_the_page_is_self_contained_and_labels_stay_text(tmp_path):
 
 def test_a_failure_keeps_the_earlier_page(tmp_path, monkeypatch):
     (path := tmp_path / "report.html").write_text("earlier")
-    monkeypatch.setattr(page, "channel_figure", lambda *_: 1 / 0)
+    monkeypatch.setattr(plots, "scatter", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         validate(small(), noisy(small()), formulations=()).to_html(path)
     assert path.read_text() == "earlier" and list(tmp_path.iterdir()) == [path]
@@ -233,10 +234,11 @@ def test_thinned_plots_keep_the_worst_row_and_channel(tmp_path, monkeypatch):
     data = noisy(surrogate)
     data.loc[17, "T[2]"] = 99.0
     report = validate(surrogate, data, formulations=())
-    figure = plots.channel_figure(report.data, report.predictions[["T[1]", "T[2]"]], "T")
-    parity, _, profile, _ = figure.axes
-    drawn = parity.collections[0].get_offsets()
+    gallery = page.Gallery(*(getattr(report, field.name) for field in fields(page.Gallery)))
+    axes = {plot.caption: plot.draw().axes[0] for plot in gallery.chosen()["T"]}
+    drawn = axes["parity"].collections[0].get_offsets()
     assert len(drawn) == 6 and drawn[:, 0].max() == 99
-    assert list(profile.lines[2].get_ydata()) == list(data.loc[17, ["T[0]", "T[1]", "T[2]"]])
+    worst = axes["profiles"].lines[2].get_ydata()
+    assert list(worst) == list(data.loc[17, ["T[0]", "T[1]", "T[2]"]])
     report.to_html(path := tmp_path / "report.html")
-    assert [attrs["alt"] for tag, attrs in Page(path).tags if tag == "img"] == ["Plots of T"]
+    assert {attrs["alt"][:2] for tag, attrs in Page(path).tags if tag == "img"} == {"T:"}
