@@ -19,6 +19,7 @@ from idaes_tnn.common.labels import interval, point_labels
 from idaes_tnn.domains.solving import find_domains
 from idaes_tnn.graph import Array
 from idaes_tnn.modeling.blocks import surrogate_blocks
+from idaes_tnn.modeling.disjuncts import is_under
 from idaes_tnn.modeling.feasibility import Condition
 from idaes_tnn.refinement.design import Site
 from idaes_tnn.refinement.truth import Truth, with_true_outputs
@@ -83,9 +84,9 @@ class Flowsheet:
         """Start every block there, unless equations tie the blocks' inputs to other variables."""
         own = {id(var): (var, x) for row in self._inputs for var, x in zip(row, point)}
         for row in self.model.component_data_objects(Constraint, active=True):
-            if row.equality and row.parent_block() not in self.blocks:
-                if any(id(var) in own for var in identify_variables(row.body, False)):
-                    return False
+            ties = row.equality and not any(is_under(row, block) for block in self.blocks)
+            if ties and any(id(var) in own for var in identify_variables(row.body, False)):
+                return False
         for var, x in own.values():
             if not var.fixed:
                 var.set_value(float(np.clip(x, *interval(*var.bounds))), skip_validation=True)
