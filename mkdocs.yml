@@ -31,6 +31,7 @@ nav:
       - validation.md
       - domains.md
       - unit.md
+      - suggesting.md
       - case-studies.md
   - Reference:
       - api.md

@@ -1,5 +1,6 @@
 from . import domains as domains
 from .refinement.refining import refine as refine
+from .refinement.suggestions import suggest_samples as suggest_samples
 from .solvers.idaes_defaults import use_in_idaes as use_in_idaes
 from .surrogate import TransformerSurrogate as TransformerSurrogate
 from .training.relu_plus import ReluPlusTrainer as ReluPlusTrainer

@@ -19,8 +19,10 @@ from pyomo.contrib.pynumero.asl import AmplInterface
 from idaes_tnn import TransformerTrainer, check_solution, cli, use_in_idaes
 from idaes_tnn.flowsheets.verification import SEVEN
 from idaes_tnn.surrogates import FOLDER, trained_reactor
+from idaes_tnn.tables import from_long
 
 ROOT = Path(__file__).parents[1]
+CHANNELS = ["T", "P", "CO", "CH3OH"]
 
 
 def blocks(page):
@@ -109,6 +111,10 @@ def supply(page, stack):
         case "command-line.md":
             runs(30, seed=0).to_csv("runs.csv", index=False)
             runs(10, seed=1).to_csv("new_runs.csv", index=False)
+        case "suggesting.md":
+            runs(30, seed=0).to_csv("runs.csv", index=False)
+            more = from_long(runs(5, seed=1), run="Run", position="Length", channels=CHANNELS)
+            more.to_csv("results.csv", index=False)
         case "data.md":
             runs(20, seed=0).to_excel("runs.xlsx", index=False)
             time = np.arange(40)

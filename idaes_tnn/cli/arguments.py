@@ -56,6 +56,7 @@ _WHOLE = _number(int, "a whole number, 0 or more", lambda x: x >= 0)
 _POSITIVE = _number(float, "a number above 0", lambda x: x > 0)
 _SIZE = _number(float, "a number, 0 or more", lambda x: x >= 0)
 _SHARE = _number(float, "a number between 0 and 1", lambda x: 0 < x < 1)
+_RADIUS = _number(float, "a number from 1e-4 to 1", lambda x: 1e-4 <= x <= 1)
 _R2 = _number(float, "a number, 1 or less", lambda x: x <= 1)
 
 # TransformerTrainer's settings of the same names. It holds the defaults.
@@ -102,6 +103,7 @@ def parse(words: list[str]) -> argparse.Namespace:
         ("distil", _distil, "fit a small certifiable twin to a surrogate"),
         ("validate", _validate, "measure a surrogate on data that it has not seen"),
         ("optimize", _optimize, "find the best inputs of a surrogate"),
+        ("suggest", _suggest, "write the next runs of a simulator, around the optimum"),
         ("demo", _demo, "run a case study"),
     ):
         command = commands.add_parser(name, help=text, description=f"{text.capitalize()}.")
@@ -112,7 +114,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     if words[:1] == ["demo"]:  # Flags that demo lacks are the case study's, also with no name.
         if words[1:] and words[1][:1] == "-" and words[1] not in ("-h", "--help", "--list"):
             words = ["demo", "reactor", *words[1:]]
-    elif words[:1] == ["optimize"]:
+    elif words[:1] in (["optimize"], ["suggest"]):
         words = _attached(words)
     elif words[:1] in (["train"], ["distil"]):
         words = [word + "=" * _is_bare(word, after) for word, after in zip(words, [*words[1:], ""])]
@@ -152,6 +154,7 @@ def _info(command: argparse.ArgumentParser) -> None:
 
 def _train(command: argparse.ArgumentParser) -> None:
     command.add_argument("data", metavar="DATA", help="a CSV, TSV, whitespace or xlsx file")
+    command.add_argument("more", nargs="*", metavar="MORE", help="further files, such as results")
     command.add_argument(
         "-o", "--out", required=True, metavar="FILE", help="where to save the surrogate"
     )
@@ -160,6 +163,7 @@ def _train(command: argparse.ArgumentParser) -> None:
     _table(command)
     add = _training(command).add_argument
     add("--start-from", metavar="FILE", help="a surrogate to continue from, with its labels")
+    add("--forget", action="store_true", help="the data replace the runs of --start-from")
     add("--weights", metavar="COLUMN", help="of each row; a window takes the least of its rows'")
 
 
@@ -270,6 +274,20 @@ def _optimize(command: argparse.ArgumentParser) -> None:
     add("--abs-gap", type=_SIZE, metavar="X", help="global: or at this absolute gap (1e-9)")
     add("--threads", type=_COUNT, metavar="N", help="global: (default: the cores available)")
     _quiet(command)
+
+
+def _suggest(command: argparse.ArgumentParser) -> None:
+    _optimize(command)
+    command.set_defaults(time_limit=60.0)  # The best point so far serves: no proof is needed.
+    add = command.add_argument_group("the runs").add_argument
+    add("-o", "--out", required=True, metavar="FILE", help="the table: CSV, or .tsv or .xlsx")
+    add("--overwrite", action="store_true", help="replace a file that exists")
+    add("--count", type=_COUNT, metavar="N", help="(default: two for each free input, and one)")
+    add("--radius", type=_RADIUS, metavar="X", help="of the steps, in inputs' ranges (0.05)")
+    files: dict[str, Any] = {"action": "extend", "nargs": "+", "default": [], "metavar": "FILE"}
+    add("--avoid", **files, help="earlier tables, whose failed or unfinished runs are avoided")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="a comma also brings semicolons")
+    add("--seed", type=_WHOLE, metavar="N", help="(default: 0)")
 
 
 def _demo(command: argparse.ArgumentParser) -> None:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from argparse import Namespace
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +19,22 @@ from idaes_tnn.tables.windows import cut
 
 Labelled = tuple[pd.DataFrame, list[str], list[str]]
 WEIGHT = "\0weight"  # The wide table's column for --weights. No header can have this name.
+
+
+class Unfinished(NamedTuple):
+    """A run that lacks an output. ``cell`` is the text in the first such column."""
+
+    file: str
+    row: int
+    column: str
+    cell: str
+
+    def __str__(self) -> str:
+        what = f"is {self.cell!r}" if self.cell else "is blank"
+        return f"{self.file}, row {self.row}, where {self.column!r} {what}."
+
+
+Gaps = list[Unfinished] | None  # If a list, a wide table's unfinished runs go there.
 
 
 def is_stepped(options: Namespace) -> bool:
@@ -42,7 +61,7 @@ def open_table(options: Namespace, wanted: Sequence[str] = ()) -> Table:
     return Table(options.data, wanted, names=options.names or None, **settings)
 
 
-def for_training(options: Namespace) -> Labelled:
+def for_training(options: Namespace, gaps: Gaps = None) -> Labelled:
     """The wide table, with its input and output labels."""
     if is_stepped(options):
         if not options.channels:
@@ -72,18 +91,46 @@ def for_training(options: Namespace) -> Labelled:
             "or --channels for a long table or a log. 'idaes-tnn info' lists the columns."
         )
     labels = checked_labels(inputs + outputs, "The inputs and outputs")
-    return _wide(table, labels, options), inputs, outputs
+    return _wide(_finished(table, outputs, gaps), labels, options), inputs, outputs
 
 
-def like(options: Namespace, inputs: list[str], outputs: list[str]) -> Labelled:
+def like(options: Namespace, inputs: list[str], outputs: list[str], gaps: Gaps) -> Labelled:
     """As ``for_training``, with an earlier surrogate's labels where the flags name none."""
-    if is_stepped(options) or not (options.inputs or options.outputs):
-        return for_surrogate(options, inputs, outputs), inputs, outputs
     named = {"inputs": options.inputs or inputs, "outputs": options.outputs or outputs}
-    return for_training(Namespace(**vars(options) | named))
+    return for_training(Namespace(**vars(options) | named), gaps)
 
 
-def for_surrogate(options: Namespace, inputs: list[str], outputs: list[str]) -> pd.DataFrame:
+def results(
+    options: Namespace, name: str, inputs: list[str], outputs: list[str], gaps: Gaps
+) -> pd.DataFrame:
+    """As ``for_surrogate``, for one of several files that need not have one layout.
+
+    One that has a column for every label, as ``suggest`` writes, is wide whatever the flags say.
+    """
+    own, labels = Namespace(**vars(options) | {"data": name}), inputs + outputs
+    flags = options.sheet, options.decimal, options.encoding, options.names, options.run
+    if options.more and (is_stepped(options) or options.weights or any(flags)):
+        for table in _readings(own, labels):
+            if all(map(table.has, labels)):
+                for flag in ("run", "weights"):
+                    if not table.has(getattr(own, flag) or ""):
+                        setattr(own, flag, None)
+                return _wide(_finished(table, outputs, gaps), labels, own)
+    return for_surrogate(own, inputs, outputs, gaps)
+
+
+def _readings(options: Namespace, labels: list[str]) -> Iterator[Table]:
+    """The file with the flags that describe it, and with none: they may be meant for another."""
+    readers = [lambda: open_table(options, labels), lambda: Table(options.data, labels)]
+    # Names would take the place of any header, so the file's own comes first.
+    for reader in readers[::-1] if options.names else readers:
+        with suppress(ValueError):
+            yield reader()
+
+
+def for_surrogate(
+    options: Namespace, inputs: list[str], outputs: list[str], gaps: Gaps = None
+) -> pd.DataFrame:
     """The wide table of a surrogate's labels, which set the channels, history and horizon."""
     labels = inputs + outputs
     if not is_stepped(options):
@@ -94,7 +141,7 @@ def for_surrogate(options: Namespace, inputs: list[str], outputs: list[str]) -> 
                     f"{table.name} has no column {label!r}. For a long table, give --run and "
                     "--position; for a log, --time or --log."
                 )
-        return _wide(table, labels, options)
+        return _wide(_finished(table, outputs, gaps), labels, options)
     parts = [split_label(label) for label in labels]
     steps = [step for _, step in parts if step is not None]
     if max(steps, default=0) < 1:
@@ -172,6 +219,29 @@ def _chosen(
             own = [label for label in own if ((split_label(label)[1] or 0) > 0) == future]
         labels += own or [name]  # An unknown name is reported when its column is read.
     return labels
+
+
+def _finished(table: Table, outputs: list[str], gaps: Gaps) -> Table:
+    """Less the rows in which an output is blank or a word such as "failed", if ``gaps`` takes them.
+
+    A cell that starts with a digit, such as 47O, is more likely a slip, and stays to be refused.
+    """
+    if gaps is None:
+        return table
+    found: dict[int, Unfinished] = {}
+    for label in outputs:
+        column = table.column(label)
+        numbers = pd.to_numeric(column, errors="coerce").to_numpy(dtype=float)
+        for place in np.flatnonzero(~np.isfinite(numbers)).tolist():
+            cell = "" if pd.isna(column.iloc[place]) else str(column.iloc[place])
+            if not re.match(r"[-+−(.,]*\d", cell):
+                found.setdefault(
+                    place, Unfinished(table.name, int(table.index[place]), label, cell)
+                )
+    if len(found) == len(table.index):
+        raise ValueError(f"No run has all its outputs, starting with {found[0]} Fill them in.")
+    gaps += [found[place] for place in sorted(found)]
+    return Table(table.frame.drop(table.index[list(found)])) if found else table
 
 
 def _wide(table: Table, labels: list[str], options: Namespace) -> pd.DataFrame:

@@ -28,7 +28,12 @@ _ENDINGS = {
 
 def run(options: Namespace) -> Reply:
     surrogate = TransformerSurrogate.load_from_file(options.surrogate)
-    m = _model(surrogate, options)
+    return solve(build(surrogate, options), options)
+
+
+def solve(m: pyo.ConcreteModel, options: Namespace) -> Reply:
+    """Leaves the solution in ``m``, if the reply has ``inputs``."""
+    surrogate = m.surrogate.surrogate
     local = options.solver == "local"
     gaps = {key: getattr(options, key) for key in ("rel_gap", "abs_gap", "threads")}
     settings = {key: value for key, value in gaps.items() if value is not None}
@@ -73,7 +78,7 @@ def run(options: Namespace) -> Reply:
     return Reply(_text(m, data, options), data, code)
 
 
-def _model(surrogate: TransformerSurrogate, options: Namespace) -> pyo.ConcreteModel:
+def build(surrogate: TransformerSurrogate, options: Namespace) -> pyo.ConcreteModel:
     m = pyo.ConcreteModel()
     m.surrogate = SurrogateBlock()
     m.surrogate.build_model(surrogate, domain=None if options.domain == "none" else options.domain)

@@ -6,7 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 
 import idaes_tnn
-from idaes_tnn.cli import data
+from idaes_tnn.cli import continuation
 from idaes_tnn.cli.arguments import training_settings
 from idaes_tnn.cli.outcome import Reply, check_targets, doing
 
@@ -20,24 +20,24 @@ _RETRAINED = " The surrogate of --start-from may have been fitted to some of the
 
 def run(options: Namespace) -> Reply:
     starts = [options.start_from] if options.start_from else []
-    check_targets([options.out, options.report], [options.data], options.overwrite)
+    files = [options.data, *options.more]
+    if len({Path(name).resolve() for name in files}) < len(files):
+        raise ValueError("A data file is named twice. Give each once.")
+    if options.forget and not starts:
+        raise ValueError("--forget is for --start-from.")
+    check_targets([options.out, options.report], files, options.overwrite)
     check_targets([options.report], starts, options.overwrite)
     if options.export is not None:
         _check_export(options)
     settings = training_settings(options)
     with doing(f"Reading {options.data}", options.quiet):
-        if options.start_from is None:
-            wide, inputs, outputs = data.for_training(options)
-        else:
-            start = idaes_tnn.TransformerSurrogate.load_from_file(options.start_from)
-            wide, inputs, outputs = data.like(options, start.input_labels(), start.output_labels())
-            settings["start_from"] = start
-    if options.weights:
-        settings["weights"] = wide.pop(data.WEIGHT).to_numpy()
+        if starts:
+            settings["start_from"] = idaes_tnn.TransformerSurrogate.load_from_file(*starts)
+        material = continuation.gather(options, settings.get("start_from"))
 
     from idaes_tnn.cli.validate import tables
 
-    trainer = idaes_tnn.TransformerTrainer(inputs, outputs, wide, **settings)
+    trainer = material.trainer(settings)
     if options.export is not None:
         _check_stock_form(trainer)
     surrogate = trainer.train_surrogate()
@@ -53,14 +53,19 @@ def run(options: Namespace) -> Reply:
     result = {
         "status": "ok",
         "surrogate": options.out,
-        "inputs": inputs,
-        "outputs": outputs,
+        "inputs": material.inputs,
+        "outputs": material.outputs,
         "parameters": trainer.n_parameters,
         "training_rows": len(trainer.training_rows),
+        "added_rows": material.added,
+        "recalled_rows": material.recalled,
+        "left_out": [run._asdict() for run in material.left_out],
     }
+    total = len(material.files) + material.recalled
     text = (
         f"Saved {options.out}: {trainer.n_parameters:,} parameters, from "
-        f"{result['training_rows']:,} training rows of {len(wide):,}.\n"
+        f"{result['training_rows']:,} training rows of {total:,}.\n"
+        f"{continuation.summary(material, options)}"
         f"{_ON_A_LOG if trainer._on_a_log else _HELD_OUT}{_RETRAINED * len(starts)}\n\n{report}"
     )
     if trainer.tradeoff is not None:

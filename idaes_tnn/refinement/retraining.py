@@ -20,6 +20,11 @@ _SHORTER, _LEAST_EPOCHS = (
 )  # A retraining takes a fifth of ``epochs``, if that leaves so many.
 
 
+def added_weight(first: int, added: int) -> float:
+    """Of each added run, in first rows, so that a few are not drowned by many."""
+    return float(np.clip(_SHARE * first / added, 1.0, _HEAVIEST))
+
+
 class Retraining:
     """``network`` is the latest fit, and ``box`` its input bounds.
 
@@ -63,7 +68,7 @@ class Retraining:
     def resume(self, runs: pd.DataFrame) -> None:
         """Continue from the last weights, with these runs beside the first rows."""
         first = self._fitted[self._weight]
-        weight = first.mean() * np.clip(_SHARE * len(first) / len(runs), 1.0, _HEAVIEST)
+        weight = first.mean() * added_weight(len(first), len(runs))
         frame = pd.concat([self._fitted, runs.assign(**{self._weight: weight})], ignore_index=True)
         epochs = self._settings.get("epochs")
         shorter = epochs and max(epochs // _SHORTER, min(epochs, _LEAST_EPOCHS))

@@ -29,6 +29,15 @@ _PROOF = re.compile(
 )
 
 
+# Where a spreadsheet could begin a cell, whichever separator it splits at; and a formula's start.
+_CELL, _FORMULA = r'(^|[,;|"\t\r\n])', r"(?=\s*[-=+@＝＋－＠])"
+
+
+def as_text(name: str) -> str:
+    """A name that no spreadsheet runs as a formula. ``tidy`` takes the apostrophes out again."""
+    return re.sub(_CELL + _FORMULA, r"\1'", re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", " ", name))
+
+
 def narrowed(text: str) -> str:
     """Text with ASCII for the full-width digits, signs and brackets of East Asian keyboards."""
     return re.sub("[０-９．＋－％（）［］]", lambda found: chr(ord(found[0]) - 0xFEE0), text)
@@ -79,6 +88,7 @@ def to_numbers(block: str, mark: str) -> Array:
 def tidy(name: object) -> str:
     """A name without padding, doubled spaces or invisible characters."""
     visible = re.sub("[\u200b-\u200f\u2060\ufeff]", "", str(name)).replace(STORED_MARK, ".")
+    visible = re.sub(f"{_CELL}'{_FORMULA}", r"\1", visible) if "'" in visible else visible
     return " ".join(unicodedata.normalize("NFC", narrowed(visible)).split())
 
 
