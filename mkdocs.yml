@@ -30,6 +30,7 @@ nav:
       - certifiable.md
       - validation.md
       - domains.md
+      - intervals.md
       - unit.md
       - suggesting.md
       - case-studies.md

@@ -101,6 +101,7 @@ def parse(words: list[str]) -> argparse.Namespace:
         ("info", _info, "describe a surrogate, or a data file as it is read"),
         ("train", _train, "train a surrogate on a data file"),
         ("distil", _distil, "fit a small certifiable twin to a surrogate"),
+        ("intervals", _intervals, "add calibrated intervals to a surrogate's outputs"),
         ("validate", _validate, "measure a surrogate on data that it has not seen"),
         ("optimize", _optimize, "find the best inputs of a surrogate"),
         ("suggest", _suggest, "write the next runs of a simulator, around the optimum"),
@@ -175,6 +176,17 @@ def _distil(command: argparse.ArgumentParser) -> None:
     _box(command)
     add("--runs", type=_COUNT, metavar="N", help="points of the box to fit (default: 8192)")
     _training(command)
+
+
+def _intervals(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("surrogate", metavar="SURROGATE", help="a saved surrogate")
+    add("data", metavar="DATA", help="a file of rows that it was not trained on")
+    add("-o", "--out", required=True, metavar="FILE", help="where to save it; may be SURROGATE")
+    add("--overwrite", action="store_true", help="replace a file that exists")
+    add("--level", type=_SHARE, default=0.95, metavar="X", help="share of rows to cover (0.95)")
+    _quiet(command)
+    _table(command, labelled=True)
 
 
 def _training(command: argparse.ArgumentParser) -> argparse._ArgumentGroup:

@@ -132,6 +132,8 @@ def _translate(text: str, variables: Mapping[str, VarData]) -> tuple[str, list[T
             wanted = wanted if after_operand else "a label, a number or '('"
             where = f"at {_brief(rest)}" if rest else "at its end"
             hint = " Write decimals with a point." if re.match(r",\d", rest) else ""
+            if after_operand and re.match(r"\.(lower|upper)\b", rest):
+                hint = " Only an output has ends, once 'idaes-tnn intervals' has added them."
             raise ValueError(f"Cannot read {_brief(text)}: expected {wanted} {where}.{hint}")
         source += word
         rest = rest[end:].lstrip()

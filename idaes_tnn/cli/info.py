@@ -13,6 +13,7 @@ import idaes_tnn
 from idaes_tnn.cli import data
 from idaes_tnn.cli.outcome import Reply, shown
 from idaes_tnn.common.choices import listing
+from idaes_tnn.common.labels import point_labels
 from idaes_tnn.tables.reading import Table
 
 
@@ -35,17 +36,27 @@ def _surrogate(path: str) -> Reply:
     inputs, outputs = surrogate.input_labels(), surrogate.output_labels()
     ranges = surrogate.input_bounds() or dict.fromkeys(inputs, (-math.inf, math.inf))
     bounds = pd.DataFrame([ranges[label] for label in inputs], inputs, ["lower", "upper"])
-    domains = surrogate.domains
+    domains, level = surrogate.domains, surrogate.level
+    named = outputs if level is None else point_labels(outputs)
     text = (
-        f"A surrogate with {len(inputs)} inputs and {len(outputs)} outputs.\n\n{shown(bounds)}\n\n"
-        f"Outputs: {', '.join(outputs)}\nDomains: {', '.join(domains) or 'none'}"
+        f"A surrogate with {len(inputs)} inputs and {len(named)} outputs.\n\n{shown(bounds)}\n\n"
+        f"Outputs: {', '.join(named)}\nDomains: {', '.join(domains) or 'none'}"
     )
+    if level is not None:
+        text += f"\n{intervals_line(named[-1], level)}"
     result = {"status": "ok", "kind": "surrogate", "inputs": inputs, "outputs": outputs}
-    details = {"input_bounds": bounds, "domains": domains, "distilled": False}
+    details = {"input_bounds": bounds, "domains": domains, "level": level, "distilled": False}
     if surrogate.deviation is not None:
         twin = twin_reply(path, surrogate.deviation)
         text, details = f"{text}\n\n{twin.text}", {**details, **twin.data}
     return Reply(text, result | details)
+
+
+def intervals_line(label: str, level: float) -> str:
+    return (
+        f"Intervals: each output has the ends of a {100 * level:g}% interval, such as "
+        f"{label}.lower and {label}.upper."
+    )
 
 
 def twin_reply(path: str, deviation: pd.DataFrame) -> Reply:

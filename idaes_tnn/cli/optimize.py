@@ -14,7 +14,7 @@ from idaes_tnn import TransformerSurrogate, check_solution
 from idaes_tnn.cli.box import read_box
 from idaes_tnn.cli.expressions import expression, relations
 from idaes_tnn.cli.outcome import Exit, Reply, shown
-from idaes_tnn.common.labels import interval, split_label
+from idaes_tnn.common.labels import interval, interval_ends, point_labels, split_label
 from idaes_tnn.modeling.inputs import start_value
 from idaes_tnn.surrogate.provenance import twin_notice
 
@@ -117,11 +117,19 @@ def _text(m: pyo.ConcreteModel, data: dict[str, Any], options: Namespace) -> str
         index=list(data["inputs"]),
         columns=["input", "lower", "upper", ""],
     )
-    parts = [split_label(label) for label in data["outputs"]]
-    outputs = pd.DataFrame({"output": data["outputs"]})
-    if all(step is not None for _, step in parts):
-        steps: dict[str, dict[int | None, float]] = {}
-        for (name, step), value in zip(parts, data["outputs"].values()):
-            steps.setdefault(name, {})[step] = value
-        outputs = pd.DataFrame(steps).rename_axis(columns="step")
+    outputs = _outputs(data["outputs"])
     return "\n\n".join(["\n".join(lines), shown(inputs), shown(outputs), data["check"]["message"]])
+
+
+def _outputs(values: dict[str, float]) -> pd.DataFrame:
+    """A row for each output, or for each step if all have one. Any ends stand beside their own."""
+    labels, ends = point_labels(list(values)), interval_ends(list(values))
+    parts = [split_label(label) for label in labels]
+    stepped = all(step is not None for _, step in parts)
+    table: dict[str, dict[object, float]] = {}
+    for label, (name, step) in zip(labels, parts):
+        for own in (label, *ends.get(label, ())):
+            side = own.removeprefix(label)
+            column, row = (name + side, step) if stepped else (side[1:] or "output", label)
+            table.setdefault(column, {})[row] = values[own]
+    return pd.DataFrame(table).rename_axis(columns="step" if stepped else None)

@@ -58,6 +58,22 @@ class Windows:
         splits = (self._apart(p) for p in np.array_split(self._order(seed), count) if len(p))
         return [(kept, held) for kept, held in splits if len(kept)]
 
+    @property
+    def overlap(self) -> float:
+        """How many rows a typical window overlaps on one side, itself included."""
+        line = np.unique(self._line)
+        return float(np.mean(np.searchsorted(line, line + self._span, "right") - range(len(line))))
+
+    def interleaved(self, share: float) -> tuple[Array, Array]:
+        """Two parts that take turns along a log, each in order. The first has at most ``share``.
+
+        Rows that overlap the second part are in neither.
+        """
+        order = self._order(seed=0)
+        turns = np.array_split(order, int(np.clip(share * len(order) / (8 * self.overlap), 1, 10)))
+        second = np.concatenate([turn[round(share * len(turn)) :] for turn in turns])
+        return order[np.isin(order, self._apart(second)[0])], second
+
     def _order(self, seed: int) -> Array:
         """Run by run. A run's own first row decides its place, which it keeps as a table grows."""
         run, ordered = self._run, np.lexsort((self._position, self._run))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import pandas as pd
 
 from idaes_tnn.common.choices import listing
+from idaes_tnn.common.labels import point_labels
 from idaes_tnn.learning.snapshot import Snapshot
 from idaes_tnn.surrogate.evidence import Evidence
 
@@ -47,6 +48,8 @@ class Provenance(NamedTuple):
     @classmethod
     def from_sections(cls, sections: dict[str, Any]) -> Self:
         inputs, outputs = sections["input_labels"], sections["output_labels"]
+        if "level" in sections:
+            outputs = point_labels(outputs)
         snapshot = deviation = evidence = None
         if "training" in sections:
             snapshot = Snapshot.decode(sections["training"], inputs, outputs)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import IO, TYPE_CHECKING, Any, Self
+from typing import IO, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,6 @@ from numpy.typing import ArrayLike
 from pyomo.core.base.block import BlockData
 from pyomo.core.base.var import VarData
 
-from idaes_tnn._compat.idaes import set_input_bounds
 from idaes_tnn.common.choices import check_known, listing
 from idaes_tnn.common.files import atomic_write
 from idaes_tnn.common.labels import (
@@ -22,31 +22,27 @@ from idaes_tnn.common.labels import (
     GivenBounds,
     checked_bounds,
     checked_labels,
-    column_names,
     columns,
-    data_bounds,
     in_order,
+    point_labels,
 )
 from idaes_tnn.domains.saving import decode_regions, encode_regions
-from idaes_tnn.graph import Graph, evaluate
+from idaes_tnn.graph import Graph, evaluate, select_outputs
 from idaes_tnn.graph.discontinuities import Discontinuity
 from idaes_tnn.graph.serialise import decode_graph, encode_graph
 from idaes_tnn.modeling.blocks import GraphSurrogate
 from idaes_tnn.modeling.building import populate
-from idaes_tnn.surrogate import storage
+from idaes_tnn.surrogate import intervals, storage
 from idaes_tnn.surrogate.balances import read_balances
 from idaes_tnn.surrogate.conservation import conserving_graph
-from idaes_tnn.surrogate.domain_methods import SurrogateWithDomains
 from idaes_tnn.surrogate.evidence import Evidence
+from idaes_tnn.surrogate.import_methods import ImportableSurrogate
 from idaes_tnn.surrogate.provenance import Provenance
 
-if TYPE_CHECKING:
-    import keras
-    import torch
-    from transformers import PreTrainedModel
+_log = logging.getLogger(__name__)
 
 
-class TransformerSurrogate(SurrogateWithDomains, GraphSurrogate):
+class TransformerSurrogate(ImportableSurrogate, GraphSurrogate):
     """A trained network as an IDAES surrogate, made by a ``from_`` method or by loading a file.
 
     ``input_bounds``, if given, has a ``(lower, upper)`` for every input; ``None`` is no bound.
@@ -83,116 +79,6 @@ class TransformerSurrogate(SurrogateWithDomains, GraphSurrogate):
         self._regions = {}
         self._provenance = Provenance()
 
-    @classmethod
-    def from_huggingface(
-        cls,
-        model: PreTrainedModel | str | os.PathLike[str],
-        channels: Sequence[str],
-        *,
-        history: str = "constant",
-        past_time_features: ArrayLike | None = None,
-        future_time_features: ArrayLike | None = None,
-        controls: Mapping[str, int] | None = None,
-        static_real: Mapping[str, float | None] | None = None,
-        static_categorical: Sequence[int] | Mapping[str, int] | None = None,
-        horizon: int | None = None,
-        outputs: Sequence[str] | None = None,
-        offset: ArrayLike | Mapping[str, float] | None = None,
-        factor: ArrayLike | Mapping[str, float] | None = None,
-        input_bounds: GivenBounds | None = None,
-        training_data: pd.DataFrame | None = None,
-    ) -> Self:
-        """Import a time-series transformer or PatchTST for prediction: object, folder or hub id.
-
-        The surrogate agrees to 1e-9 with the model's ``generate()`` fed its means, or the import
-        fails. ``model`` is left as it was. Labels are ``channel[step]``: step 0 is the latest known
-        state, and step 1 the first forecast.
-
-        Args:
-            channels: A name for each of the model's channels, in its order.
-            history: ``"constant"``: one state fills the history. ``"free"``: each step is an input.
-            past_time_features: ``(context_length + longest lag, features)``.
-            future_time_features: ``(horizon, features)``.
-            controls: ``{name: column}``, the time features that become inputs.
-            static_real: ``{name: value}`` in the model's order. ``None`` makes one an input.
-            static_categorical: The category of each feature, in the model's order.
-            horizon: The steps to forecast. The default, and the most, is the model's.
-            outputs: The labels, or whole channels, to keep. The default is all.
-            offset: For each channel. The network sees ``(value - offset) / factor``.
-            factor: Likewise.
-            input_bounds: ``{label: (lower, upper)}`` for every input.
-            training_data: Fits the domains, and bounds the inputs that ``input_bounds`` leaves out.
-        """
-        from idaes_tnn.importers.huggingface import import_model
-
-        forecast = {
-            "channels": channels,
-            "history": history,
-            "horizon": horizon,
-            "outputs": outputs,
-            "offset": offset,
-            "factor": factor,
-        }
-        features = {
-            "past_time_features": past_time_features,
-            "future_time_features": future_time_features,
-            "controls": controls,
-            "static_real": static_real,
-            "static_categorical": static_categorical,
-        }
-        imported = import_model(model, forecast, features, input_bounds, training_data)
-        return cls(**imported._asdict())._with_data(training_data)
-
-    @classmethod
-    def from_torch(
-        cls,
-        module: torch.nn.Module,
-        example_input: torch.Tensor | ArrayLike,
-        input_labels: Sequence[str] | None = None,
-        output_labels: Sequence[str] | None = None,
-        input_bounds: GivenBounds | None = None,
-        *,
-        training_data: pd.DataFrame | None = None,
-    ) -> Self:
-        """Import a ``torch.nn.Module`` as in eval mode, by tracing it. It is left as it was.
-
-        ``example_input`` has a batch axis of 1. Labels follow the flattened row-major order, and
-        default to ``x[i]`` and ``y[i]``. The surrogate agrees with the module, or the import fails.
-        ``training_data`` fits the domains, and bounds the inputs that ``input_bounds`` leaves out.
-        """
-        from idaes_tnn.importers.pytorch import import_module
-
-        bounds = _bounds(input_bounds, training_data, input_labels)
-        imported = import_module(module, example_input, input_labels, output_labels, bounds)
-        return cls(**imported._asdict())._with_data(training_data, input_bounds)
-
-    @classmethod
-    def from_keras(
-        cls,
-        model_or_path: keras.Model | str | os.PathLike[str],
-        input_labels: Sequence[str] | None = None,
-        output_labels: Sequence[str] | None = None,
-        input_bounds: GivenBounds | None = None,
-        *,
-        training_data: pd.DataFrame | None = None,
-    ) -> Self:
-        """Import a Keras 3 model or a ``.keras`` file, otherwise as ``from_torch`` does."""
-        from idaes_tnn.importers.keras_models import import_keras
-
-        bounds = _bounds(input_bounds, training_data, input_labels)
-        imported = import_keras(model_or_path, input_labels, output_labels, bounds)
-        return cls(**imported._asdict())._with_data(training_data, input_bounds)
-
-    def _with_data(self, data: pd.DataFrame | None, bounds: GivenBounds | None = None) -> Self:
-        """A column that several inputs share says how far they range, but not how they relate."""
-        if data is not None:
-            labels = self.input_labels()
-            if self.input_bounds() is None:
-                set_input_bounds(self, checked_bounds(bounds, labels, data_bounds(data, labels)))
-            if len(set(column_names(data, labels))) == len(labels):
-                self.fit_domains(data)
-        return self
-
     def conserve(
         self,
         balances: Mapping[str, Mapping[str, float]],
@@ -210,12 +96,10 @@ class TransformerSurrogate(SurrogateWithDomains, GraphSurrogate):
                 ``True`` is every output in a balance, and ``False`` none of those.
             totals: ``{name: value}``. The default for channels is their value at step 0.
         """
-        equations = read_balances(self, balances, totals, self._regions.get("convex_hull"))
-        graph, kept = conserving_graph(self, equations, scales, nonnegative, self.nonnegative)
-        described = self.input_labels(), self.output_labels(), self.input_bounds()
-        conserving = type(self)(graph, *described, jumps=self._jumps, nonnegative=kept)
-        conserving._regions, conserving._provenance = dict(self._regions), self._provenance
-        return conserving
+        plain = self._without_intervals()
+        equations = read_balances(plain, balances, totals, self._regions.get("convex_hull"))
+        graph, kept = conserving_graph(plain, equations, scales, nonnegative, self.nonnegative)
+        return self._carry_intervals(plain._alike(graph, plain.output_labels(), kept))
 
     def distil(
         self, input_bounds: GivenBounds | None = None, *, runs: int = 8192, **settings: object
@@ -231,11 +115,73 @@ class TransformerSurrogate(SurrogateWithDomains, GraphSurrogate):
         """
         from idaes_tnn.surrogate.distillation import distilled
 
-        box = self._finite_box(input_bounds)
-        graph, marked, provenance = distilled(self, box, self.nonnegative, runs, settings)
-        twin = type(self)(graph, self.input_labels(), self.output_labels(), box, nonnegative=marked)
-        twin._regions, twin._provenance = dict(self._regions), provenance
-        return twin
+        box, plain = self._finite_box(input_bounds), self._without_intervals()
+        graph, marked, provenance = distilled(plain, box, self.nonnegative, runs, settings)
+        twin = type(self)(
+            graph, self.input_labels(), plain.output_labels(), box, nonnegative=marked
+        )
+        twin._regions = dict(self._regions)
+        twin._provenance = provenance._replace(evidence=self.evidence and self.evidence.within(box))
+        return self._carry_intervals(twin)
+
+    def with_intervals(self, dataframe: pd.DataFrame, level: float = 0.95) -> Self:
+        """A new surrogate with the further outputs ``"<label>.lower"`` and ``"<label>.upper"``.
+
+        A new row that is drawn as these were has each output between its ends with a probability of
+        at least ``level``. That is not promised at a point that an optimiser chose. Any earlier
+        intervals are replaced.
+
+        Args:
+            dataframe: The inputs and the true outputs of rows that it was not trained on.
+            level: The share of rows that each interval is to cover.
+        """
+        plain = self._without_intervals()
+        half_widths, evidence = intervals.calibrated(plain, self.evidence, dataframe, level)
+        found = plain._with_ends(half_widths, float(level))
+        found._provenance = found._provenance._replace(evidence=evidence)
+        return found
+
+    def _alike(self, graph: Graph, outputs: Sequence[str], nonnegative: Sequence[str]) -> Self:
+        """A surrogate of another graph, with this one's inputs, domains and provenance."""
+        described = self.input_labels(), outputs, self.input_bounds()
+        found = type(self)(graph, *described, jumps=self._jumps, nonnegative=nonnegative)
+        found._regions, found._provenance = dict(self._regions), self._provenance
+        return found
+
+    def _with_ends(self, half_widths: Graph, level: float) -> Self:
+        labels = intervals.with_end_labels(self.output_labels())
+        found = self._alike(intervals.with_ends(self, half_widths), labels, self.nonnegative)
+        found._provenance = self._provenance._replace(level=level)
+        return found
+
+    def _without_intervals(self) -> Self:
+        if self.level is None:
+            return self
+        labels = point_labels(self.output_labels())
+        graph = select_outputs(self.graph, range(len(labels)))
+        found = self._alike(graph, labels, self.nonnegative)
+        found._provenance = self._provenance._replace(level=None)
+        return found
+
+    def _carry_intervals(self, changed: Self) -> Self:
+        """``changed``, a surrogate of nearly the same outputs, with any intervals that this has."""
+        if self.level is None:
+            return changed
+        old, half_widths = self._without_intervals().graph, intervals.half_widths_of(self.graph)
+        rows = pd.DataFrame() if changed.evidence is None else changed.evidence.held_out
+        found = intervals.carried(half_widths, old, changed.graph, rows, self.level)
+        if found is None and changed.deviation is not None:
+            found = intervals.widened(half_widths, changed.deviation.max_error.to_numpy())
+        _log.warning(
+            "The intervals were calibrated for the network as it was, and are only adjusted to the "
+            "new one. Call with_intervals on it to restore their guarantee."
+        )
+        return changed._with_ends(found or half_widths, self.level)
+
+    @property
+    def level(self) -> float | None:
+        """The share of rows that its intervals are to cover, or ``None`` if it has none."""
+        return self._provenance.level
 
     @property
     def deviation(self) -> pd.DataFrame | None:
@@ -388,15 +334,3 @@ class TransformerSurrogate(SurrogateWithDomains, GraphSurrogate):
     def __repr__(self) -> str:
         sizes = f"{self.n_inputs()} inputs, {self.n_outputs()} outputs"
         return f"{type(self).__name__}({sizes}{'' if self.deviation is None else ', distilled'})"
-
-
-def _bounds(
-    given: GivenBounds | None, data: pd.DataFrame | None, labels: Sequence[str] | None
-) -> GivenBounds | None:
-    """The bounds for a tracer to check the import in. Default labels are known only after it."""
-    if data is None:
-        return given
-    if labels is None:
-        return None
-    labels = checked_labels(labels, "input_labels")
-    return checked_bounds(given, labels, data_bounds(data, labels))

@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from idaes_tnn.common.choices import check_known
-from idaes_tnn.common.labels import columns, split_label
+from idaes_tnn.common.labels import columns, point_labels, split_label
 from idaes_tnn.domains.base import Domain
 from idaes_tnn.surrogate import TransformerSurrogate
 from idaes_tnn.validation import agreement, errors
@@ -41,10 +41,11 @@ def assert_accurate(
     """
     __tracebackhide__ = True
     given = {"rmse": rmse, "relative_rmse": relative_rmse, "max_error": max_error, "r2": r2}
+    labels = point_labels(surrogate.output_labels())
     limits = [
         (measure, label, limit)
         for measure, chosen in given.items()
-        for label, limit in _by_label(chosen, surrogate.output_labels(), measure).items()
+        for label, limit in _by_label(chosen, labels, measure).items()
     ]
     if not limits:
         raise ValueError(f"Give a limit on at least one of {', '.join(given)}.")

@@ -150,7 +150,7 @@ class TransformerTrainer(TableTrainer):
                 "file, pass TransformerSurrogate.load_from_file(path)."
             )
         different = set(start.input_labels()) ^ set(self.input_labels())
-        different |= set(start.output_labels()) ^ set(self.output_labels())
+        different |= set(start._without_intervals().output_labels()) ^ set(self.output_labels())
         if different:
             raise ValueError(
                 f"start_from must have the trainer's inputs and outputs, but they differ in "

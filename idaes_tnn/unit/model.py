@@ -24,7 +24,7 @@ from pyomo.dae import ContinuousSet
 
 from idaes_tnn._compat.idaes import ReportingUnit, resolve_property_package
 from idaes_tnn.common.choices import listing
-from idaes_tnn.common.labels import split_label
+from idaes_tnn.common.labels import interval_ends, point_labels, split_label
 from idaes_tnn.surrogate import TransformerSurrogate
 from idaes_tnn.unit.box import InputBox, extrapolation
 from idaes_tnn.unit.channels import Channel, Property, read_channels, read_passed
@@ -249,7 +249,14 @@ class TransformerUnitData(ReportingUnit):
         fed = {label for channel in self._channels.values() for label in channel.inputs}
         block = self.network[time_point]
         shown |= {label: var for label, var in block.inputs.items() if label not in fed}
-        return shown | {k: var for k, var in block.outputs.items() if split_label(k)[1] is None}
+        labels = self.config.surrogate.output_labels()
+        plain, ends = (
+            [k for k in point_labels(labels) if split_label(k)[1] is None],
+            interval_ends(labels),
+        )
+        outlet = [channel.output for channel in self._channels.values() if channel.output]
+        plain += [end for label in plain + outlet for end in ends.get(label, ())]
+        return shown | {label: block.outputs[label] for label in plain}
 
     def report(
         self,

@@ -11,7 +11,7 @@ from idaes.core.scaling.custom_scaler_base import DefaultScalingRecommendation
 from pyomo.common.collections import ComponentMap
 from pyomo.core import Constraint, value
 
-from idaes_tnn.common.labels import split_label
+from idaes_tnn.common.labels import interval_ends, split_label
 from idaes_tnn.graph import evaluate
 from idaes_tnn.modeling.feasibility import Condition
 from idaes_tnn.modeling.inputs import start_value, surrogate_bounds
@@ -54,6 +54,8 @@ def _sizes(surrogate: TransformerSurrogate) -> dict[str, float]:
     for label, x in zip(labels, [*middle, *evaluate(surrogate.graph, [middle])[0]]):
         name = split_label(label)[0]
         sizes[name] = max(sizes.get(name, 0.0), abs(x) if math.isfinite(x) else 0.0)
+    for label, ends in interval_ends(labels).items():
+        sizes |= dict.fromkeys(ends, sizes[split_label(label)[0]])
     return sizes
 
 

@@ -372,3 +372,16 @@ def test_it_initialises_and_solves_at_full_conversion(state, absent):
     pyo.assert_optimal_termination(LOCAL.solve(m))
     flows = [pyo.value(unit.properties_out[0].flow_mol_comp[j]) / 100 for j in COMPONENTS]
     assert flows == pytest.approx(kept.evaluate_surrogate(row).iloc[0].tolist(), abs=1e-7)
+
+
+def test_the_ends_of_intervals_are_outputs_and_no_channels():
+    rows = REACTOR.evaluate_surrogate(inputs := pd.DataFrame([NOMINAL] * 20).add_suffix("[0]"))
+    rows = inputs.join(rows.mul(np.linspace(0.99, 1.01, 20), axis=0))
+    _, unit = fed(surrogate=REACTOR.with_intervals(rows))
+    initialize(unit)
+    assert unit.outputs[0, "CO[8].upper"].value == pytest.approx(
+        unit.outputs[0, "CO[8]"].value + 0.01 / 1.01 * rows["CO[8]"].max()
+    )
+    assert len(unit.profile) == len(fed()[1].profile)
+    unit.report(ostream=(text := io.StringIO()))
+    assert "CO[8].upper" in text.getvalue() and "CO[7].upper" not in text.getvalue()

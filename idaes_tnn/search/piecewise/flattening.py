@@ -36,18 +36,27 @@ class Flat(NamedTuple):
     roundings: int
 
 
+def is_piecewise_linear(graph: Graph) -> bool:
+    """Whether the graph has no operation but linear ones, ReLUs and maxima."""
+    return all(
+        node.op == "max"
+        or _is_relu(node)
+        or (node.op in _LINEAR and node.op != "matmul")
+        or (node.op == "matmul" and sum(graph.nodes[k].op == "constant" for k in node.args) == 1)
+        for node in graph.nodes[1:]
+    )
+
+
+def _is_relu(node: Node) -> bool:
+    return node.op == "elementwise" and node.params["function"] == "relu"
+
+
 def count_units(graph: Graph) -> int | None:
     """The number of ReLUs. ``None`` unless the graph is piecewise linear, and small enough."""
-    units = 0
-    for node in graph.nodes[1:]:
-        arguments = [graph.nodes[k] for k in node.args]
-        constants = sum(x.op == "constant" for x in arguments)
-        if node.op == "max":
-            units += arguments[0].size - node.size
-        elif node.op == "elementwise" and node.params["function"] == "relu":
-            units += node.size
-        elif node.op not in _LINEAR or (node.op == "matmul" and constants != 1):
-            return None
+    if not is_piecewise_linear(graph):
+        return None
+    units = sum(node.size for node in graph.nodes if _is_relu(node))
+    units += sum(graph.nodes[n.args[0]].size - n.size for n in graph.nodes if n.op == "max")
     entries = (1 + graph.n_inputs + units) * max(node.size for node in graph.nodes)
     return units if entries <= _MOST_ENTRIES and len(graph.nodes) <= _MOST_NODES else None
 

@@ -1,0 +1,288 @@
+"""Split conformal intervals, as further outputs of a graph. See docs/intervals.md."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import pandas as pd
+from scipy.ndimage import convolve1d
+from tqdm.auto import tqdm
+
+from idaes_tnn.common.choices import listing
+from idaes_tnn.common.labels import columns, end_labels, is_finite_number, split_label
+from idaes_tnn.graph import Array, Graph, GraphBuilder, Node, Operand, evaluate, inline
+from idaes_tnn.learning.splitting import Windows
+from idaes_tnn.modeling.blocks import GraphSurrogate
+from idaes_tnn.search.piecewise.flattening import is_piecewise_linear
+from idaes_tnn.surrogate.evidence import Evidence
+from idaes_tnn.surrogate.intervals_shape import FLOOR, excursions, fit_noise, fit_thinness
+
+_log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_SCOPE = "conformal_width"  # It names the nodes of the ends, also in saved files.
+_FIT_SHARE, _MOST_FITTED = 0.4, 2000
+_LEAST_FITTED, _LEAST_INDEPENDENT = 40, 10  # With fewer rows, all of them calibrate.
+_REPEATS = 0.02  # A larger share of training rows is a mistake, and no coincidence.
+_DOUBT = 0.04  # of the coverage, past which a warning asks for more rows
+_STAGES = 4
+_UNITS = 16  # The most for a thinness. Each is a binary variable if the network is a ReLU one.
+_CHUNK = 4096
+
+
+class Stage(NamedTuple):
+    """Outputs whose widths read the same inputs. The outputs of a pool share a shape."""
+
+    inputs: list[int]
+    pools: list[list[int]]
+
+
+def with_end_labels(outputs: Sequence[str]) -> list[str]:
+    """The labels of the outputs of ``with_ends``."""
+    return [*outputs, *(end for label in outputs for end in end_labels(label))]
+
+
+def calibrated(
+    points: GraphSurrogate, evidence: Evidence | None, dataframe: pd.DataFrame, level: float
+) -> tuple[Graph, Evidence]:
+    """The graph of each output's half-width, and the evidence with these rows."""
+    inputs, outputs = points.input_labels(), points.output_labels()
+    if clashes := sorted(set(with_end_labels(outputs)[len(outputs) :]) & {*inputs, *outputs}):
+        raise ValueError(
+            f"The surrogate already has the labels {listing(clashes)}, which the ends of its "
+            "intervals need. Train or import it with other names for those."
+        )
+    frame = _unseen(dataframe, inputs + outputs, evidence, level)
+    table, count = frame.to_numpy(), len(inputs)
+    errors = _errors(points.graph, frame)
+    windows = Windows(table, inputs + outputs, count, frame.index)
+    overlap = windows.overlap
+    fit, held = windows.interleaved(min(_FIT_SHARE, _MOST_FITTED * overlap / len(table)))
+    if len(fit) < max(_LEAST_FITTED, _LEAST_INDEPENDENT * overlap) or len(held) < _needed(level):
+        fit, held = windows.interleaved(0)
+    if evidence is None or (data := evidence.fitted).empty:
+        data = frame.iloc[fit if len(fit) else held]
+    # Overlapping windows add little, so a long log is thinned.
+    fit = fit[:: max(len(fit) // _MOST_FITTED, 1)]
+    shape = _shape(points, data, frame.iloc[fit], errors[fit])
+    scores = errors[held] / evaluate(shape, table[held, :count])
+    clusters = _clusters(scores, level, overlap)
+    ranks = np.ceil(level * (len(held) + clusters) - 1e-9).astype(int).clip(1, len(held))
+    factors = np.sort(scores, axis=0)[ranks - 1, np.arange(len(outputs))]
+    # A short log has too few misses to show how long their bursts are.
+    _warn_if_few(len(held) / max(np.median(clusters), overlap / 2), level, overlap)
+    # An output that is exact keeps room for rounding, which differs between evaluators.
+    rounding = 1e-14 * abs(table[:, count:]).max(axis=0) + 1e-30
+    if evidence is None:
+        evidence = Evidence.of(None, frame, inputs, outputs, "given to with_intervals")
+    else:
+        evidence = evidence.with_held_out(frame)
+    return _scaled(shape, factors, rounding), evidence
+
+
+def with_ends(points: GraphSurrogate, half_widths: Graph) -> Graph:
+    """The outputs, and then the lower and the upper end of each."""
+    builder, count = GraphBuilder(points.n_inputs()), points.n_outputs()
+    with builder.scope(_SCOPE):  # First, so that a node that the network shares has this name.
+        widths = inline(builder, half_widths, builder.input)
+    y, steps = inline(builder, points.graph, builder.input), np.array(_steps(points))
+    parts, positions = [y], [np.arange(count)]
+    with builder.scope(_SCOPE):
+        # A step at a time, so that a limit on one step needs no later step of the network.
+        for group in (np.flatnonzero(steps == step) for step in np.unique(steps)):
+            middle, width = builder.gather(y, group), builder.gather(widths, group)
+            parts += [builder.subtract(middle, width), builder.add(middle, width)]
+            positions += [count + 2 * group, count + 2 * group + 1]
+        order = np.argsort(np.concatenate(positions))
+        return builder.build(builder.gather(builder.concatenate(parts, -1), order))
+
+
+def half_widths_of(graph: Graph) -> Graph:
+    """Undo ``with_ends``: half the distance between the ends, with zeros for the network."""
+
+    def rule(builder: GraphBuilder, node: Node, *arguments: Operand) -> Operand:
+        if not node.name.startswith(_SCOPE):
+            return np.zeros(node.shape)
+        if node.op == "constant":
+            return node.params["value"]
+        return builder.apply(node.op, arguments, **node.params)
+
+    builder, count = GraphBuilder(graph.n_inputs), graph.n_outputs // 3
+    ends, first = inline(builder, graph, builder.input, rule), count + 2 * np.arange(count)
+    lower, upper = builder.gather(ends, first), builder.gather(ends, first + 1)
+    return builder.build(builder.scale(builder.subtract(upper, lower), 0.5))
+
+
+def carried(
+    half_widths: Graph, old: Graph, new: Graph, rows: pd.DataFrame, level: float
+) -> Graph | None:
+    """The half-widths for a changed network, grown or shrunk as the largest errors on the rows do.
+
+    It is ``None`` if the rows are too few to tell.
+    """
+    if len(rows) < min(_needed(level), _LEAST_FITTED):
+        return None
+    widths = evaluate(half_widths, rows.to_numpy()[:, : old.n_inputs])
+    largest = max(round(2 * (1 - level) * len(rows)), _LEAST_INDEPENDENT)
+    before, after = (
+        np.sort(_errors(graph, rows) / widths, axis=0)[-largest:].mean(axis=0)
+        for graph in (old, new)
+    )
+    # An output that was exact has no errors to compare with, so its width is the unit.
+    return _scaled(half_widths, np.maximum(after, 0.1) / np.maximum(before, 0.1), 0.0)
+
+
+def widened(half_widths: Graph, margins: Array) -> Graph:
+    """The half-widths with a constant added to each."""
+    return _scaled(half_widths, np.ones(len(margins)), margins)
+
+
+def _needed(level: float) -> int:
+    """The fewest rows that have a finite conformal quantile."""
+    return math.ceil(level / (1 - level) - 1e-9)
+
+
+def _unseen(
+    dataframe: pd.DataFrame, labels: list[str], evidence: Evidence | None, level: float
+) -> pd.DataFrame:
+    """The checked rows, as numbers under ``labels``."""
+    if not (is_finite_number(level) and 0 < level < 1):
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+    frame = pd.DataFrame(columns(dataframe, labels, "The dataframe"), dataframe.index, labels)
+    if evidence is not None and (seen := evidence.seen(frame)).any():
+        fault = f"The surrogate was trained on {seen.sum():,} of these {len(frame):,} rows"
+        if seen.mean() > _REPEATS:
+            raise ValueError(
+                f"{fault}, so its intervals would be too narrow. Give rows that it has not seen: "
+                "new runs, a later part of the log, or the trainer's validation_rows."
+            )
+        _log.warning("%s. Those are left out of the calibration.", fault)
+        frame = frame[~seen]
+    if len(frame) < _needed(level):
+        raise ValueError(
+            f"A level of {level:g} needs at least {_needed(level):,} rows, and there are "
+            f"{len(frame):,}. Give more rows, or a lower level."
+        )
+    return frame
+
+
+def _errors(graph: Graph, frame: pd.DataFrame) -> Array:
+    """The size of each error, on a table of the inputs and then the outputs."""
+    points, true = np.hsplit(frame.to_numpy(), [graph.n_inputs])
+    chunks = np.split(points, range(_CHUNK, len(points), _CHUNK))
+    with np.errstate(all="ignore"):
+        bar = _progress(chunks, "Running the surrogate")
+        errors = abs(np.vstack([evaluate(graph, chunk) for chunk in bar]) - true)
+    for row, column in np.argwhere(~np.isfinite(errors))[:1]:
+        raise ValueError(
+            f"The surrogate's {frame.columns[graph.n_inputs + column]!r} is NaN or infinite in the "
+            f"row {frame.index[row]}. Check that row's inputs, and their units."
+        )
+    return errors
+
+
+def _progress(parts: Sequence[T], text: str) -> Iterator[T]:
+    return iter(tqdm(parts, text, leave=False, disable=None, delay=1))
+
+
+def _steps(points: GraphSurrogate) -> list[float]:
+    """Each output's step in a forecast. Other numbers in labels, as in ``y[0]``, are no steps."""
+    known = {name for name, step in map(split_label, points.input_labels()) if step is not None}
+    parts = [split_label(label) for label in points.output_labels()]
+    if not any(name in known and step is not None for name, step in parts):
+        return [math.inf] * len(parts)
+    return [math.inf if step is None else step for _, step in parts]
+
+
+def _stages(points: GraphSurrogate) -> list[Stage]:
+    """A few runs of steps. No width reads a later control, which a controller would exploit."""
+    steps, outputs = _steps(points), points.output_labels()
+    known = [split_label(label)[1] or 0 for label in points.input_labels()]
+    stages = []
+    for run in np.array_split(np.unique(steps), min(len(set(steps)), _STAGES)):
+        pools: dict[str, list[int]] = {}
+        for position, (label, step) in enumerate(zip(outputs, steps)):
+            if step in run:
+                name = label if step == math.inf else split_label(label)[0]
+                pools.setdefault(name, []).append(position)
+        read = [position for position, step in enumerate(known) if step <= max(run[0], min(known))]
+        stages.append(Stage(read, list(pools.values())))
+    return stages
+
+
+def _shape(points: GraphSurrogate, data: pd.DataFrame, fit: pd.DataFrame, errors: Array) -> Graph:
+    """Each output's half-width, up to a factor. ``data`` are the rows that set the thinness."""
+    inputs, count = points.input_labels(), points.n_inputs()
+    kinked, stages = is_piecewise_linear(points.graph), _stages(points)
+    places, rows = data[inputs].to_numpy(), fit[inputs].to_numpy()
+    both = np.vstack([places, rows])
+    centre, spread = both.mean(axis=0), both.std(axis=0)
+    varies = spread > 1e-6 * abs(centre)  # Evidence is kept in single precision.
+    if len(fit):
+        windows = Windows(fit.to_numpy(), list(fit), count, fit.index)
+        folds, overlap = windows.folds(3, seed=0), windows.overlap
+        errors = np.minimum(errors, 3 * np.quantile(errors, 0.98, axis=0))
+        typical = errors.mean(axis=0)
+        sizes = np.divide(errors, typical, out=np.ones_like(errors), where=typical > 0)
+
+    builder, parts, positions = GraphBuilder(count), [], []
+    thinness: dict[tuple[int, ...], Operand] = {}
+    for stage in _progress(stages, "Fitting the widths"):
+        shape: Operand = np.ones(len(stage.pools))
+        if read := [k for k in stage.inputs if varies[k]]:
+            mean, unit = centre[read], spread[read]
+            z = builder.affine(builder.input, np.eye(count)[read] / unit[:, None], -mean / unit)
+            if len(fit) and folds:
+                pooled = np.column_stack([sizes[:, pool].mean(axis=1) for pool in stage.pools])
+                if noise := fit_noise(
+                    (rows[:, read] - mean) / unit, pooled, folds, overlap, kinked
+                ):
+                    shape = builder.add(noise.build(builder, z), FLOOR)
+            if tuple(read) not in thinness:
+                units = min(2 * len(read) + 4, _UNITS // (1 if len(stage.inputs) == count else 2))
+                near = _sparsity((places[:, read] - mean) / unit)
+                thin = fit_thinness((both[:, read] - mean) / unit, near, units, kinked)
+                thinness[tuple(read)] = builder.add(
+                    thin.build(builder, z), excursions(builder, both, np.array(read), kinked)
+                )
+            shape = builder.add(shape, thinness[tuple(read)])
+        parts.append(builder.gather(shape, [k for k, pool in enumerate(stage.pools) for _ in pool]))
+        positions += [position for pool in stage.pools for position in pool]
+    return builder.build(builder.gather(builder.concatenate(parts, -1), np.argsort(positions)))
+
+
+def _sparsity(places: Array) -> Callable[[Array], Array]:
+    labels = list(map(str, range(places.shape[1])))
+    return Evidence.of(pd.DataFrame(places, columns=labels), None, labels, [], "").sparsity
+
+
+def _clusters(scores: Array, level: float, overlap: float) -> Array:
+    """For each output, how many rows in time order count as one: misses come in bursts on a log.
+
+    It is the integrated autocorrelation of the misses, over the windows that overlap.
+    """
+    if overlap <= 1:
+        return np.ones(scores.shape[1])
+    missed = (scores >= np.quantile(scores, level, axis=0)).astype(float)
+    share, near = missed.mean(axis=0), np.ones(2 * math.ceil(overlap) - 1)
+    together = (missed * convolve1d(missed - share, near, axis=0, mode="constant")).mean(axis=0)
+    return (together / np.maximum(share * (1 - share), 1e-12)).clip(1)
+
+
+def _warn_if_few(independent: float, level: float, overlap: float) -> None:
+    if (doubt := 2 * math.sqrt(level * (1 - level) / independent)) > _DOUBT:
+        _log.warning(
+            "The intervals are calibrated on %s%.0f independent rows, so their coverage may be "
+            "%.2f from the level. About %.0f times as many rows would bring that within %g.",
+            "overlapping windows that are worth " * (overlap > 1),
+            *(independent, doubt, math.ceil((doubt / _DOUBT) ** 2), _DOUBT),
+        )
+
+
+def _scaled(graph: Graph, factors: Array, shifts: Array | float) -> Graph:
+    builder = GraphBuilder(graph.n_inputs)
+    return builder.build(builder.scale(inline(builder, graph, builder.input), factors, shifts))
