@@ -19,11 +19,13 @@ from idaes_tnn.modeling.feasibility import Condition
 from idaes_tnn.solvers.nlp import NLP
 from idaes_tnn.solvers.problem import read_model
 from idaes_tnn.solvers.rows import NetworkRows, Stack
+from idaes_tnn.validation.sensitivities import NoSensitivities, analyse
 
 _STEPS = 6  # Of Newton's method.
 _STIFF = 1e-5  # How far a decision gives way, which matters only where the rest is singular.
 _DAMPING = 1e-10
 _ROUNDING = 1e-11  # Of a limit's terms.
+_PINNED = 1e-8
 
 
 class Limit(NamedTuple):
@@ -65,8 +67,12 @@ def with_true_outputs(model: BlockData, errors: ComponentMap, spreads: Component
         return np.pad([figures.get(var, 0.0) for var in nlp._outputs], (nlp._algebra.size, 0))
 
     equal, before = np.flatnonzero(rows.lower == rows.upper), stack.values(x)
-    inputs = [var for use in upstream_first(split.networks) for var in use.inputs]
-    decided = _decisions(jacobian(x)[equal] @ diags_array(1.0 * free), nlp, inputs)
+    try:  # Those of check_solution. In a recycle, they are not the blocks' inputs.
+        held = [nlp.index[var] for var in analyse(model).decisions if var in nlp.index]
+        decided = np.isin(np.arange(len(x)), held)
+    except NoSensitivities:
+        inputs = [var for use in upstream_first(split.networks) for var in use.inputs]
+        decided = _decisions(jacobian(x)[equal] @ diags_array(1.0 * free), nlp, inputs)
     size = free * (abs(x) + 1e-2 / nlp._scale)
 
     def step(at: Array, change: Array) -> Array:
@@ -91,7 +97,9 @@ def with_true_outputs(model: BlockData, errors: ComponentMap, spreads: Component
         change = split.sense * (stack.objective(true) - stack.objective(x))
         after = stack.values(true)
     limits = _limits(nlp.rows, rows.lower, rows.upper, before, after, abs(jacobian(x)) @ abs(x))
-    limits += _limits(nlp.variables, nlp.lower, nlp.upper, x[:count], true[:count], size[:count])
+    bounds = _limits(nlp.variables, nlp.lower, nlp.upper, x[:count], true[:count], size[:count])
+    # Equations may pin a variable to its bound, as an absent phase's share. No margin fits there.
+    limits += [k for k in bounds if not (k.is_met and max(k.promised, k.true) < _PINNED * k.size)]
     read = ComponentSet(var for var, k in nlp.index.items() if nlp._is_read[k])
     return Truth(float(change), float(np.nan_to_num(spread)), limits, read)
 
