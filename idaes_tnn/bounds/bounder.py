@@ -12,9 +12,13 @@ from idaes_tnn.bounds.enclosure import Enclosure, cover
 from idaes_tnn.bounds.orders import DECAY, NONLINEAR, choose_basis
 from idaes_tnn.bounds.propagation import Propagation
 from idaes_tnn.graph import Array, Graph
+from idaes_tnn.graph.node import INTERVAL_SCOPE
 from idaes_tnn.maths.rounding import UP
 
 _THIN = 1e-9
+# The ramps of an interval's width swing widely, yet move the outputs little. So their part of the
+# sensitivity is at most this share of the network's.
+_INTERVAL_SHARE = 0.25
 
 
 class Bounder:
@@ -48,7 +52,7 @@ class Bounder:
         exponents = np.zeros((terms.size, self.graph.n_inputs), dtype=np.int64)
         exponents[:, free] = terms.exponents
         top = np.searchsorted(terms.degree, terms.degree[-1])
-        magnitudes = np.zeros((len(lower), terms.size - top))
+        magnitudes, of_width = np.zeros((2, len(lower), terms.size - top))
         for node, model in zip(self.graph.nodes, self._propagation.run(terms, free, lower, upper)):
             if node.op in NONLINEAR:
                 # What is dropped resembles the highest terms that are kept.
@@ -56,7 +60,11 @@ class Bounder:
                 magnitude = np.sqrt(np.einsum("brmc,brmc->bm", highest, highest))
                 # A root of it grows as the box does, so no one node that blows up decides.
                 total = magnitude.sum(axis=1, keepdims=True)
-                magnitudes += np.where(total > 0, magnitude * total ** (1 / terms.order - 1), 0.0)
+                part = of_width if node.name.startswith(INTERVAL_SCOPE) else magnitudes
+                part += np.where(total > 0, magnitude * total ** (1 / terms.order - 1), 0.0)
+        if of_width.any():
+            cap = _INTERVAL_SHARE * magnitudes.sum(axis=1) / of_width.sum(axis=1)
+            magnitudes += of_width * np.where(cap > 0, np.fmin(cap, 1.0), 1.0)[:, None]
         sensitivity = magnitudes @ exponents[top:]
         sensitivity[:, free] *= DECAY ** (np.array(terms.weights) - 1)
         centre, radius = cover(lower, upper)

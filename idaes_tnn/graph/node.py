@@ -17,6 +17,9 @@ from idaes_tnn.maths.signs import Signs
 Shape = tuple[int, ...]
 Params = Mapping[str, Any]  # arrays, and numbers, booleans and strings that JSON can hold
 
+# The names of the nodes that add intervals to a network start with this, also in saved files.
+INTERVAL_SCOPE = "conformal_width"
+
 
 @dataclass(frozen=True, eq=False)
 class Node:

@@ -15,16 +15,17 @@ from tqdm.auto import tqdm
 from idaes_tnn.common.choices import listing
 from idaes_tnn.common.labels import columns, end_labels, is_finite_number, split_label
 from idaes_tnn.graph import Array, Graph, GraphBuilder, Node, Operand, evaluate, inline
+from idaes_tnn.graph.node import INTERVAL_SCOPE
 from idaes_tnn.learning.splitting import Windows
 from idaes_tnn.modeling.blocks import GraphSurrogate
 from idaes_tnn.search.piecewise.flattening import is_piecewise_linear
 from idaes_tnn.surrogate.evidence import Evidence
 from idaes_tnn.surrogate.intervals_shape import FLOOR, excursions, fit_noise, fit_thinness
+from idaes_tnn.surrogate.provenance import Provenance
 
 _log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_SCOPE = "conformal_width"  # It names the nodes of the ends, also in saved files.
 _FIT_SHARE, _MOST_FITTED = 0.4, 2000
 _LEAST_FITTED, _LEAST_INDEPENDENT = 40, 10  # With fewer rows, all of them calibrate.
 _REPEATS = 0.02  # A larger share of training rows is a mistake, and no coincidence.
@@ -81,19 +82,20 @@ def calibrated(
         evidence = Evidence.of(None, frame, inputs, outputs, "given to with_intervals")
     else:
         evidence = evidence.with_held_out(frame)
-    return _scaled(shape, factors, rounding), evidence
+    return _scaled(points, shape, factors, rounding), evidence
 
 
 def with_ends(points: GraphSurrogate, half_widths: Graph) -> Graph:
     """The outputs, and then the lower and the upper end of each."""
     builder, count = GraphBuilder(points.n_inputs()), points.n_outputs()
-    with builder.scope(_SCOPE):  # First, so that a node that the network shares has this name.
+    with builder.scope(
+        INTERVAL_SCOPE
+    ):  # First, so that a node that the network shares has this name.
         widths = inline(builder, half_widths, builder.input)
-    y, steps = inline(builder, points.graph, builder.input), np.array(_steps(points))
+    y = inline(builder, points.graph, builder.input)
     parts, positions = [y], [np.arange(count)]
-    with builder.scope(_SCOPE):
-        # A step at a time, so that a limit on one step needs no later step of the network.
-        for group in (np.flatnonzero(steps == step) for step in np.unique(steps)):
+    with builder.scope(INTERVAL_SCOPE):
+        for group in _groups(points):
             middle, width = builder.gather(y, group), builder.gather(widths, group)
             parts += [builder.subtract(middle, width), builder.add(middle, width)]
             positions += [count + 2 * group, count + 2 * group + 1]
@@ -101,44 +103,50 @@ def with_ends(points: GraphSurrogate, half_widths: Graph) -> Graph:
         return builder.build(builder.gather(builder.concatenate(parts, -1), order))
 
 
-def half_widths_of(graph: Graph) -> Graph:
+def half_widths_of(points: GraphSurrogate, graph: Graph) -> Graph:
     """Undo ``with_ends``: half the distance between the ends, with zeros for the network."""
 
     def rule(builder: GraphBuilder, node: Node, *arguments: Operand) -> Operand:
-        if not node.name.startswith(_SCOPE):
+        if not node.name.startswith(INTERVAL_SCOPE):
             return np.zeros(node.shape)
         if node.op == "constant":
             return node.params["value"]
         return builder.apply(node.op, arguments, **node.params)
 
-    builder, count = GraphBuilder(graph.n_inputs), graph.n_outputs // 3
-    ends, first = inline(builder, graph, builder.input, rule), count + 2 * np.arange(count)
-    lower, upper = builder.gather(ends, first), builder.gather(ends, first + 1)
-    return builder.build(builder.scale(builder.subtract(upper, lower), 0.5))
+    def half(group: Array) -> Operand:
+        lower, upper = (builder.gather(ends, points.n_outputs() + 2 * group + k) for k in (0, 1))
+        return builder.scale(builder.subtract(upper, lower), 0.5)
+
+    builder = GraphBuilder(graph.n_inputs)
+    ends = inline(builder, graph, builder.input, rule)
+    return _by_step(points, builder, half)
 
 
 def carried(
-    half_widths: Graph, old: Graph, new: Graph, rows: pd.DataFrame, level: float
-) -> Graph | None:
-    """The half-widths for a changed network, grown or shrunk as the largest errors on the rows do.
+    points: GraphSurrogate, graph: Graph, new: Graph, provenance: Provenance, level: float
+) -> Graph:
+    """The half-widths of ``graph``, which has ends for ``points``, adjusted to a changed network.
 
-    It is ``None`` if the rows are too few to tell.
+    They grow or shrink as the largest errors do on the held-out rows of the new ``provenance``. If
+    those are too few to tell, a twin's deviation is added.
     """
-    if len(rows) < min(_needed(level), _LEAST_FITTED):
-        return None
-    widths = evaluate(half_widths, rows.to_numpy()[:, : old.n_inputs])
-    largest = max(round(2 * (1 - level) * len(rows)), _LEAST_INDEPENDENT)
-    before, after = (
-        np.sort(_errors(graph, rows) / widths, axis=0)[-largest:].mean(axis=0)
-        for graph in (old, new)
+    _log.warning(
+        "The intervals were calibrated for the network as it was, and are only adjusted to the new "
+        "one. Call with_intervals on it to restore their guarantee."
     )
+    half_widths, ones = half_widths_of(points, graph), np.ones(points.n_outputs())
+    rows = pd.DataFrame() if provenance.evidence is None else provenance.evidence.held_out
+    if len(rows) < min(_needed(level), _LEAST_FITTED):
+        margins = 0 * ones if provenance.deviation is None else provenance.deviation.max_error
+        return _scaled(points, half_widths, ones, np.asarray(margins))
+    widths = evaluate(half_widths, rows[points.input_labels()])
+    largest = max(round(2 * (1 - level) * len(rows)), _LEAST_INDEPENDENT)
     # An output that was exact has no errors to compare with, so its width is the unit.
-    return _scaled(half_widths, np.maximum(after, 0.1) / np.maximum(before, 0.1), 0.0)
-
-
-def widened(half_widths: Graph, margins: Array) -> Graph:
-    """The half-widths with a constant added to each."""
-    return _scaled(half_widths, np.ones(len(margins)), margins)
+    before, after = (
+        np.sort(_errors(network, rows) / widths, axis=0)[-largest:].mean(axis=0).clip(0.1)
+        for network in (points.graph, new)
+    )
+    return _scaled(points, half_widths, after / before, 0 * ones)
 
 
 def _needed(level: float) -> int:
@@ -196,6 +204,21 @@ def _steps(points: GraphSurrogate) -> list[float]:
     if not any(name in known and step is not None for name, step in parts):
         return [math.inf] * len(parts)
     return [math.inf if step is None else step for _, step in parts]
+
+
+def _groups(points: GraphSurrogate) -> list[Array]:
+    """Each step's outputs. They get nodes of their own, so that a solver drops the unused steps."""
+    steps = np.array(_steps(points))
+    return [np.flatnonzero(steps == step) for step in np.unique(steps)]
+
+
+def _by_step(
+    points: GraphSurrogate, builder: GraphBuilder, part: Callable[[Array], Operand]
+) -> Graph:
+    """The graph whose entries at each step's positions are ``part(positions)``."""
+    groups = _groups(points)
+    joined = builder.concatenate([part(group) for group in groups], -1)
+    return builder.build(builder.gather(joined, np.argsort(np.concatenate(groups))))
 
 
 def _stages(points: GraphSurrogate) -> list[Stage]:
@@ -283,6 +306,9 @@ def _warn_if_few(independent: float, level: float, overlap: float) -> None:
         )
 
 
-def _scaled(graph: Graph, factors: Array, shifts: Array | float) -> Graph:
+def _scaled(points: GraphSurrogate, graph: Graph, factors: Array, shifts: Array) -> Graph:
     builder = GraphBuilder(graph.n_inputs)
-    return builder.build(builder.scale(inline(builder, graph, builder.input), factors, shifts))
+    x = inline(builder, graph, builder.input)
+    return _by_step(
+        points, builder, lambda k: builder.scale(builder.gather(x, k), factors[k], shifts[k])
+    )

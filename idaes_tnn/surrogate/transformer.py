@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -38,8 +37,6 @@ from idaes_tnn.surrogate.conservation import conserving_graph
 from idaes_tnn.surrogate.evidence import Evidence
 from idaes_tnn.surrogate.import_methods import ImportableSurrogate
 from idaes_tnn.surrogate.provenance import Provenance
-
-_log = logging.getLogger(__name__)
 
 
 class TransformerSurrogate(ImportableSurrogate, GraphSurrogate):
@@ -167,16 +164,9 @@ class TransformerSurrogate(ImportableSurrogate, GraphSurrogate):
         """``changed``, a surrogate of nearly the same outputs, with any intervals that this has."""
         if self.level is None:
             return changed
-        old, half_widths = self._without_intervals().graph, intervals.half_widths_of(self.graph)
-        rows = pd.DataFrame() if changed.evidence is None else changed.evidence.held_out
-        found = intervals.carried(half_widths, old, changed.graph, rows, self.level)
-        if found is None and changed.deviation is not None:
-            found = intervals.widened(half_widths, changed.deviation.max_error.to_numpy())
-        _log.warning(
-            "The intervals were calibrated for the network as it was, and are only adjusted to the "
-            "new one. Call with_intervals on it to restore their guarantee."
-        )
-        return changed._with_ends(found or half_widths, self.level)
+        plain, provenance = self._without_intervals(), changed._provenance
+        half_widths = intervals.carried(plain, self.graph, changed.graph, provenance, self.level)
+        return changed._with_ends(half_widths, self.level)
 
     @property
     def level(self) -> float | None:

@@ -12,8 +12,9 @@ from scipy.signal import lfilter
 from scipy.stats import norm
 
 from idaes_tnn import TransformerSurrogate, TransformerTrainer, cli
+from idaes_tnn.bounds import Bounder
 from idaes_tnn.common.labels import interval_ends, point_labels
-from idaes_tnn.graph import GraphBuilder, evaluate
+from idaes_tnn.graph import GraphBuilder, evaluate, select_outputs
 from idaes_tnn.learning.splitting import Windows
 from idaes_tnn.surrogate.intervals import half_widths_of
 from idaes_tnn.tables import from_log, labels_of
@@ -133,6 +134,8 @@ def test_a_log_is_covered_at_each_step_and_no_end_reads_a_later_control(seed):
     assert before["y[1]"][steady].corr(rows["u[1]"]) > 0.9
     assert before["y[1]"].equals(after["y[1]"])
     assert not np.allclose(before["y[2]"], after["y[2]"], rtol=0.1)
+    one = select_outputs(found.graph, [found.output_labels().index("y[1].upper")])
+    assert len(one.nodes) < len(found.graph.nodes) / 2  # A solver drops the other steps' widths.
 
 
 def test_the_parts_of_a_log_share_no_sample():
@@ -197,6 +200,14 @@ def test_a_chance_constraint_agrees_with_a_grid(smooth, solver):
     assert best - 2e-4 <= pyo.value(m.goal) <= best + 0.005
 
 
+def test_the_network_and_not_the_width_decides_where_a_search_splits():
+    builder = GraphBuilder(2)
+    graph = builder.build(builder.elementwise("tanh", builder.gather(builder.input, [0, 0])))
+    plain = TransformerSurrogate(graph, list(BOX), ["y", "z"], BOX)
+    (enclosure,) = Bounder(plain.with_intervals(table(300, 0, plain)).graph).enclose([0, 0], [1, 1])
+    assert 0 < enclosure.sensitivity[1] < 0.25 * enclosure.sensitivity[0]
+
+
 def test_the_assertions_take_a_surrogate_with_intervals(smooth):
     assert_accurate(smooth, table(50, 0), rmse=0.1)
     assert_equations_agree(smooth, table(5, 0))
@@ -207,7 +218,7 @@ def test_the_widths_are_found_again_beside_constant_and_copied_outputs():
     graph = builder.build(builder.concatenate([builder.gather(builder.input, [1]), np.ones(1)], 0))
     rows = table(50, 0)
     found = reloaded(TransformerSurrogate(graph, list(BOX), ["y", "z"]).with_intervals(rows))
-    halves = evaluate(half_widths_of(found.graph), rows[list(BOX)])
+    halves = evaluate(half_widths_of(network(), found.graph), rows[list(BOX)])
     assert 2 * halves == pytest.approx(widths(found, rows).values)
 
 
