@@ -29,6 +29,7 @@ nav:
       - training.md
       - certifiable.md
       - validation.md
+      - refinement.md
       - domains.md
       - intervals.md
       - unit.md

@@ -77,6 +77,7 @@ TRAINING: dict[str, tuple[Callable[[str], object], str]] = {
     "patience": (_COUNT, "epochs without gain before stopping"),
     "batch_size": (_COUNT, "rows in each step of the optimiser"),
     "learning_rate": (_POSITIVE, "at its peak"),
+    "weight_decay": (_SIZE, "shrinks the weights, for a smoother fit to few rows"),
     "validation_share": (_SHARE, "of the rows, held out"),
     "seed": (_WHOLE, "of the split, the first weights and the batches"),
     "device": (str, "a torch device, such as cpu"),

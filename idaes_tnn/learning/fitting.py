@@ -98,7 +98,8 @@ class Fitting:
                     step += 1
                     optimiser = optimiser or Soap(network.parameters())
                     share = min(step / _WARM_UP, (1 - done) / _DECAY, brake)
-                    optimiser.step((settings.learning_rate or network.RATE) * schedule.rate * share)
+                    rate = (settings.learning_rate or network.RATE) * schedule.rate * share
+                    optimiser.step(rate, settings.weight_decay)
                     done = step / (epochs * batches)
                     # The clock takes over only once it is ahead and matters, so short runs repeat.
                     spent = (time.perf_counter() - started) / max(schedule.seconds, 1e-9)

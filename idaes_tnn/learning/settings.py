@@ -64,6 +64,7 @@ _SETTINGS: dict[str, tuple[object, Callable[..., object], str]] = {
     "patience": (None, PositiveInt, "Epochs without gain before stopping. None: a quarter"),
     "batch_size": (128, PositiveInt, "Rows in each step of the optimiser"),
     "learning_rate": (None, PositiveFloat, "At its peak"),
+    "weight_decay": (0.0, NonNegativeFloat, "Shrinks the weights, for a smoother fit to few rows"),
     "validation_share": (0.15, PositiveFloat, "Rows held out, without a validation_dataframe"),
     "seed": (0, NonNegativeInt, "Of the split, the first weights and the batches"),
     "progress": (None, Bool, "Show a progress bar. None: on a terminal or in a notebook"),

@@ -27,12 +27,16 @@ class Soap:
         self._steps = 0
 
     @torch.no_grad()
-    def step(self, rate: float) -> None:
+    def step(self, rate: float, decay: float = 0.0) -> None:
+        """Each matrix also shrinks by ``rate * decay`` of itself, as in AdamW."""
         self._steps += 1
+        kept = max(1 - rate * decay, 0.0)
         rate *= (1 - _MEMORY**self._steps) ** 0.5 / (1 - _MOMENTUM**self._steps)
         for group in self._groups:
             moves = group.direction(self._steps % _REFRESH == 1 or self._steps < _REFRESH)
             for parameter, move in zip(group.members, moves):
+                if decay and parameter.ndim > 1:
+                    parameter.mul_(kept)
                 parameter.sub_(move, alpha=rate)
 
 

@@ -1,8 +1,8 @@
 """The rounds of a refinement: a trust-region method whose model is the corrected network.
 
 A round solves the flowsheet and runs the true model at the solution. A point that is better than
-the *incumbent* takes its place, and has its slopes measured and the network retrained. A worse one
-shrinks the trust region, for the price of that one run.
+the *incumbent* takes its place, and a worse one shrinks the trust region. When such steps stop
+paying, the slopes at the incumbent are measured, and the network is retrained.
 """
 
 from __future__ import annotations
@@ -28,6 +28,8 @@ _NEAR_ZERO = 1e-3  # Of its spread: the least that an objective counts as.
 _LEAST_MARGIN = 1e-7  # Of a limit's terms: above what a solver lets pass.
 _STARTS = 6
 _PATIENCE = {"unsolved": 4, "failed": 6, "idle": 4}  # Rounds in a row.
+_PAYS, _MISSES = 0.2, 2  # A step's share of the gain since the last slopes; and steps without it.
+_RETRAIN = 3.0  # Of the tolerance: the least gain since the last training.
 _FINEST = 0.05  # Of the first radius.
 
 
@@ -68,13 +70,17 @@ class Loop:
         self._latest = runs.known[-1:]  # The points that were run last.
         self._centres: Array | None = None  # Of the trust region,
         self._reach = math.inf  # and its half-width, in shares of the inputs' widths.
-        self._fineness = 1.0
+        self._fineness = 1.0  # Of the first radius.
+        self._gained, self._misses = 0.0, 0  # Since slopes were last measured.
+        self._trained_at = math.nan  # The incumbent's merit then.
         self._margins: Margins = {}
         self._streaks = dict.fromkeys(_PATIENCE, 0)
 
     def advance(self) -> bool:
         runs, width, spent = self._runs, self._training.width, self._runs.spent
         flowsheet = self._built()
+        self._correction = _chosen(self._correction, flowsheet)
+        before = self.incumbent.merit if self.incumbent else math.inf
         solution, stationary = self._optimum(flowsheet)
         if self._widened(solution):
             return False
@@ -99,7 +105,8 @@ class Loop:
             return True
         reason = f"the model has no solution even after retraining: {solution.fault}"
         self._count("unsolved", bool(solution.fault), reason)
-        self._measure(refit=not stationary and flowsheet.has_domain)
+        if self._has_slowed(before) or stationary or runs.spent == spent:
+            self._measure(refit=not stationary and flowsheet.has_domain)
         self._count("idle", runs.spent == spent, "the optimum stays where the truth does not agree")
         return False
 
@@ -114,7 +121,7 @@ class Loop:
     def _built(self) -> Flowsheet:
         training, best = self._training, self.incumbent
         network, graph = training.network, training.network.graph
-        if len(self._latest) and self._correction != "none":
+        if len(self._latest) and self._correction in ("gaussian", "linear"):
             centres = (
                 self._latest if best is None else np.vstack([best.solution.points, self._latest])
             )
@@ -171,9 +178,11 @@ class Loop:
         cost = solution.cost + flowsheet.sense * truth.change
         size = max(min(abs(cost), abs(solution.cost)), _NEAR_ZERO * truth.spread)
         trial.tolerance, trial.spread = max(self._abs_tol, self._rel_tol * size), truth.spread
-        trial.merit = self._merit(trial, truth)
+        trial.merit = self._merit(trial, truth, stationary)
         small = _SMALL * trial.tolerance
         same = best is not None and abs(trial.merit - best.merit) <= small
+        if best is not None and not same and solution.cost > best.merit + small:
+            best.merit = solution.cost  # The model is exact there, so that estimate was too good.
         trial.measured = flowsheet.objective is None or bool(same and best and best.measured)
         broken = [limit for limit in truth.limits if not limit.is_met]
         agrees = abs(truth.change) <= 2 * small and worst <= self._rel_tol and not broken
@@ -199,7 +208,7 @@ class Loop:
             self._reject(solution.points)
         return converged
 
-    def _merit(self, trial: Trial, truth: Truth) -> float:
+    def _merit(self, trial: Trial, truth: Truth, stationary: bool) -> float:
         """To first order: the model is solved again, with each limit moved by its error."""
         flowsheet, solution = trial.flowsheet, trial.solution
         errors = {(k.component.name, k.upper): k.promised - k.true for k in truth.limits}
@@ -208,13 +217,17 @@ class Loop:
         cost = solution.cost
         if errors or self._margins:
             # The region is no wider than the limits need, so that this is still the same point.
-            for reach in (self._radius, 0.2, math.inf):
+            for reach in (self._radius, 0.2, 1.0):
                 region = TrustRegion(solution.points, reach * self._training.width)
-                moved = flowsheet.solve(self._solver, region if reach < 1 else None, errors, False)
+                moved = flowsheet.solve(self._solver, region, errors, domains=False)
                 flowsheet.load(solution.values)
                 if not moved.fault:
                     break
             cost = moved.cost
+            if not (stationary or moved.fault):  # What more room gains is not this point's merit.
+                freer = flowsheet.solve(self._solver, region, self._margins, domains=False)
+                flowsheet.load(solution.values)
+                cost += max(solution.cost - freer.cost, 0.0)
         return cost + flowsheet.sense * truth.change
 
     def _accept(self, trial: Trial) -> None:
@@ -241,21 +254,31 @@ class Loop:
             self._centres = good[cdist(points / width, good / width).argmin(axis=1)]
         self._reach = min(self._step(points), 1.0) / 2
 
+    def _has_slowed(self, before: float) -> bool:
+        """Whether steps have stopped paying. Until then they are cheaper than measuring slopes."""
+        assert self.incumbent is not None
+        gain, tolerance = before - self.incumbent.merit, self.incumbent.tolerance
+        self._gained += gain if math.isfinite(gain) else 0.0
+        self._misses = 0 if gain > max(_PAYS * self._gained, tolerance) else self._misses + 1
+        return self._misses >= _MISSES or 0 < gain <= tolerance or math.isinf(self.incumbent.merit)
+
     def _measure(self, refit: bool) -> None:
-        """Run around the incumbent, and retrain on what is new."""
-        runs, best, width, count = self._runs, self.incumbent, self._training.width, 0
-        if best is not None and not best.measured:
-            sites, radius = best.solution.sites, self._radius
+        """Run around the incumbent, and retrain, unless so little is left that it would disturb."""
+        runs, best, training, spent = self._runs, self.incumbent, self._training, self._runs.spent
+        assert best is not None
+        if not best.measured:
+            sites, width, radius = best.solution.sites, training.width, self._radius
             for _ in range(3):  # A run that fails is replaced by one on another side.
                 points = design.around(sites, width, radius, runs.known, runs.failed, self._rng)
                 if len(points) + len(sites) <= runs.left:
                     runs.run(points)
-                    count += len(points)
             best.measured = design.is_measured(sites, width, radius, runs.known)
-        if (count or refit or self._correction == "none") and len(
-            runs.table
-        ) > self._training.learnt:
-            self._training.resume(runs.table)
+        moved = not abs(best.merit - self._trained_at) <= _RETRAIN * best.tolerance
+        wanted = (moved and runs.spent > spent) or refit or self._correction != "gaussian"
+        if wanted and len(runs.table) > training.learnt:
+            training.resume(runs.table)
+            self._trained_at = best.merit
+        self._gained, self._misses = 0.0, 0
 
     def _widened(self, solution: Solution) -> bool:
         """Where only the data's range holds the optimum back, take the model's own bounds."""
@@ -301,3 +324,16 @@ class Loop:
         self._streaks[kind] = (self._streaks[kind] + 1) * happened
         if self._streaks[kind] >= _PATIENCE[kind]:
             raise Stop(reason)
+
+
+def _chosen(correction: str, flowsheet: Flowsheet) -> str:
+    """A network that is cheap to bound stays so, where one block lets the correction be linear."""
+    single, snapshot = len(flowsheet.blocks) == 1, flowsheet.surrogate._provenance.snapshot
+    if correction == "linear" and not single:
+        raise ValueError(
+            f"A linear correction fits one block, and the model has {len(flowsheet.blocks)}. "
+            "Use correction='gaussian' or 'none'."
+        )
+    if correction != "auto":
+        return correction
+    return "linear" if single and snapshot and snapshot.penalty is not None else "gaussian"

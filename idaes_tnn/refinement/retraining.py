@@ -14,6 +14,7 @@ from idaes_tnn.training.transformer import TransformerTrainer
 from idaes_tnn.training.weights import row_weights
 
 _SHARE, _HEAVIEST = 0.25, 30.0  # Of the first rows' weight for the new runs; and one run's most.
+_FEW = 8  # Rows for each input.
 _SHORTER, _LEAST_EPOCHS = (
     5,
     100,
@@ -72,7 +73,10 @@ class Retraining:
         frame = pd.concat([self._fitted, runs.assign(**{self._weight: weight})], ignore_index=True)
         epochs = self._settings.get("epochs")
         shorter = epochs and max(epochs // _SHORTER, min(epochs, _LEAST_EPOCHS))
-        self._train(frame, start_from=self.network, epochs=shorter, progress=False)
+        # Between few rows an undamped network is wavy, and steps by its curvature are short.
+        decay = min(_FEW * len(self.inputs) / len(first), 1.0) ** 2
+        changes = {"epochs": shorter, "weight_decay": self._settings.get("weight_decay", decay)}
+        self._train(frame, start_from=self.network, progress=False, **changes)
         self.learnt = len(runs)
 
     def _train(self, frame: pd.DataFrame, **changes: object) -> TransformerTrainer:
