@@ -11,10 +11,11 @@ from idaes_tnn.graph import Array
 from idaes_tnn.learning.layout import TokenLayout
 from idaes_tnn.learning.linear import fit_linear
 from idaes_tnn.learning.scaling import Scaling, varies
+from idaes_tnn.surrogate import TransformerSurrogate
 from idaes_tnn.validation.errors import channel_labels
 from idaes_tnn.validation.logs import Log, Steps
 
-_FOLDS, _LEAST_ROWS = 5, 10
+_FOLDS, _LEAST_ROWS, _PAIRS = 5, 10, 32
 _AMPLE = 20  # Rows for each input. More would lower a linear model's error by under 3%.
 _ENTRIES = 100_000  # of a table that is fitted, unless it then has too few rows
 _LARGEST_ARX = 50_000  # coefficients, times the horizon
@@ -52,6 +53,16 @@ def compare(
         ratio = np.maximum(both.rmse, both.floor) / np.maximum(both[name], both.floor)
         pooled[f"vs_{name}"] = ratio
     return np.sqrt(outputs[names[1:]]), np.sqrt(pooled.drop(columns="floor")), method
+
+
+def is_linear(surrogate: TransformerSurrogate, inputs: pd.DataFrame, predicted: pd.DataFrame) -> bool:
+    """Whether its outputs, a third of the way between pairs of rows, lie on their chords."""
+    pairs = np.random.default_rng(0).integers(len(inputs), size=(2, _PAIRS))
+    (a, b), (start, end) = inputs.to_numpy()[pairs], predicted.to_numpy()[pairs]
+    found = surrogate.evaluate_surrogate(pd.DataFrame(a + (b - a) / 3, columns=inputs.columns))
+    bend = np.abs(found[predicted.columns].to_numpy() - start - (end - start) / 3).max(axis=0)
+    rise = np.abs(end - start).max(axis=0)
+    return bool(rise.any() and (bend <= 1e-7 * rise + 1e-13 * np.abs(start).max(axis=0)).all())
 
 
 def _mean_square(found: Array, true: Array) -> Array:

@@ -69,10 +69,13 @@ def validate(
             correlation = dynamics.autocorrelation(steps, log, table, predicted)
         if log or steps.states:
             responses = dynamics.step_responses(feedback, table)
+        straight = baselines.is_linear(surrogate, inputs, points)
         trained, flags, use = identity.reuse(records, data, steps, log)
     outputs["p95"] = np.quantile(sizes, 0.95, axis=0, method="inverted_cdf")
 
     judgement = verdict.verdict(compared, len(data))
+    if straight:
+        judgement += " Among these rows the surrogate is itself linear."
     if flags:
         judgement = f"This is no fair test: the surrogate has seen these data. {judgement}"
     # Windows that share a forecast's samples share its luck.

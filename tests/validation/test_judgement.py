@@ -116,6 +116,7 @@ def test_two_exact_models_are_alike():
     rows = runs(50).assign(y=lambda rows: rows.a + 3 * rows.b)
     report = check(trained_on(linear([[1, 3]], list(BOX), ["y"]), rows[:30]), rows[30:])
     assert not report.flags and "as well as a simple model" in report.verdict
+    assert "itself linear" in report.verdict and "itself" not in check(curved(), rows).verdict
 
 
 def test_training_rows_and_held_out_rows_are_recognised():
