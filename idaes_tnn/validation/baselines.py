@@ -13,6 +13,7 @@ from idaes_tnn.learning.linear import fit_linear
 from idaes_tnn.learning.scaling import Scaling, varies
 from idaes_tnn.surrogate import TransformerSurrogate
 from idaes_tnn.validation.errors import channel_labels
+from idaes_tnn.validation.identity import counted
 from idaes_tnn.validation.logs import Log, Steps
 
 _FOLDS, _LEAST_ROWS, _PAIRS = 5, 10, 32
@@ -55,7 +56,9 @@ def compare(
     return np.sqrt(outputs[names[1:]]), np.sqrt(pooled.drop(columns="floor")), method
 
 
-def is_linear(surrogate: TransformerSurrogate, inputs: pd.DataFrame, predicted: pd.DataFrame) -> bool:
+def is_linear(
+    surrogate: TransformerSurrogate, inputs: pd.DataFrame, predicted: pd.DataFrame
+) -> bool:
     """Whether its outputs, a third of the way between pairs of rows, lie on their chords."""
     pairs = np.random.default_rng(0).integers(len(inputs), size=(2, _PAIRS))
     (a, b), (start, end) = inputs.to_numpy()[pairs], predicted.to_numpy()[pairs]
@@ -79,11 +82,11 @@ def _linear(
         # A sample that is small for so many inputs would handicap the linear model.
         if count >= min(training.count, rivals, _AMPLE * layout.n_inputs / layout.horizon):
             sample = f"{count:,} of " if count < training.count else ""
-            rows = f"{sample}the {training.count:,} {training.kind} rows"
+            rows = f"{sample}the {counted(training.count, f'{training.kind} row')}"
             squares = _mean_square(_fitted(layout, training.table, table), true)
             return squares, f"The linear model is {kind}, fitted to {rows}."
     if not folds:
-        method = "There is no linear model: these rows are too few to cross-validate one."
+        method = "There is no linear model: too few of these rows differ to cross-validate one."
         return np.full(true.shape[1], np.nan), f"{method} Give more, or the training data."
     found = np.empty(true.shape)
     for kept, held in folds:

@@ -131,7 +131,7 @@ def step_responses(feedback: Feedback, table: Array) -> pd.DataFrame:
     hop = max(feedback.hops, default=0)
     length = max(3 * steps.horizon, _LEAST_LENGTH) if hop else steps.horizon
     inputs, found = np.vstack(trials), {}
-    for start in range(0, min(length - steps.horizon + hop, hop * feedback.most) or 1, hop or 1):
+    for start in range(0, length - steps.horizon + (hop or 1), hop or 1)[: feedback.most]:
         window = feedback.window(inputs)
         for name, own in steps.forecast.items():
             found |= {(name, start + k): window[:, column] for k, column in own.items()}

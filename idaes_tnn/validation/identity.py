@@ -28,8 +28,8 @@ def describe(
     facts = [counted(len(steps.inputs), "input"), counted(len(steps.outputs), "output")]
     if steps.states:
         facts.append(f"a horizon of {counted(steps.horizon, 'step')}")
-    if surrogate._provenance.level is not None:
-        facts.append(f"{100 * surrogate._provenance.level:g}% intervals")
+    if surrogate.level is not None:
+        facts.append(f"{100 * surrogate.level:g}% intervals")
     if surrogate.deviation is not None:
         facts.append("distilled")
     shape = "of a table"

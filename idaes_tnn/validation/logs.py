@@ -42,9 +42,10 @@ class Steps:
 
     def hops(self) -> list[int]:
         """The shifts, ascending, at which a window and its forecast give a later one's history."""
+        tried = {k - max(own) for name, own in self.states.items() for k in self.forecast[name]}
         return [
             hop
-            for hop in range(1, min(self.horizon, self.span + 1) + 1 if self.states else 0)
+            for hop in sorted(tried)
             if all(k + hop in self.every[name] for name, own in self.states.items() for k in own)
         ]
 

@@ -14,7 +14,9 @@ from typing import NamedTuple
 import jinja2
 import numpy as np
 import pandas as pd
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from PIL import Image
 
 from idaes_tnn.validation import plots, residuals, verdict
 from idaes_tnn.validation.errors import channel_labels
@@ -114,7 +116,11 @@ def page(gallery: Gallery, **fields: object) -> str:
 
 
 def _encoded(figure: Figure) -> str:
-    figure.savefig(image := io.BytesIO(), format="png", dpi=100)
+    """As a PNG with a palette, which is a third of the size."""
+    figure.set_dpi(100)
+    pixels, size = FigureCanvasAgg(figure).print_to_buffer()
+    picture = Image.frombytes("RGBA", size, pixels).convert("RGB")
+    picture.quantize(128, Image.Quantize.MAXCOVERAGE).save(image := io.BytesIO(), "png")
     return f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
 
 

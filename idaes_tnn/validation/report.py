@@ -82,7 +82,7 @@ def validate(
     independent = len(data) / (max(steps.horizon / log.stride, 1) if log else 1)
     flags += verdict.accuracy_flags(channels, compared, len(data))
     flags += verdict.free_run_flags(free_run) if len(free_run) else ()
-    flags += verdict.interval_flags(intervals, surrogate._provenance.level, independent)
+    flags += verdict.interval_flags(intervals, surrogate.level, independent)
     failed = equations.index[equations.status == "failed"]
     flags += [f"The equations of {name!r} differ from the network." for name in failed]
     return ValidationReport(
@@ -100,7 +100,7 @@ def validate(
         baselines=compared,
         linear_model=method,
         quantiles=residuals.quantiles(sizes),
-        level=surrogate._provenance.level,
+        level=surrogate.level,
         intervals=intervals,
         hot_spots=hot_spots,
         trace=trace,

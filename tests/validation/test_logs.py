@@ -150,3 +150,8 @@ def test_an_unstable_model_is_flagged_and_its_page_is_drawn(tmp_path):
         "y: after a step in u",
     ]
     assert [page.index(part) for part in parts] == sorted(page.index(part) for part in parts)
+
+
+def test_steps_may_be_far_apart():
+    steps = Steps(["y[0]", "u[1]"], ["y[1000000000]"])
+    assert steps.hops() == [10**9] and Steps(["y[-1]", "y[0]"], ["y[1]", "y[3]"]).hops() == [1]
