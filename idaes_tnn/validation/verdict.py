@@ -146,8 +146,8 @@ def autocorrelation_notes(table: pd.DataFrame, first: pd.Series, rows: int) -> l
         name = echoes.idxmax()
         lag = found[name].abs().idxmax()
         notes.append(
-            f"The errors of {listing(echoes.index, _NAMED)} have a pattern in time: for {name!r}, "
-            f"{found[name][lag]:.2f} at a lag of {lag}."
+            f"The errors of {listing(echoes.index, _NAMED)} have a pattern in time. The strongest "
+            f"is {found[name][lag]:.2f}, at a lag of {lag}."
         )
     return notes or ["One error says little about the next."]
 
