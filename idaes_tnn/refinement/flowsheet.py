@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from io import StringIO
 from typing import Any, NamedTuple
 
 import numpy as np
 from pyomo.common.collections import ComponentMap
+from pyomo.common.log import LoggingIntercept
 from pyomo.core import Constraint, Var, value
 from pyomo.core.base.block import BlockData
 from pyomo.core.base.var import VarData
@@ -133,12 +135,18 @@ class Flowsheet:
         used = (share for var, share in shares.items() if var.fixed or var in truth.read)
         return truth, max(used, default=0.0)
 
+    def drift(self, truth: Truth) -> Array:
+        """The most that the errors move each input of a block, as they do in a recycle."""
+        return np.max([[truth.drift.get(var, 0.0) for var in row] for row in self._inputs], axis=0)
+
     def _domains(self) -> list[BlockData]:
         return [domain for block in self.blocks for domain in find_domains(block)]
 
     @contextmanager
     def _domains_if(self, wanted: bool) -> Iterator[None]:
         with ExitStack() as stack:
+            # A unit warns when its box comes back, but a trial may be outside that on purpose.
+            stack.enter_context(LoggingIntercept(StringIO(), "idaes_tnn.unit.box"))
             for domain in [] if wanted else self._domains():
                 domain.deactivate()
                 stack.callback(domain.activate)

@@ -30,6 +30,7 @@ _STARTS = 6
 _PATIENCE = {"unsolved": 4, "failed": 6, "idle": 4}  # Rounds in a row.
 _PAYS, _MISSES = 0.2, 2  # A step's share of the gain since the last slopes; and steps without it.
 _RETRAIN = 3.0  # Of the tolerance: the least gain since the last training.
+_DRIFTS = 3.0  # Room, in estimated moves, for the inputs that settle elsewhere by the truth.
 _FINEST = 0.05  # Of the first radius.
 
 
@@ -46,6 +47,7 @@ class Trial:
     merit: float = math.inf
     tolerance: float = math.inf
     spread: float = 0.0
+    drift: Array | float = 0.0  # Of each input, with the true outputs and the same decisions.
     measured: bool = False  # Whether the true slopes are known here.
 
 
@@ -178,6 +180,7 @@ class Loop:
         cost = solution.cost + flowsheet.sense * truth.change
         size = max(min(abs(cost), abs(solution.cost)), _NEAR_ZERO * truth.spread)
         trial.tolerance, trial.spread = max(self._abs_tol, self._rel_tol * size), truth.spread
+        trial.drift = flowsheet.drift(truth)
         trial.merit = self._merit(trial, truth, stationary)
         small = _SMALL * trial.tolerance
         same = best is not None and abs(trial.merit - best.merit) <= small
@@ -302,7 +305,9 @@ class Loop:
     def _region(self) -> TrustRegion | None:
         if self._centres is None or self._reach >= 1:
             return None
-        return TrustRegion(self._centres, self._reach * self._training.width)
+        # In a recycle, the corrected model has no solution at the incumbent's own inputs.
+        room = _DRIFTS * self.incumbent.drift if self.incumbent else 0.0
+        return TrustRegion(self._centres, self._reach * self._training.width + room)
 
     def _step(self, points: Array) -> float:
         if self._centres is None:

@@ -48,6 +48,7 @@ class Truth(NamedTuple):
     spread: float  # How far the objective goes, for a spread of each output.
     limits: list[Limit]  # Those that the errors move, and that are near enough to matter.
     read: ComponentSet  # The variables that some row or the objective reads.
+    drift: ComponentMap  # How far each variable moves.
 
 
 def with_true_outputs(model: BlockData, errors: ComponentMap, spreads: ComponentMap) -> Truth:
@@ -96,12 +97,13 @@ def with_true_outputs(model: BlockData, errors: ComponentMap, spreads: Component
         spread = max(abs(stack.gradient(x) @ step(x, k * by_row(spreads))) for k in signs)
         change = split.sense * (stack.objective(true) - stack.objective(x))
         after = stack.values(true)
+        drift = ComponentMap(zip(nlp.variables, np.nan_to_num(abs(true - x))))
     limits = _limits(nlp.rows, rows.lower, rows.upper, before, after, abs(jacobian(x)) @ abs(x))
     bounds = _limits(nlp.variables, nlp.lower, nlp.upper, x[:count], true[:count], size[:count])
     # Equations may pin a variable to its bound, as an absent phase's share. No margin fits there.
-    limits += [k for k in bounds if not (k.is_met and max(k.promised, k.true) < _PINNED * k.size)]
+    limits += [k for k in bounds if not abs(k.promised) + abs(k.true) < _PINNED * k.size]
     read = ComponentSet(var for var, k in nlp.index.items() if nlp._is_read[k])
-    return Truth(float(change), float(np.nan_to_num(spread)), limits, read)
+    return Truth(float(change), float(np.nan_to_num(spread)), limits, read, drift)
 
 
 def _decisions(equations: csr_array, nlp: NLP, inputs: list[VarData]) -> Array:
