@@ -1,4 +1,4 @@
-"""The methanol loop from cold: beside first principles, and from seeded starting points."""
+"""The methanol loop from cold: beside first principles, from seeded starts, and by refinement."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+import pyomo.environ as pyo
 from idaes.core.util.exceptions import InitializationError
 
 from benchmarks.harness import Row, Settings
 from idaes_tnn.flowsheets import methanol_loop as loop
+from idaes_tnn.flowsheets import refined_loop
 
-STARTS = 20
+STARTS, REFINEMENTS = 20, 3
 
 
 def run(settings: Settings) -> Iterator[Row]:
@@ -31,3 +33,26 @@ def run(settings: Settings) -> Iterator[Row]:
             found = {"status": "optimal", "profit": f"{profit:.3f}", **loop.get_decisions(m)}
             found["imbalance"] = loop.imbalance(m)
         yield {"case": case, **found, "seconds": time.perf_counter() - started}
+    for seed in range(REFINEMENTS):
+        if settings.wants(case := f"refined {seed}"):
+            yield {"case": case, **_refined(seed)}
+
+
+def _refined(seed: int) -> Row:
+    """``earned`` is by first principles at the decisions found, and ``best`` at their optimum."""
+    started = time.perf_counter()
+    result = refined_loop.refined(seed=seed, progress=False)
+    seconds = time.perf_counter() - started
+    assert result.model is not None
+    earned, best = refined_loop.in_the_plant(result.model)
+    return {
+        "status": "converged" if result.converged else result.message,
+        "profit": f"{pyo.value(result.model.fs.profit):.3f}",
+        **loop.get_decisions(result.model),
+        "imbalance": loop.imbalance(result.model),
+        "seconds": seconds,
+        "runs": refined_loop.RUNS + len(result.runs),
+        "first promise": f"{result.history.objective.iloc[0]:.3f}",
+        "earned": f"{earned:.3f}",
+        "best": f"{best:.3f}",
+    }

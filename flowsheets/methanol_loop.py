@@ -188,7 +188,7 @@ def plot(m: pyo.ConcreteModel, path: Path) -> None:
     save(figure, path)
 
 
-def _describe(m: pyo.ConcreteModel) -> str:
+def describe(m: pyo.ConcreteModel) -> str:
     temperature, pressure, purge = get_decisions(m).values()
     profit = pyo.value(m.fs.profit.expr)
     return f"{profit:.2f} $/h at {temperature:.1f} K, {pressure:.1f} bar and {purge:.2%} purge."
@@ -203,10 +203,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     m = build(loop_reactor())
     square, _ = optimise(m)
-    print(f"Square: {square:.2f} $/h.\nOptimum: {_describe(m)}")
+    print(f"Square: {square:.2f} $/h.\nOptimum: {describe(m)}")
     if options.compare:
         optimise(twin := build(None))
-        print(f"First principles: {_describe(twin)}")
+        print(f"First principles: {describe(twin)}")
     print(
         "\nStreams, in K, bar and mol/s:",
         streams(m).to_string(float_format="{:.2f}".format),

@@ -111,10 +111,10 @@ def initialise(m: pyo.ConcreteModel, recycle: Mapping[str, float] = COLD) -> Non
             unit.default_initializer(output_level=WARNING).initialize(unit, output_level=WARNING)
             if arc is not m.fs.recycle:
                 propagate_state(arc)
-    _scale(m)
+    scale(m)
 
 
-def _scale(m: pyo.ConcreteModel) -> None:
+def scale(m: pyo.ConcreteModel) -> None:
     """Scale large variables by their present values, and each equation by its largest term."""
     for var in m.component_data_objects(pyo.Var):
         if abs(var.value or 0) > 1:
