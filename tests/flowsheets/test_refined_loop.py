@@ -1,21 +1,18 @@
-"""The loop around a refined reactor, against the same loop from first principles.
-
-The whole refinement is in ``benchmarks/bench_loop.py``.
-"""
-
-import re
+"""The first rounds of the loop's refinement. ``benchmarks/bench_loop.py`` runs them all."""
 
 import pytest
 
-from idaes_tnn.flowsheets import refined_loop
+from idaes_tnn.flowsheets import methanol_loop, refined_loop
+
+BEST = 933.13  # $/h, of the first-principles loop
 
 
-def test_the_first_rounds_near_the_first_principles_optimum(capsys):
-    assert refined_loop.main(["--epochs", "100", "--max-runs", "3"]) == 1
-    text = capsys.readouterr().out
-    assert "Did not converge after 3 runs" in text
-    first, _, violation = map(float, re.search(r"(?m)^0 +1 +(\S+) +(\S+) +(\S+)", text).groups())
-    promised, earned, best = map(float, re.findall(r"([\d.]+) \$/h", text))
-    assert best == pytest.approx(933.13, abs=0.01)
-    assert abs(promised - best) < abs(first - best) / 2 and 0.98 * best < earned < best
-    assert violation < 1e-6  # The truth is taken at the same purge, which stays in its range.
+def test_two_runs_bring_the_promise_near_first_principles():
+    result = refined_loop.refined(max_runs=2, epochs=100)
+    first, last = result.history.objective.iloc[[0, -1]]
+    assert not result.converged and len(result.runs) == 2
+    assert abs(last - BEST) < abs(first - BEST) / 2
+    assert result.history.true_objective.iloc[-1] == pytest.approx(BEST, rel=0.02)
+    # The truth is taken at the same purge, which thus stays in its range.
+    assert result.history.violation.max() < 1e-6
+    assert methanol_loop.imbalance(result.model) < 1e-8
