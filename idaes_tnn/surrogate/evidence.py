@@ -93,6 +93,11 @@ class Evidence:
         """The sample of the rows that were not."""
         return self._frame(self._held_out)
 
+    @property
+    def output_spreads(self) -> Array:
+        """Each output's standard deviation over the rows."""
+        return (np.vstack([self._fitted, self._held_out]).std(0) * self._unit)[len(self.inputs) :]
+
     def seen(self, frame: pd.DataFrame) -> Array:
         """For each row, whether it was trained on. The outputs count too, if ``frame`` has all.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -29,41 +29,68 @@ from idaes_tnn.modeling.feasibility import Condition, Violation, violations
 from idaes_tnn.modeling.inputs import is_outside, surrogate_bounds
 from idaes_tnn.surrogate import TransformerSurrogate
 from idaes_tnn.surrogate.provenance import is_twin
+from idaes_tnn.validation.error_budget import Place, error_budget
 from idaes_tnn.validation.solution_report import EDGE, Finding, SolutionReport
 
 _ROUNDING = 1e-10
 
 
-def check_solution(model: BlockData, tolerance: float = 1e-6) -> SolutionReport:
+def check_solution(
+    model: BlockData,
+    tolerance: float = 1e-6,
+    *,
+    rel_tol: float = 0.01,
+    decisions: Iterable[VarData] = (),
+) -> SolutionReport:
     """Check each active surrogate block under ``model`` at its current values, changing nothing.
 
     An output passes within ``tolerance`` of the network's, relative to it where that exceeds 1.
     A block in a disjunct counts if that is chosen. The model's other rows and bounds are listed
     where they are violated, and do not affect ``ok``.
+
+    Nor do the warnings: that the networks' likely errors move the objective, or an active limit,
+    by more than ``rel_tol`` of it. ``decisions`` are the free variables that stay as they are
+    meanwhile; any more that it takes are chosen, and named in the report.
     """
+    if not rel_tol >= 0:
+        raise ValueError(f"rel_tol must be zero or more, not {rel_tol!r}.")
+    held = _variables(decisions)
     if not tolerance >= 0:
         raise ValueError(f"The tolerance must be zero or more, not {tolerance!r}.")
     lines: list[Finding] = []
     missed: list[Violation] = []
     undecided: list[str] = []
     twins: list[str] = []
+    places: list[Place] = []
     for part in model.values() if model.is_indexed() else [model]:
         blocks = ComponentSet(blocks_in_force(part))
         strays = ComponentSet()  # inputs that the lines name already
         for use, outputs in _uses(part, blocks):
             lines += (compared := list(_compare(use, outputs, tolerance)))
+            assert isinstance(use.surrogate, TransformerSurrogate)
+            places.append(Place(use.name, use.surrogate, list(map(_number, use.inputs))))
             twins += [use.name] * is_twin(use.surrogate)
             strays.update(var for var, line in zip(use.inputs, compared) if not line.ok)
         lines += [Finding(b.name, "", "unbuilt") for b in blocks if _is_unbuilt(b)]
         undecided += [b.name for b in surrogate_blocks(part, undecided=True) if b not in blocks]
         missed += _users_violations(part, blocks, tolerance, strays)
     missed.sort(key=lambda violation: -violation.amount)
-    return SolutionReport(tuple(lines), tuple(missed), tuple(undecided), tuple(twins))
+    budget = error_budget(model, places, rel_tol, held)
+    return SolutionReport(tuple(lines), tuple(missed), tuple(undecided), tuple(twins), budget)
 
 
 def check_block(block: BlockData) -> pd.DataFrame:
     """The ``to_frame()`` of one surrogate block, without reading the rows of its equations."""
     return SolutionReport(tuple(_compare(*_as_declared(block), 1e-6))).to_frame()
+
+
+def _variables(given: Iterable[VarData]) -> list[VarData]:
+    found: list[VarData] = []
+    for part in [given] if isinstance(given, Var | VarData | str) else given:
+        if not isinstance(part, Var | VarData):
+            raise TypeError(f"decisions must be Pyomo variables, such as [m.x], not {part!r}.")
+        found += part.values() if part.is_indexed() else [part]
+    return found
 
 
 def _is_unbuilt(block: BlockData) -> bool:
