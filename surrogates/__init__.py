@@ -5,9 +5,21 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
+import pandas as pd
+
 from idaes_tnn import TransformerSurrogate
+from idaes_tnn.surrogate.evidence import Evidence
 
 FOLDER = Path(__file__).parent
+
+
+def keep_evidence(
+    surrogate: TransformerSurrogate, fitted: pd.DataFrame | None, unseen: pd.DataFrame
+) -> None:
+    """Have ``check_solution`` judge a surrogate by runs that had no part in choosing it."""
+    labels = surrogate.input_labels(), surrogate.output_labels()
+    evidence = Evidence.of(fitted, unseen, *labels, "new runs were made after the training")
+    surrogate._provenance = surrogate._provenance._replace(evidence=evidence)
 
 
 def trained_reactor() -> TransformerSurrogate:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from idaes_tnn import TransformerTrainer
 from idaes_tnn.physics.ammonia import BOUNDS, INPUTS, OUTPUTS, simulate
-from idaes_tnn.surrogates import FOLDER
+from idaes_tnn.surrogates import FOLDER, keep_evidence
 
 
 def main() -> None:
@@ -12,8 +12,9 @@ def main() -> None:
     bed = TransformerTrainer(
         INPUTS, OUTPUTS, table, None, BOUNDS, certifiable=True
     ).train_surrogate()
-    bed.save_to_file(FOLDER / "ammonia.json", overwrite=True)
     unseen = simulate(512, seed=1)
+    keep_evidence(bed, table, unseen)
+    bed.save_to_file(FOLDER / "ammonia.json", overwrite=True)
     errors = 100 * (bed.evaluate_surrogate(unseen) / unseen[OUTPUTS] - 1)
     print("RMS errors on unseen inlets, in %:", errors.pow(2).mean() ** 0.5, sep="\n")
 

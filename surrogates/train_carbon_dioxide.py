@@ -8,7 +8,7 @@ import pandas as pd
 from idaes_tnn import TransformerSurrogate, TransformerTrainer
 from idaes_tnn.graph import GraphBuilder, inline
 from idaes_tnn.physics.carbon_dioxide import enthalpy_and_entropy
-from idaes_tnn.surrogates import FOLDER
+from idaes_tnn.surrogates import FOLDER, keep_evidence
 
 BOUNDS = {"T": (325.0, 850.0), "P": (9e6, 30e6)}  # K and Pa
 
@@ -26,14 +26,15 @@ def main() -> None:
     # The trainer gives up accuracy in proportion to an output's spread, and most of that is linear.
     basis = np.column_stack([table[[*BOUNDS]], np.ones(len(table))])
     plane = np.linalg.lstsq(basis, table[outputs])[0]
-    table[outputs] -= basis @ plane
-    trainer = TransformerTrainer([*BOUNDS], outputs, table, None, BOUNDS, certifiable=True)
+    bent = table[[*BOUNDS]].join(table[outputs] - basis @ plane)
+    trainer = TransformerTrainer([*BOUNDS], outputs, bent, None, BOUNDS, certifiable=True)
     b = GraphBuilder(2)
     rest = inline(b, trainer.train_surrogate().graph, b.input)
     graph = b.build(b.add(rest, b.affine(b.input, plane[:2].T, plane[2])))
     fluid = TransformerSurrogate(graph, [*BOUNDS], outputs, BOUNDS)
-    fluid.save_to_file(FOLDER / "carbon_dioxide.json", overwrite=True)
     unseen = states(2000, seed=1)
+    keep_evidence(fluid, table, unseen)
+    fluid.save_to_file(FOLDER / "carbon_dioxide.json", overwrite=True)
     error = (fluid.evaluate_surrogate(unseen) - unseen[outputs]).abs()
     print(trainer.tradeoff, "Absolute errors:", error.quantile([0.5, 0.99, 1]).T, sep="\n")
 

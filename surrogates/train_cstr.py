@@ -7,7 +7,7 @@ import pandas as pd
 
 from idaes_tnn import TransformerTrainer
 from idaes_tnn.physics.cstr import FUTURE, PAST, STATES, advance, holding_coolant, steady_state
-from idaes_tnn.surrogates import FOLDER
+from idaes_tnn.surrogates import FOLDER, keep_evidence
 from idaes_tnn.tables import from_log, labels_of
 
 HISTORY, HORIZON = len(PAST), len(FUTURE)
@@ -52,8 +52,9 @@ def main() -> None:
     inputs, outputs = labels_of(table)
     trainer = TransformerTrainer(inputs, outputs, table, None, None, **settings)
     tank = trainer.train_surrogate()
-    tank.save_to_file(FOLDER / "cstr.json", overwrite=True)
     unseen = windows(2000, seed=1)
+    keep_evidence(tank, table, unseen)
+    tank.save_to_file(FOLDER / "cstr.json", overwrite=True)
     error = (tank.evaluate_surrogate(unseen) - unseen[tank.output_labels()]).abs()
     print("Absolute errors on unseen runs:", error.quantile([0.5, 0.99, 1]).T, sep="\n")
 

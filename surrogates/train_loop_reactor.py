@@ -16,7 +16,7 @@ from scipy.stats import qmc
 from idaes_tnn import TransformerTrainer
 from idaes_tnn.physics import loop
 from idaes_tnn.physics.reactor import COMPONENTS, INPUTS, OUTPUTS, profiles
-from idaes_tnn.surrogates import FOLDER
+from idaes_tnn.surrogates import FOLDER, keep_evidence
 from idaes_tnn.surrogates.train_reactor import methanol_errors
 
 # Temperature, pressure and purge, a little beyond the loop's ranges.
@@ -60,8 +60,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     reactor = TransformerTrainer(
         INPUTS, OUTPUTS, table, certifiable=True, epochs=EPOCHS
     ).train_surrogate()
+    unseen = simulate(flows, 256, seed=1)
+    keep_evidence(reactor, table, unseen)
     reactor.save_to_file(options.out, overwrite=True)
-    rms, worst = methanol_errors(reactor, simulate(flows, 256, seed=1))
+    rms, worst = methanol_errors(reactor, unseen)
     print(f"Outlet methanol on unseen inlets: {rms:.3f}% RMS, {worst:.3f}% at worst.")
 
 

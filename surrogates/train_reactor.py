@@ -12,7 +12,7 @@ from scipy.stats import qmc
 
 from idaes_tnn import TransformerSurrogate, TransformerTrainer
 from idaes_tnn.physics.reactor import COMPONENTS, INPUTS, NOMINAL, OUTPUTS, STEPS, profiles
-from idaes_tnn.surrogates import FOLDER
+from idaes_tnn.surrogates import FOLDER, keep_evidence
 
 BOUNDS = {"T[0]": (450.0, 550.0), "P[0]": (60.0, 70.0)} | {
     f"{name}[0]": (round(0.9 * NOMINAL[name], 9), round(1.1 * NOMINAL[name], 9))
@@ -44,8 +44,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     settings = {"architecture": "transformer", "certifiable": WEIGHT, "epochs": EPOCHS}
     trainer = TransformerTrainer(INPUTS, OUTPUTS, table, None, BOUNDS, **settings)
     reactor = trainer.train_surrogate()
+    unseen = simulate(512, seed=1)
+    keep_evidence(reactor, table, unseen)
     reactor.save_to_file(options.out, overwrite=True)
-    rms, worst = methanol_errors(reactor, simulate(512, seed=1))
+    rms, worst = methanol_errors(reactor, unseen)
     print(f"Outlet methanol on unseen inlets: {rms:.3f}% RMS, {worst:.3f}% at worst.")
 
 

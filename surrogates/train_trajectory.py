@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import pandas as pd
 import torch
 from torch import nn
 
 from idaes_tnn import TransformerSurrogate
 from idaes_tnn.physics.projectile import TIMES, flight
-from idaes_tnn.surrogates import FOLDER
+from idaes_tnn.surrogates import FOLDER, keep_evidence
 
 REACH = 0.1  # m; the training flights start within this of the origin
 SPEED = 4.0  # m/s, in each direction
 WIDTH = 8
 STEPS = 6000
+INPUTS = ["x[-1]", "y[-1]", "x[0]", "y[0]"]
+OUTPUTS = ["x_next[-1]", "y_next[-1]", "x_next[0]", "y_next[0]"]
 
 
 class Network(nn.Module):
@@ -38,6 +41,14 @@ def flights(count: int) -> torch.Tensor:
     return REACH * start + torch.tensor(flight(SPEED * velocity.numpy(), TIMES)).float()
 
 
+def add_evidence(surrogate: TransformerSurrogate) -> None:
+    torch.manual_seed(1)
+    unseen = flights(128)
+    rows = torch.cat([unseen[:, :2], unseen[:, 1:]], dim=1).flatten(1).numpy()
+    table = pd.DataFrame(rows, columns=INPUTS + OUTPUTS)
+    keep_evidence(surrogate, None, table)
+
+
 def main() -> None:
     torch.manual_seed(0)
     network = Network()
@@ -52,9 +63,8 @@ def main() -> None:
     unseen = flights(2000)
     error = (network(unseen[:, :2]) - unseen[:, 1:])[:, 1].norm(dim=1).mean()
     print(f"On unseen flights, the third position is off by {1000 * error:.2f} mm on average")
-    inputs = ["x[-1]", "y[-1]", "x[0]", "y[0]"]
-    outputs = ["x_next[-1]", "y_next[-1]", "x_next[0]", "y_next[0]"]
-    surrogate = TransformerSurrogate.from_torch(network, unseen[:1, :2], inputs, outputs)
+    surrogate = TransformerSurrogate.from_torch(network, unseen[:1, :2], INPUTS, OUTPUTS)
+    add_evidence(surrogate)
     surrogate.save_to_file(FOLDER / "trajectory.json", overwrite=True)
 
 

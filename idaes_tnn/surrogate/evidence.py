@@ -26,6 +26,8 @@ _DIGITS = 36  # The bits by which a number is known again: a trip through a text
 _INPUT_BITS, _OUTPUT_BITS = 40, 8
 _LEAST_HELD_OUT = 4
 _NEIGHBOURS = 3
+_CHUNK = 512  # points at a time
+_ABSURD = 1e100  # A larger number's square may overflow.
 _MALFORMED = "its evidence is malformed"
 
 
@@ -221,31 +223,39 @@ def likely_errors(surrogate: GraphSurrogate, points: pd.DataFrame) -> pd.DataFra
 
     It is an estimate, and no bound. ``None`` if the surrogate has no held-out rows.
     """
-    if (errors := errors_at(surrogate, points)) is None:
+    if (evidence := getattr(surrogate, "evidence", None)) is None:
         return None
-    return pd.DataFrame(errors.likely, points.index, surrogate.evidence.outputs)
+    values, likely = columns(points, evidence.inputs, "The points"), []
+    for part in np.split(values, range(_CHUNK, len(values), _CHUNK)):
+        if (errors := errors_at(surrogate, part)) is None:
+            return None
+        likely.append(errors.likely)
+    return pd.DataFrame(np.vstack(likely), points.index, evidence.outputs)
 
 
 _MODELS: WeakKeyDictionary[GraphSurrogate, tuple[Evidence, ErrorModel]] = WeakKeyDictionary()
 
 
-def errors_at(surrogate: GraphSurrogate, points: pd.DataFrame | Array) -> Errors | None:
+def errors_at(surrogate: GraphSurrogate, points: Array) -> Errors | None:
     """The errors of ``evidence.outputs``, with how they go together from point to point."""
     evidence: Evidence | None = getattr(surrogate, "evidence", None)
     if evidence is None or not len(held_out := evidence.held_out):
         return None
-    if surrogate not in _MODELS or _MODELS[surrogate][0] is not evidence:
-        rows = np.vstack([evidence.fitted, held_out])
-        inputs, truth = np.hsplit(rows, [len(evidence.inputs)])
-        positions = pd.Index(surrogate.output_labels()).get_indexer(evidence.outputs)
-        with np.errstate(all="ignore"):
-            residuals = truth - evaluate(surrogate.graph, inputs)[:, positions]
-        usable = np.isfinite(residuals).all(axis=1)
-        if not (held := int(usable[-len(held_out) :].sum())):
-            return None
-        model = ErrorModel(evidence.coordinates(inputs[usable]), residuals[usable], held)
-        _MODELS[surrogate] = evidence, model
-    return _MODELS[surrogate][1].at(evidence.coordinates(points))
+    positions = pd.Index(surrogate.output_labels()).get_indexer(evidence.outputs)
+    with np.errstate(all="ignore"):
+        if surrogate not in _MODELS or _MODELS[surrogate][0] is not evidence:
+            rows = np.vstack([evidence.fitted, held_out])
+            inputs, truth = np.hsplit(rows, [len(evidence.inputs)])
+            predicted = evaluate(surrogate.graph, inputs)[:, positions]
+            usable = abs(truth - predicted).max(axis=1) < _ABSURD
+            if not (held := int(usable[-len(held_out) :].sum())):
+                return None
+            places = evidence.coordinates(inputs[usable])
+            model = ErrorModel(places, truth[usable], predicted[usable], held)
+            _MODELS[surrogate] = evidence, model
+        predicted = evaluate(surrogate.graph, points)[:, positions]
+        places = evidence.coordinates(points).clip(-(_ABSURD**0.5), _ABSURD**0.5)
+        return _MODELS[surrogate][1].at(places, predicted)
 
 
 def _fingerprints(table: Array, inputs: Sequence[str], outputs: Sequence[str]) -> Array:
@@ -274,6 +284,6 @@ def _packed(table: Array, origin: Array, unit: Array) -> Array:
 
 def _nearness(points: Array, places: Array, skip: int = 0) -> Array:
     """The mean distance to the nearest few places, after the first ``skip``."""
-    parts = np.split(points, range(4096, len(points), 4096))
+    parts = np.split(points, range(_CHUNK, len(points), _CHUNK))
     nearest = [np.sort(cdist(part, places))[:, skip : skip + _NEIGHBOURS] for part in parts]
     return np.vstack(nearest).mean(axis=1)

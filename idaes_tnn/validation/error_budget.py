@@ -59,6 +59,7 @@ class Budget:
     decisions: tuple[VarData, ...] = ()
     unknown: tuple[str, ...] = ()  # blocks whose surrogate has no held-out rows
     reason: str | None = None  # why there are no effects
+    objective_error: float | None = None
 
 
 def error_budget(
@@ -86,7 +87,10 @@ def error_budget(
         reason = (
             "to first order, no output with a known error moves the objective or an active limit"
         )
-    return replace(budget, effects=effects, decisions=tuple(held), reason=reason)
+    goal = next((effect.likely_error for effect in effects if effect.kind == "objective"), None)
+    if targets and targets[0].kind == "objective":
+        goal = goal if any(block.effects.iloc[0].any() for block in blocks) else 0.0
+    return Budget(budget.outputs, effects, tuple(held), unknown, reason, goal)
 
 
 def _has_evidence(surrogate: TransformerSurrogate) -> bool:
@@ -138,8 +142,9 @@ class _Network:
     def shares(self, target: int, bias: float) -> Array:
         """Each block's and output's part of the mean square: its covariance with the whole."""
         errors, effects = self.errors, self.effects[target]
-        together = errors.between @ (effects * errors.spread) @ errors.among
-        return effects * (errors.spread * together + errors.bias * bias)
+        together = errors.between @ (effects * errors.deviation) @ errors.among
+        doubt = (effects * errors.doubt).sum()
+        return effects * (errors.deviation * together + errors.bias * bias + errors.doubt * doubt)
 
     def culprit(self, shares: Array) -> tuple[float, str, str]:
         """Blocks at one point, as at both ends of a stream, count together: they may cancel."""
@@ -160,4 +165,4 @@ def _effect(target: Target, k: int, networks: list[_Network], rel_tol: float) ->
     scale = max(abs(target.value), _LEAST_SCALE * min(target.size or spread, spread))
     relative = likely / scale if scale else 0.0
     found = target.name, target.kind, target.value, likely, bias, relative, block, output
-    return Effect(*found, relative > rel_tol)
+    return Effect(*found, not relative <= rel_tol)

@@ -78,15 +78,14 @@ def analyse(model: BlockData, decisions: Iterable[VarData] = ()) -> Analysis:
         problem = _read(model)
         if not problem.networks:
             return Analysis([], [], [])
+        ends = [var for use in problem.networks for var in (*use.inputs, *use.outputs)]
+        _check_values(ends)
         nlp = NLP(problem, use_scaling_factors=False)
     except NoSensitivities:
         raise
     except (ValueError, TypeError, ArithmeticError, RecursionError, PyomoException) as error:
         raise NoSensitivities(f"the model cannot be read ({str(error).rstrip('.')})") from error
-    ends = [var for use in problem.networks for var in (*use.inputs, *use.outputs)]
-    for var in (*ends, *nlp.variables):
-        if var.value is None or not math.isfinite(var.value):
-            raise NoSensitivities(f"the model is not solved: {var.name} has no value")
+    _check_values(nlp.variables)
     slopes = nlp.slopes()
     sizes = abs(slopes.jacobian) @ abs(nlp.start)
     equal = slopes.lower == slopes.upper
@@ -150,6 +149,12 @@ def _is_domain(row: ConstraintData) -> bool:
     return any(b.local_name == "domain" and has_network(b.parent_block()) for b in holders)
 
 
+def _check_values(variables: Iterable[VarData]) -> None:
+    for var in variables:
+        if var.value is None or not math.isfinite(var.value):
+            raise NoSensitivities(f"the model is not solved: {var.name} has no value")
+
+
 def _check_solved(nlp: NLP, slopes: Slopes, sizes: Array) -> None:
     """An inequality may be violated: it then counts as active."""
     misses = np.where(slopes.lower == slopes.upper, abs(slopes.values - slopes.lower), 0.0)
@@ -179,10 +184,18 @@ def _ranks(
 
     inputs = marked(var for use in problem.networks for var in use.inputs)
     outputs = marked(var for use in problem.networks for var in use.outputs)
-    defined = marked(_defined(row) for row in problem.constraints if _defined(row) is not None)
-    algebra = abs(slopes.jacobian[np.setdiff1d(rows, list(slopes.outputs.values()))])
-    group = connected_components(sparse.csr_matrix(algebra.T @ algebra), directed=False)[1]
-    upstream = ~np.isin(group, group[outputs])
+    algebra = np.setdiff1d(rows, list(slopes.outputs.values()))
+    computed = [_defined(nlp.rows[k]) for k in algebra]
+    defined = marked(var for var in computed if var is not None)
+    feeds = np.array([var in nlp.index and inputs[nlp.index[var]] for var in computed], bool)
+
+    def apart(links: Array, sources: Array) -> Array:
+        """The variables that these rows do not tie to any source."""
+        ties = abs(slopes.jacobian[links])
+        group = connected_components(sparse.csr_matrix(ties.T @ ties), directed=False)[1]
+        return ~np.isin(group, group[sources])
+
+    upstream = apart(algebra, outputs)
     width = nlp.upper - nlp.lower
     bounded = (width > 0) & (width < _WIDE * np.maximum(size, 1.0))
     share = 1 / np.where(bounded, width, size)
@@ -198,6 +211,7 @@ def _ranks(
         rank(upstream & on_bound),
         rank(upstream),
         rank(inputs & own, together=True),  # They are not, in a recycle or a chain.
+        rank(apart(algebra[~feeds], outputs | (inputs & defined)) & own),  # What joins an input.
         rank(bounded & own),  # Then those whose own bounds confine the model most.
         rank(own),
         rank(~outputs),

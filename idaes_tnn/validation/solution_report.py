@@ -84,7 +84,7 @@ class SolutionReport:
     @property
     def objective_error(self) -> float | None:
         """The objective's likely error, in its own units."""
-        return next((e.likely_error for e in self._budget.effects if e.kind == "objective"), None)
+        return self._budget.objective_error
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -121,9 +121,9 @@ class SolutionReport:
         return self._budget.decisions
 
     def _worst(self) -> tuple[str | None, str | None]:
-        """By the objective, unless a limit draws a stronger warning. Failing both, by its size."""
+        """By the objective, unless only a limit draws a warning. Failing both, by its size."""
         if effects := self._budget.effects:
-            worst = max(effects, key=lambda e: (e.warning * e.relative, e.kind == "objective"))
+            worst = max(effects, key=lambda e: (e.warning, e.kind == "objective", e.relative))
             return worst.block, worst.output
         if outputs := self._budget.outputs:
             return max(outputs, key=_share)[:2]
@@ -216,10 +216,7 @@ def _carried(effect: Effect) -> str:
     text = f"{subject} is likely off by {effect.likely_error:.2g}"
     if math.isclose(effect.relative * abs(effect.value), effect.likely_error):
         text += f" ({_percent(effect.relative)})"
-    text += f", most of all from {effect.output} of {effect.block}."
-    if abs(effect.bias) > 0.8 * effect.likely_error:
-        text += f" The truth is probably {'higher' if effect.bias > 0 else 'lower'}."
-    return text
+    return f"{text}, most of all from {effect.output} of {effect.block}."
 
 
 def _range(inputs: pd.DataFrame) -> str:
