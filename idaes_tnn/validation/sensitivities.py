@@ -109,15 +109,10 @@ def analyse(model: BlockData, decisions: Iterable[VarData] = ()) -> Analysis:
     responses[:, rows] = equations.responses(held, gradients)
     if not np.isfinite(responses).all():
         raise NoSensitivities("a slope of the model is infinite at this point")
-    # A limit that no network moves is met whatever they give.
+    # A limit that no network moves is met whatever they give, as is an absent phase's fraction.
     outputs = list(slopes.outputs.values())
-    reach = abs(responses[:, outputs]) @ sizes[outputs]
-    kept = [
-        k
-        for k, (target, _) in enumerate(found)
-        if target.kind == "objective"
-        or (responses[k, outputs].any() and reach[k] >= 1e-10 * target.size)
-    ]
+    moved = abs(responses[:, outputs]) @ np.maximum(sizes[outputs], 1.0) > _FLOOR
+    kept = [k for k, (target, _) in enumerate(found) if moved[k] or target.kind == "objective"]
     targets = [found[k][0] for k in kept]
     blocks = [_of_block(use, slopes, responses[kept], targets) for use in problem.networks]
     return Analysis(blocks, targets, [nlp.variables[k] for k in held])
@@ -229,9 +224,8 @@ def _defined(row: ConstraintData) -> VarData | None:
 
 
 def _side(value: float, lower: float, upper: float, size: float) -> str | None:
-    if min(upper - value, value - lower) > _NEAR * size + _FLOOR:
-        return None
-    return "upper" if upper - value <= value - lower else "lower"
+    slack, end, side = min((upper - value, upper, "upper"), (value - lower, lower, "lower"))
+    return side if slack <= _NEAR * size + min(_FLOOR, 0.01 * abs(end) or _FLOOR) else None
 
 
 def _limits(nlp: NLP, slopes: Slopes, sizes: Array) -> Iterator[tuple[Target, Array]]:

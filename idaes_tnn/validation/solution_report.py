@@ -201,8 +201,8 @@ def _percent(share: float) -> str:
 
 def _likely(error: OutputError) -> str:
     text = (
-        f"Likely error against the truth: {error.likely_error:.2g} in {error.label}, which at "
-        f"{_percent(_share(error))} of its spread is the largest."
+        f"Likely error against the truth: up to {_percent(_share(error))} of an output's spread "
+        f"({error.likely_error:.2g} in {error.label})."
     )
     if error.sparsity > _THIN:
         text += f" The nearest data are {error.sparsity:.1f} times as far as usual."

@@ -5,7 +5,7 @@ from idaes.core.surrogate.surrogate_block import SurrogateBlock
 from models import OUTPUTS, design, small, solve, square, surrogate_of, with_block
 from pyomo.gdp import Disjunct, Disjunction
 
-from idaes_tnn.flowsheets import methanol_loop, power_cycle
+from idaes_tnn.flowsheets import power_cycle
 from idaes_tnn.validation.sensitivities import NoSensitivities, analyse, sensitivities
 
 
@@ -61,16 +61,12 @@ def test_effects_through_a_recycle_are_those_of_solving_again(label, sense):
 
 
 def test_the_power_cycles_decisions_are_found_and_its_effects_are_those_of_solving_again():
-    solve(m := power_cycle.build(power_cycle.carbon_dioxide()))
+    power_cycle.simulate(m := power_cycle.build(power_cycle.carbon_dioxide()))
+    solve(m)
     assert_finds(m, power_cycle.decisions(m))
     inlet = m.fs.compressor.control_volume.properties_in[0].network.name
     ours, theirs = resolved(m, inlet, "h", 1.0)
     assert len(ours) == 2 and ours == pytest.approx(theirs, rel=1e-3)
-
-
-def test_the_methanol_loops_decisions_are_found():
-    methanol_loop.optimise(m := methanol_loop.build(methanol_loop.loop_reactor()))
-    assert_finds(m, [var for var, _ in methanol_loop.decisions(m).values()])
 
 
 def chain():

@@ -9,7 +9,8 @@ from idaes_tnn import TransformerTrainer, check_solution
 from idaes_tnn.flowsheets import power_cycle
 from idaes_tnn.physics import batch
 from idaes_tnn.physics.carbon_dioxide import enthalpy_and_entropy
-from idaes_tnn.surrogates import keep_evidence, train_carbon_dioxide
+from idaes_tnn.physics.reactor import profiles
+from idaes_tnn.surrogates import keep_evidence, train_carbon_dioxide, trained_reactor
 
 
 def line(error, count=40):
@@ -114,7 +115,7 @@ def test_a_batch_reactor_fitted_to_64_runs_is_warned_of():
     assert 0.2 < abs(truth - m.product()) / report.objective_error < 5
 
 
-def test_a_power_cycle_is_warned_of_on_few_samples_and_not_on_many():
+def test_a_power_cycle_is_warned_of_on_few_samples():
     box, rng = train_carbon_dioxide.BOUNDS, np.random.default_rng(0)
     table = pd.DataFrame({label: rng.uniform(*ends, 100) for label, ends in box.items()})
     table["h"], table["s"] = enthalpy_and_entropy(table["T"], table["P"])
@@ -125,5 +126,12 @@ def test_a_power_cycle_is_warned_of_on_few_samples_and_not_on_many():
     report = check_solution(m)
     assert report.ok and report.warnings and "compressor" in report.worst_block
 
-    solve(m := power_cycle.build(power_cycle.carbon_dioxide()))
-    assert not check_solution(m).effects.warning["fs.efficiency"]
+
+def test_a_well_supported_optimum_draws_no_warning():
+    m = with_block(trained_reactor())
+    m.methanol = pyo.Objective(expr=m.s.outputs["CH3OH[8]"], sense=pyo.maximize)
+    solve(m)
+    report = check_solution(m)
+    truth = profiles(np.array([[var.value for var in m.s.inputs.values()]]))["CH3OH[8]"][0]
+    assert report.trusted and "WARNING" not in str(report)
+    assert 0.1 < abs(truth - m.methanol()) / report.objective_error < 5
