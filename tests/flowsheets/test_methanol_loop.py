@@ -8,6 +8,7 @@ import pytest
 from idaes.core.util.model_statistics import degrees_of_freedom
 from pyomo.util.check_units import assert_units_consistent
 
+from idaes_tnn import check_solution
 from idaes_tnn.flowsheets import methanol_loop as loop
 from idaes_tnn.physics.reactor import COMPONENTS, Tube
 
@@ -57,12 +58,16 @@ def test_a_random_start_finds_the_optimum(twin, seed):
     assert loop.imbalance(m) < 1e-8
     found, best = loop.get_decisions(m), pyo.value(twin.fs.profit)
     assert all(1.01 * low < found[k] < 0.99 * high for k, (low, high) in loop.RANGES.items())
+    report = check_solution(m)
+    given = check_solution(m, decisions=[var for var, _ in loop.decisions(m).values()])
+    assert report.trusted and report.objective_error == pytest.approx(given.objective_error)
 
     # The decisions must be good in the plant, and not only by the network's account.
     plant = twin.clone()
     loop.set_decisions(plant, found)
     loop.solve(plant)
     assert 0.999 * best < pyo.value(plant.fs.profit) <= best + 1e-6
+    assert abs(plant.fs.profit() - m.fs.profit()) < 3 * report.objective_error
 
 
 def test_the_optimisation_has_consistent_units():
