@@ -18,6 +18,7 @@ from pyomo.core.expr import identify_variables
 from pyomo.opt import SolverStatus, TerminationCondition, check_optimal_termination
 
 from idaes_tnn.common.labels import interval, point_labels
+from idaes_tnn.domains.regions import TOLERANCE
 from idaes_tnn.domains.solving import find_domains
 from idaes_tnn.graph import Array
 from idaes_tnn.modeling.blocks import surrogate_blocks
@@ -70,6 +71,10 @@ class Flowsheet:
         return bool(self._domains())
 
     @property
+    def is_in_domain(self) -> bool:
+        return all(domain.excess.value <= TOLERANCE for domain in self._domains())
+
+    @property
     def sites(self) -> list[Site]:
         return [Site.of(block) for block in self.blocks]
 
@@ -95,7 +100,7 @@ class Flowsheet:
         return True
 
     def solve(
-        self, solver: Any, region: TrustRegion | None, margins: Margins, domains: bool = True
+        self, solver: Any, region: TrustRegion | None, margins: Margins, domains: bool = False
     ) -> Solution:
         with ExitStack() as stack:
             stack.enter_context(self._domains_if(domains))

@@ -27,11 +27,13 @@ _RADIUS = 0.6  # Of the root of the tolerance, since an optimum's loss is quadra
 _NEAR_ZERO = 1e-3  # Of its spread: the least that an objective counts as.
 _LEAST_MARGIN = 1e-7  # Of a limit's terms: above what a solver lets pass.
 _STARTS = 6
-_PATIENCE = {"unsolved": 4, "failed": 6, "idle": 4}  # Rounds in a row.
+_BEYOND = 0.2  # The first trust region, where the user has asked to stay near the data.
+_PATIENCE = {"unsolved": 4, "failed": 6, "idle": 4, "stalled": 20}  # Rounds in a row.
 _PAYS, _MISSES = 0.2, 2  # A step's share of the gain since the last slopes; and steps without it.
 _RETRAIN = 3.0  # Of the tolerance: the least gain since the last training.
 _DRIFTS = 3.0  # Room, in estimated moves, for the inputs that settle elsewhere by the truth.
 _FINEST = 0.05  # Of the first radius.
+_ROUGH = "The true model may be noisier than rel_tol allows, or not smooth"
 
 
 class Stop(Exception):
@@ -75,6 +77,7 @@ class Loop:
         self._fineness = 1.0  # Of the first radius.
         self._gained, self._misses = 0.0, 0  # Since slopes were last measured.
         self._trained_at = math.nan  # The incumbent's merit then.
+        self._record = math.inf  # The merit at the last real gain.
         self._margins: Margins = {}
         self._streaks = dict.fromkeys(_PATIENCE, 0)
 
@@ -96,6 +99,8 @@ class Loop:
         self._count("failed", outputs is None, f"the true model keeps failing. {runs.last_failure}")
         if outputs is None:
             self.history[-1]["outcome"] = "the run failed"
+            if self.incumbent is None:
+                self._fall_back(points)
             self._retreat(points)
             return False
         self._latest, trial = points, Trial(flowsheet, solution)
@@ -108,7 +113,11 @@ class Loop:
         reason = f"the model has no solution even after retraining: {solution.fault}"
         self._count("unsolved", bool(solution.fault), reason)
         if self._has_slowed(before) or stationary or runs.spent == spent:
-            self._measure(refit=not stationary and flowsheet.has_domain)
+            self._measure()
+        assert self.incumbent is not None
+        gained = self.incumbent.merit < self._record - _SMALL * self.incumbent.tolerance
+        self._record = self.incumbent.merit if gained else self._record
+        self._count("stalled", not gained, "rounds neither gain nor agree. " + _ROUGH)
         self._count("idle", runs.spent == spent, "the optimum stays where the truth does not agree")
         return False
 
@@ -149,25 +158,29 @@ class Loop:
                 raise Stop(self._walled())
 
     def _best_start(self, flowsheet: Flowsheet) -> Solution:
-        """At first there is no incumbent to start from, so some of the data's rows serve too."""
-        found = [flowsheet.solve(self._solver, self._region, self._margins)]
+        """The domains stand in for a trust region until there is one.
+
+        At first there is no incumbent to start from, so some of the data's rows serve too.
+        """
+        restraints = self._region, self._margins, self._centres is None
+        found = [flowsheet.solve(self._solver, *restraints)]
         if not self.history and getattr(self._solver, "name", "") not in ("tnn_global", "tnn_scip"):
             rows = self._training.table(self._runs.table)[:, : len(self._training.inputs)]
             for row in self._rng.permutation(rows)[:_STARTS]:
                 if not flowsheet.move_to(row):
                     break
-                found.append(flowsheet.solve(self._solver, self._region, self._margins))
+                found.append(flowsheet.solve(self._solver, *restraints))
         return min(found, key=lambda solution: solution.cost)
 
     def _unrestrained(self, flowsheet: Flowsheet, found: Solution) -> tuple[Solution, bool]:
-        """Where nothing is left to gain, look past the domain, and then past the trust region."""
+        """Where nothing is left to gain, look past the trust region."""
         best = self.incumbent
         small = _SMALL * best.tolerance if best is not None and best.measured else 0.0
         if not found.fault and (best is None or not small or found.cost < best.merit - small):
             return found, False
-        for region in [self._region] * flowsheet.has_domain + [None] * (self._region is not None):
+        if self._region is not None or (self._centres is None and flowsheet.has_domain):
             flowsheet.load(found.values)
-            freer = flowsheet.solve(self._solver, region, self._margins, domains=False)
+            freer = flowsheet.solve(self._solver, None, self._margins)
             if freer.cost < found.cost - small / 2:
                 if self._is_doomed(freer):
                     raise Stop(self._walled())
@@ -189,7 +202,7 @@ class Loop:
         trial.measured = flowsheet.objective is None or bool(same and best and best.measured)
         broken = [limit for limit in truth.limits if not limit.is_met]
         agrees = abs(truth.change) <= 2 * small and worst <= self._rel_tol and not broken
-        settled = stationary and same and trial.measured
+        settled = stationary and same and trial.measured and flowsheet.is_in_domain
         converged = settled and agrees and abs(cost - trial.merit) <= small
         accepted = best is None or same or trial.merit <= best.merit
         self.history[-1] |= {
@@ -222,20 +235,23 @@ class Loop:
             # The region is no wider than the limits need, so that this is still the same point.
             for reach in (self._radius, 0.2, 1.0):
                 region = TrustRegion(solution.points, reach * self._training.width)
-                moved = flowsheet.solve(self._solver, region, errors, domains=False)
+                moved = flowsheet.solve(self._solver, region, errors)
                 flowsheet.load(solution.values)
                 if not moved.fault:
                     break
             cost = moved.cost
             if not (stationary or moved.fault):  # What more room gains is not this point's merit.
-                freer = flowsheet.solve(self._solver, region, self._margins, domains=False)
+                freer = flowsheet.solve(self._solver, region, self._margins)
                 flowsheet.load(solution.values)
                 cost += max(solution.cost - freer.cost, 0.0)
         return cost + flowsheet.sense * truth.change
 
     def _accept(self, trial: Trial) -> None:
         points = trial.solution.points
-        self._reach = max(self._reach, 2 * self._step(points)) if self._centres is not None else 1.0
+        if self._centres is None:
+            self._reach = _BEYOND if trial.flowsheet.has_domain else 1.0
+        else:
+            self._reach = max(self._reach, 2 * self._step(points))
         self.incumbent, self._centres = trial, points
 
     def _reject(self, points: Array) -> None:
@@ -245,17 +261,19 @@ class Loop:
             self._fineness /= 3
             self.incumbent.measured = False
             if self._fineness < _FINEST:
-                raise Stop(
-                    "even short steps do not gain what the slopes promise. The true model may be "
-                    "noisier than rel_tol allows, or not smooth"
-                )
+                raise Stop("even short steps do not gain what the slopes promise. " + _ROUGH)
 
     def _retreat(self, points: Array) -> None:
-        if self.incumbent is None:
-            width = self._training.width
-            good = self._training.table(self._runs.table)[:, : len(width)]
-            self._centres = good[cdist(points / width, good / width).argmin(axis=1)]
+        if self._centres is None:
+            self._fall_back(points)
         self._reach = min(self._step(points), 1.0) / 2
+
+    def _fall_back(self, points: Array) -> None:
+        """With no incumbent, centre on a row of the data: a further one after each failure."""
+        width = self._training.width
+        good = self._training.table(self._runs.table)[:, : len(width)]
+        rank = min(self._streaks["failed"] ** 2 // 2, len(good) - 1)
+        self._centres = good[cdist(points / width, good / width).argsort()[:, rank]]
 
     def _has_slowed(self, before: float) -> bool:
         """Whether steps have stopped paying. Until then they are cheaper than measuring slopes."""
@@ -265,7 +283,7 @@ class Loop:
         self._misses = 0 if gain > max(_PAYS * self._gained, tolerance) else self._misses + 1
         return self._misses >= _MISSES or 0 < gain <= tolerance or math.isinf(self.incumbent.merit)
 
-    def _measure(self, refit: bool) -> None:
+    def _measure(self) -> None:
         """Run around the incumbent, and retrain, unless so little is left that it would disturb."""
         runs, best, training, spent = self._runs, self.incumbent, self._training, self._runs.spent
         assert best is not None
@@ -277,7 +295,8 @@ class Loop:
                     runs.run(points)
             best.measured = design.is_measured(sites, width, radius, runs.known)
         moved = not abs(best.merit - self._trained_at) <= _RETRAIN * best.tolerance
-        wanted = (moved and runs.spent > spent) or refit or self._correction != "gaussian"
+        wanted = (moved and runs.spent > spent) or self._correction != "gaussian"
+        wanted = wanted or not best.flowsheet.is_in_domain  # A training fits the domains anew.
         if wanted and len(runs.table) > training.learnt:
             training.resume(runs.table)
             self._trained_at = best.merit

@@ -198,7 +198,7 @@ class Runs:
 
     def _read(self, path: Path) -> None:
         labels = self.inputs + self.outputs
-        frame = pd.read_csv(path, float_precision="round_trip", dtype={self._why: object})
+        frame = pd.read_csv(path, dtype=object)  # As text, since Python reads every digit.
         if different := set(frame.columns) ^ {*labels, self._why}:
             raise ValueError(
                 f"{path} does not hold runs of this problem: the columns differ in "

@@ -7,13 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from pyomo.common.collections import ComponentMap, ComponentSet
 from pyomo.core.base.block import BlockData
-from pyomo.core.base.var import VarData
-from scipy.sparse import block_array, csr_array, diags_array, eye_array, hstack
-from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+from scipy.sparse import block_array, csr_array, diags_array, eye_array
 from scipy.sparse.linalg import splu
 
 from idaes_tnn.graph import Array
-from idaes_tnn.modeling.blocks import upstream_first
 from idaes_tnn.modeling.embedding import origin
 from idaes_tnn.modeling.feasibility import Condition
 from idaes_tnn.solvers.nlp import NLP
@@ -69,11 +66,10 @@ def with_true_outputs(model: BlockData, errors: ComponentMap, spreads: Component
 
     equal, before = np.flatnonzero(rows.lower == rows.upper), stack.values(x)
     try:  # Those of check_solution. In a recycle, they are not the blocks' inputs.
-        held = [nlp.index[var] for var in analyse(model).decisions if var in nlp.index]
-        decided = np.isin(np.arange(len(x)), held)
-    except NoSensitivities:
-        inputs = [var for use in upstream_first(split.networks) for var in use.inputs]
-        decided = _decisions(jacobian(x)[equal] @ diags_array(1.0 * free), nlp, inputs)
+        held = analyse(model).decisions
+    except NoSensitivities:  # The equations are singular, which a least move can bear.
+        held = [var for use in split.networks for var in use.inputs]
+    decided = np.isin(np.arange(len(x)), [nlp.index[var] for var in held if var in nlp.index])
     size = free * (abs(x) + 1e-2 / nlp._scale)
 
     def step(at: Array, change: Array) -> Array:
@@ -104,29 +100,6 @@ def with_true_outputs(model: BlockData, errors: ComponentMap, spreads: Component
     limits += [k for k in bounds if not abs(k.promised) + abs(k.true) < _PINNED * k.size]
     read = ComponentSet(var for var, k in nlp.index.items() if nlp._is_read[k])
     return Truth(float(change), float(np.nan_to_num(spread)), limits, read, drift)
-
-
-def _decisions(equations: csr_array, nlp: NLP, inputs: list[VarData]) -> Array:
-    """The variables that no equation is left to determine.
-
-    A model does not name its decisions. So blocks' inputs are preferred, upstream ones first, then
-    variables on a bound, and then those that have two.
-    """
-    count, (rows, columns) = len(nlp.variables), equations.shape
-    room = np.minimum(nlp.start - nlp.lower, nlp.upper - nlp.start)
-    cost = np.full(columns, 2.0)
-    cost[:count] += np.isfinite(nlp.upper - nlp.lower) + 1.0 * (room <= 1e-6 * abs(nlp.start))
-    for rank, var in enumerate(reversed(inputs)):
-        if var in nlp.index:
-            cost[nlp.index[var]] = 5 + rank
-    cost[[nlp.index[var] for var in nlp._outputs if var in nlp.index]] = 1.0
-    # A row that repeats others is matched to a column of its own.
-    spare = 2 * cost.max() * eye_array(rows)
-    choices = csr_array(hstack([(equations != 0) @ diags_array(cost), spare]))
-    choices.indices, choices.indptr = (
-        k.astype(np.int32) for k in (choices.indices, choices.indptr)
-    )
-    return ~np.isin(np.arange(columns), min_weight_full_bipartite_matching(choices)[1])
 
 
 def _limits(
