@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 from idaes.core.surrogate.base.surrogate_base import SurrogateBase
+from pyomo.contrib.trustregion.TRF import TrustRegionSolver
 from pyomo.core.base.block import BlockData
 from pyomo.core.expr import identify_variables
 from scipy.stats import qmc
@@ -97,11 +98,9 @@ def trust_region(problem: Problem) -> tuple[BlockData, Row]:
             var.value = output(label, *[0.5] * len(shares))
             m.links.add(var == function(*shares))
     with redirect_stdout(log := StringIO()):
-        solver = pyo.SolverFactory("trustregion", solver="tnn_local", maximum_iterations=50)
+        solver = TrustRegionSolver(solver="tnn_local", maximum_iterations=50)
         m = solver.solve(m, shares)
-    for part in m.component_objects(pyo.Constraint, descend_into=False):
-        if part is m.links:
-            m.del_component(part)
+    m.del_component(m.links)
     return m, {"runs": truth.cache_info().currsize, "converged": "Optimal" in log.getvalue()}
 
 

@@ -26,7 +26,8 @@ _SMALL = 0.2  # Of the tolerance: a gain so small is none, although the curvatur
 _RADIUS = 0.6  # Of the root of the tolerance, since an optimum's loss is quadratic in its distance.
 _NEAR_ZERO = 1e-3  # Of its spread: the least that an objective counts as.
 _LEAST_MARGIN = 1e-7  # Of a limit's terms: above what a solver lets pass.
-_STARTS = 6
+_STARTS, _DETOURS = 6, 3
+_NEARBY = 0.1  # Of the inputs' widths.
 _BEYOND = 0.2  # The first trust region, where the user has asked to stay near the data.
 _PATIENCE = {"unsolved": 4, "failed": 6, "idle": 4, "stalled": 20}  # Rounds in a row.
 _PAYS, _MISSES = 0.2, 2  # A step's share of the gain since the last slopes; and steps without it.
@@ -78,6 +79,7 @@ class Loop:
         self._gained, self._misses = 0.0, 0  # Since slopes were last measured.
         self._trained_at = math.nan  # The incumbent's merit then.
         self._record = math.inf  # The merit at the last real gain.
+        self._detours = 0
         self._margins: Margins = {}
         self._streaks = dict.fromkeys(_PATIENCE, 0)
 
@@ -153,8 +155,10 @@ class Loop:
             if not self._is_doomed(found):
                 flowsheet.load(found.values)
                 return found, stationary
-            self._retreat(found.points)
-            if found.fault or self._reach < self._radius / 8:
+            if self._centres is None:
+                self._fall_back(found.points)
+            self._reach = min(self._reach, self._step(found.points)) / 2
+            if self._reach < self._radius / 8:
                 raise Stop(self._walled())
 
     def _best_start(self, flowsheet: Flowsheet) -> Solution:
@@ -173,18 +177,26 @@ class Loop:
         return min(found, key=lambda solution: solution.cost)
 
     def _unrestrained(self, flowsheet: Flowsheet, found: Solution) -> tuple[Solution, bool]:
-        """Where nothing is left to gain, look past the trust region."""
+        """Where nothing is left to gain, look past the trust region.
+
+        A network can promise much in far places. After a few such detours, it is only nearby.
+        """
         best = self.incumbent
         small = _SMALL * best.tolerance if best is not None and best.measured else 0.0
         if not found.fault and (best is None or not small or found.cost < best.merit - small):
             return found, False
         if self._region is not None or (self._centres is None and flowsheet.has_domain):
             flowsheet.load(found.values)
-            freer = flowsheet.solve(self._solver, None, self._margins)
+            region = None
+            if self._detours >= _DETOURS and self._centres is not None and not found.fault:
+                region = TrustRegion(self._centres, _NEARBY * self._training.width)
+            freer = flowsheet.solve(self._solver, region, self._margins)
             if freer.cost < found.cost - small / 2:
-                if self._is_doomed(freer):
+                self._detours += not found.fault
+                if not self._is_doomed(freer):
+                    return freer, False
+                if not found.fault:
                     raise Stop(self._walled())
-                return freer, False
         return found, True
 
     def _judge(self, trial: Trial, outputs: Array, stationary: bool) -> bool:
@@ -264,9 +276,7 @@ class Loop:
                 raise Stop("even short steps do not gain what the slopes promise. " + _ROUGH)
 
     def _retreat(self, points: Array) -> None:
-        if self._centres is None:
-            self._fall_back(points)
-        self._reach = min(self._step(points), 1.0) / 2
+        self._reach = min(self._step(points) / 2, max(self._reach, _NEARBY), 0.5)
 
     def _fall_back(self, points: Array) -> None:
         """With no incumbent, centre on a row of the data: a further one after each failure."""
