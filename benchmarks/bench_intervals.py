@@ -25,6 +25,7 @@ from idaes_tnn.physics.batch import WASTE
 from idaes_tnn.tables import from_log, labels_of
 
 LEVEL = 0.95
+LIMIT = 0.03  # on the batch reactor's waste: low enough to be active
 Split = tuple[Data, pd.DataFrame]  # and the rows to calibrate on
 
 
@@ -43,9 +44,9 @@ def noisy_log(seed: int) -> Split:
     rng = np.random.default_rng(seed)
     u = rng.uniform(0, 1, 600).repeat(20)
     y = lfilter([1], [1, -0.9], 0.1 * u + (0.003 + 0.03 * u) * rng.normal(size=len(u)))
-    log, layout = pd.DataFrame({"y": y, "u": u}), {"history": 3, "horizon": 8}
+    log = pd.DataFrame({"y": y, "u": u})
     training, calibration, test = (
-        from_log(part, channels=["y"], controls=["u"], **layout)
+        from_log(part, channels=["y"], controls=["u"], history=3, horizon=8)
         for part in (log[:2000], log[2000:4000], log[4000:])
     )
     return Data(training, test, *labels_of(training), is_log=True), calibration
@@ -65,7 +66,7 @@ def simulated(seed: int) -> Split:
     return data, rows[500:1000]
 
 
-CASES = {
+CASES: dict[str, Callable[[int], Split]] = {
     "noisy table": noisy_table,
     "noisy log": noisy_log,
     "batch reactor": simulated,
@@ -104,11 +105,12 @@ def run(settings: Settings) -> Iterator[Row]:
                 yield {"case": case} | compare(surrogate, data, calibration)
     if settings.wants(case := "certificate, batch reactor"):
         data, calibration = simulated(0)
-        plain = data.trainer(certifiable=True).train_surrogate()
+        plain = data.trainer(certifiable=1.0, epochs=60).train_surrogate()
         found = plain.with_intervals(calibration, LEVEL)
         compile_rules()
+        timed_solve(batch.build(plain), "tnn_global", time_limit=settings.limit)  # to warm up
         for surrogate, label in ((plain, WASTE), (found, WASTE), (found, f"{WASTE}.upper")):
             m = batch.build(surrogate)
-            m.waste.set_value(m.reactor.outputs[label] <= batch.WASTE_LIMIT)
+            m.waste.set_value(m.reactor.outputs[label] <= LIMIT)
             row = {"case": f"{case}, {surrogate.n_outputs()} outputs, limit on {label}"}
             yield row | timed_solve(m, "tnn_global", time_limit=settings.limit, threads=1)

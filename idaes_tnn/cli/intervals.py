@@ -20,7 +20,7 @@ def run(options: Namespace) -> Reply:
     with doing(f"Reading {options.data}", options.quiet):
         wide = data.for_surrogate(options, surrogate.input_labels(), labels)
     with doing("Calibrating", options.quiet):
-        surrogate = surrogate.with_intervals(wide, options.level)
+        surrogate = surrogate.with_intervals(wide, options.level, progress=not options.quiet)
         found = surrogate.evaluate_surrogate(wide)
     surrogate.save_to_file(options.out, overwrite=options.overwrite)
     ends = interval_ends(surrogate.output_labels())

@@ -48,7 +48,11 @@ def with_end_labels(outputs: Sequence[str]) -> list[str]:
 
 
 def calibrated(
-    points: GraphSurrogate, evidence: Evidence | None, dataframe: pd.DataFrame, level: float
+    points: GraphSurrogate,
+    evidence: Evidence | None,
+    dataframe: pd.DataFrame,
+    level: float,
+    progress: bool,
 ) -> tuple[Graph, Evidence]:
     """The graph of each output's half-width, and the evidence with these rows."""
     inputs, outputs = points.input_labels(), points.output_labels()
@@ -59,7 +63,7 @@ def calibrated(
         )
     frame = _unseen(dataframe, inputs + outputs, evidence, level)
     table, count = frame.to_numpy(), len(inputs)
-    errors = _errors(points.graph, frame)
+    errors = _errors(points.graph, frame, progress)
     windows = Windows(table, inputs + outputs, count, frame.index)
     overlap = windows.overlap
     fit, held = windows.interleaved(min(_FIT_SHARE, _MOST_FITTED * overlap / len(table)))
@@ -69,7 +73,7 @@ def calibrated(
         data = frame.iloc[fit if len(fit) else held]
     # Overlapping windows add little, so a long log is thinned.
     fit = fit[:: max(len(fit) // _MOST_FITTED, 1)]
-    shape = _shape(points, data, frame.iloc[fit], errors[fit])
+    shape = _shape(points, data, frame.iloc[fit], errors[fit], progress)
     scores = errors[held] / evaluate(shape, table[held, :count])
     clusters = _clusters(scores, level, overlap)
     ranks = np.ceil(level * (len(held) + clusters) - 1e-9).astype(int).clip(1, len(held))
@@ -178,12 +182,12 @@ def _unseen(
     return frame
 
 
-def _errors(graph: Graph, frame: pd.DataFrame) -> Array:
+def _errors(graph: Graph, frame: pd.DataFrame, progress: bool = False) -> Array:
     """The size of each error, on a table of the inputs and then the outputs."""
     points, true = np.hsplit(frame.to_numpy(), [graph.n_inputs])
     chunks = np.split(points, range(_CHUNK, len(points), _CHUNK))
     with np.errstate(all="ignore"):
-        bar = _progress(chunks, "Running the surrogate")
+        bar = _progress(chunks, "Running the surrogate", progress)
         errors = abs(np.vstack([evaluate(graph, chunk) for chunk in bar]) - true)
     for row, column in np.argwhere(~np.isfinite(errors))[:1]:
         raise ValueError(
@@ -193,8 +197,8 @@ def _errors(graph: Graph, frame: pd.DataFrame) -> Array:
     return errors
 
 
-def _progress(parts: Sequence[T], text: str) -> Iterator[T]:
-    return iter(tqdm(parts, text, leave=False, disable=None, delay=1))
+def _progress(parts: Sequence[T], text: str, shown: bool) -> Iterator[T]:
+    return iter(tqdm(parts, text, leave=False, disable=None if shown else True, delay=1))
 
 
 def _steps(points: GraphSurrogate) -> list[float]:
@@ -237,14 +241,16 @@ def _stages(points: GraphSurrogate) -> list[Stage]:
     return stages
 
 
-def _shape(points: GraphSurrogate, data: pd.DataFrame, fit: pd.DataFrame, errors: Array) -> Graph:
+def _shape(
+    points: GraphSurrogate, data: pd.DataFrame, fit: pd.DataFrame, errors: Array, progress: bool
+) -> Graph:
     """Each output's half-width, up to a factor. ``data`` are the rows that set the thinness."""
     inputs, count = points.input_labels(), points.n_inputs()
     kinked, stages = is_piecewise_linear(points.graph), _stages(points)
     places, rows = data[inputs].to_numpy(), fit[inputs].to_numpy()
     both = np.vstack([places, rows])
     centre, spread = both.mean(axis=0), both.std(axis=0)
-    varies = spread > 1e-6 * abs(centre)  # Evidence is kept in single precision.
+    varies = spread > 1e-10 * abs(centre)
     if len(fit):
         windows = Windows(fit.to_numpy(), list(fit), count, fit.index)
         folds, overlap = windows.folds(3, seed=0), windows.overlap
@@ -254,7 +260,7 @@ def _shape(points: GraphSurrogate, data: pd.DataFrame, fit: pd.DataFrame, errors
 
     builder, parts, positions = GraphBuilder(count), [], []
     thinness: dict[tuple[int, ...], Operand] = {}
-    for stage in _progress(stages, "Fitting the widths"):
+    for stage in _progress(stages, "Fitting the widths", progress):
         shape: Operand = np.ones(len(stage.pools))
         if read := [k for k in stage.inputs if varies[k]]:
             mean, unit = centre[read], spread[read]

@@ -121,7 +121,9 @@ class TransformerSurrogate(ImportableSurrogate, GraphSurrogate):
         twin._provenance = provenance._replace(evidence=self.evidence and self.evidence.within(box))
         return self._carry_intervals(twin)
 
-    def with_intervals(self, dataframe: pd.DataFrame, level: float = 0.95) -> Self:
+    def with_intervals(
+        self, dataframe: pd.DataFrame, level: float = 0.95, *, progress: bool = True
+    ) -> Self:
         """A new surrogate with the further outputs ``"<label>.lower"`` and ``"<label>.upper"``.
 
         A new row that is drawn as these were has each output between its ends with a probability of
@@ -131,9 +133,12 @@ class TransformerSurrogate(ImportableSurrogate, GraphSurrogate):
         Args:
             dataframe: The inputs and the true outputs of rows that it was not trained on.
             level: The share of rows that each interval is to cover.
+            progress: Whether a step that takes over a second shows a bar on a terminal.
         """
         plain = self._without_intervals()
-        half_widths, evidence = intervals.calibrated(plain, self.evidence, dataframe, level)
+        half_widths, evidence = intervals.calibrated(
+            plain, self.evidence, dataframe, level, progress
+        )
         found = plain._with_ends(half_widths, float(level))
         found._provenance = found._provenance._replace(evidence=evidence)
         return found
@@ -323,4 +328,6 @@ class TransformerSurrogate(ImportableSurrogate, GraphSurrogate):
 
     def __repr__(self) -> str:
         sizes = f"{self.n_inputs()} inputs, {self.n_outputs()} outputs"
+        if self.level is not None:
+            sizes += f" with the ends of {100 * self.level:g}% intervals"
         return f"{type(self).__name__}({sizes}{'' if self.deviation is None else ', distilled'})"

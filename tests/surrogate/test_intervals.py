@@ -2,6 +2,7 @@
 
 import io
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -174,6 +175,15 @@ def test_a_second_call_replaces_the_intervals_also_after_a_file(smooth):
     again, once = loaded.with_intervals(rows, 0.8), network().with_intervals(rows, 0.8)
     assert again.evaluate_surrogate(rows).equals(once.evaluate_surrogate(rows))
     assert (again.level, len(again.graph.nodes)) == (0.8, len(once.graph.nodes))
+
+
+def test_a_file_saved_earlier_keeps_its_intervals_through_conserve():
+    saved = TransformerSurrogate.load_from_file(
+        Path(__file__).parents[1] / "samples/intervals.json"
+    )
+    found, rows = saved.conserve({"sum": {"y": 1, "z": 1}}, totals={"sum": 1}), table(500, 1)
+    assert saved.level == 0.8 and coverage(saved, rows) == pytest.approx(0.8, abs=0.15)
+    assert widths(found, rows).values == pytest.approx(widths(saved, rows).values)
 
 
 def chance(surrogate, **options):
