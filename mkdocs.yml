@@ -16,6 +16,7 @@ plugins:
         python:
           options:
             docstring_options: {warn_missing_types: false}
+            inherited_members: true
             show_bases: false
             show_root_heading: true
             show_source: false
