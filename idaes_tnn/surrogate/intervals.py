@@ -73,7 +73,7 @@ def calibrated(
         data = frame.iloc[fit if len(fit) else held]
     # Overlapping windows add little, so a long log is thinned.
     fit = fit[:: max(len(fit) // _MOST_FITTED, 1)]
-    shape = _shape(points, data, frame.iloc[fit], errors[fit], progress)
+    shape = _shape(points, data, frame, fit, errors, progress)
     scores = errors[held] / evaluate(shape, table[held, :count])
     clusters = _clusters(scores, level, overlap)
     ranks = np.ceil(level * (len(held) + clusters) - 1e-9).astype(int).clip(1, len(held))
@@ -242,19 +242,31 @@ def _stages(points: GraphSurrogate) -> list[Stage]:
 
 
 def _shape(
-    points: GraphSurrogate, data: pd.DataFrame, fit: pd.DataFrame, errors: Array, progress: bool
+    points: GraphSurrogate,
+    data: pd.DataFrame,
+    given: pd.DataFrame,
+    fit: Array,
+    errors: Array,
+    progress: bool,
 ) -> Graph:
-    """Each output's half-width, up to a factor. ``data`` are the rows that set the thinness."""
+    """Each output's half-width, up to a factor.
+
+    ``data`` set the thinness. Of the ``given`` rows, those at ``fit`` set the noise. The others
+    only move the start of excursions outward, which can but raise their own scores.
+    """
     inputs, count = points.input_labels(), points.n_inputs()
     kinked, stages = is_piecewise_linear(points.graph), _stages(points)
-    places, rows = data[inputs].to_numpy(), fit[inputs].to_numpy()
-    both = np.vstack([places, rows])
+    places, rows = data[inputs].to_numpy(), given[inputs].to_numpy()[fit]
+    both, known = np.vstack([places, rows]), np.vstack([places, given[inputs]])
     centre, spread = both.mean(axis=0), both.std(axis=0)
     varies = spread > 1e-10 * abs(centre)
+    # The steps of a forecast's channel leave the data together, and count as one input.
+    is_forecast = min(_steps(points)) < math.inf
+    names = np.array([split_label(label)[0] if is_forecast else label for label in inputs])
     if len(fit):
-        windows = Windows(fit.to_numpy(), list(fit), count, fit.index)
+        windows = Windows(given.to_numpy()[fit], list(given), count, given.index[fit])
         folds, overlap = windows.folds(3, seed=0), windows.overlap
-        errors = np.minimum(errors, 3 * np.quantile(errors, 0.98, axis=0))
+        errors = np.minimum(errors[fit], 3 * np.quantile(errors[fit], 0.98, axis=0))
         typical = errors.mean(axis=0)
         sizes = np.divide(errors, typical, out=np.ones_like(errors), where=typical > 0)
 
@@ -265,19 +277,21 @@ def _shape(
         if read := [k for k in stage.inputs if varies[k]]:
             mean, unit = centre[read], spread[read]
             z = builder.affine(builder.input, np.eye(count)[read] / unit[:, None], -mean / unit)
+            anchors = (places[:, read] - mean) / unit
             if len(fit) and folds:
                 pooled = np.column_stack([sizes[:, pool].mean(axis=1) for pool in stage.pools])
                 if noise := fit_noise(
-                    (rows[:, read] - mean) / unit, pooled, folds, overlap, kinked
+                    (rows[:, read] - mean) / unit, pooled, anchors, folds, overlap, kinked
                 ):
                     shape = builder.add(noise.build(builder, z), FLOOR)
             if tuple(read) not in thinness:
                 units = min(2 * len(read) + 4, _UNITS // (1 if len(stage.inputs) == count else 2))
-                near = _sparsity((places[:, read] - mean) / unit)
-                thin = fit_thinness((both[:, read] - mean) / unit, near, units, kinked)
-                thinness[tuple(read)] = builder.add(
-                    thin.build(builder, z), excursions(builder, both, np.array(read), kinked)
+                thin = fit_thinness(
+                    (both[:, read] - mean) / unit, _sparsity(anchors), units, kinked
                 )
+                weights = 1 / (names[read] == names[read, None]).sum(axis=1)
+                outside = excursions(builder, known, read, weights, kinked)
+                thinness[tuple(read)] = builder.add(thin.build(builder, z), outside)
             shape = builder.add(shape, thinness[tuple(read)])
         parts.append(builder.gather(shape, [k for k, pool in enumerate(stage.pools) for _ in pool]))
         positions += [position for pool in stage.pools for position in pool]

@@ -102,18 +102,29 @@ def flat(inputs: int, units: int, outputs: int, height: float, kinked: bool) -> 
 
 
 def fit_noise(
-    z: Array, sizes: Array, folds: Sequence[tuple[Array, Array]], overlap: float, kinked: bool
+    z: Array,
+    sizes: Array,
+    elsewhere: Array,
+    folds: Sequence[tuple[Array, Array]],
+    overlap: float,
+    kinked: bool,
 ) -> Ramps | None:
     """The expected size of each column's errors, less ``FLOOR``. Those sizes average about 1.
 
     It is the simplest candidate that cross-validation supports, or ``None`` if that is a constant.
-    ``overlap`` rows count as one independent row.
+    ``overlap`` rows count as one independent row. Points ``elsewhere`` that are outside the rows
+    are taken to err as is typical, or a trend would run down to the floor there.
     """
+    beyond = _MARGIN * np.ptp(z, axis=0)
+    outside = (elsewhere < z.min(axis=0) - beyond) | (elsewhere > z.max(axis=0) + beyond)
+    unknown = elsewhere[outside.any(axis=1)][: len(z) // 4]
+    typical = np.ones((len(unknown), sizes.shape[1]))
 
     def fit(rows: Array, units: int, precision: float) -> Ramps:
         start = flat(z.shape[1], units, sizes.shape[1], 1 - FLOOR, kinked)
         decay = precision * overlap / len(rows)
-        return start.fitted(z[rows], _laplace(sizes[rows], kinked), decay, 80)
+        loss = _laplace(np.vstack([sizes[rows], typical]), kinked)
+        return start.fitted(np.vstack([z[rows], unknown]), loss, decay, 80)
 
     def predicted(shape: tuple[int, float], kept: Array, held: Array) -> Array:
         return fit(kept, *shape).arguments(z[held])
@@ -154,8 +165,10 @@ def fit_thinness(z: Array, sparsity: Callable[[Array], Array], units: int, kinke
     return start.fitted(probes, loss, 3e-5, 150)
 
 
-def excursions(builder: GraphBuilder, places: Array, chosen: Array, kinked: bool) -> Operand:
-    """How far any of the ``chosen`` inputs is past its range in ``places``.
+def excursions(
+    builder: GraphBuilder, places: Array, chosen: list[int], weights: Array, kinked: bool
+) -> Operand:
+    """The weighted sum of how far the ``chosen`` inputs are past their ranges in ``places``.
 
     Among many inputs, one that is far out hardly changes the distance to the nearest rows.
     """
@@ -164,7 +177,7 @@ def excursions(builder: GraphBuilder, places: Array, chosen: Array, kinked: bool
     bias = np.r_[-upper, lower] / np.tile(upper - lower, 2) - _MARGIN
     past = builder.affine(builder.input, _EDGE * np.vstack([weight, -weight]), _EDGE * bias)
     ramps = builder.elementwise("relu" if kinked else "softplus", past)
-    return builder.sum(ramps, -1, _SLOPE / _EDGE)
+    return builder.affine(ramps, _SLOPE / _EDGE * np.tile(weights, (1, 2)))
 
 
 def _laplace(sizes: Array, kinked: bool) -> Loss:

@@ -139,6 +139,15 @@ def test_a_log_is_covered_at_each_step_and_no_end_reads_a_later_control(seed):
     assert len(one.nodes) < len(found.graph.nodes) / 2  # A solver drops the other steps' widths.
 
 
+def test_a_trend_in_the_noise_is_not_followed_to_where_no_error_was_measured():
+    surrogate, rows = network(), table(1200, 1).query("a > 0.6")
+    surrogate._remember(table(300, 0))
+    exact = surrogate.evaluate_surrogate(rows).y
+    rows = rows.assign(y=exact + (rows.y - exact) * (rows.a - 0.55))
+    found = surrogate.with_intervals(rows)
+    assert widths(found, rows.assign(a=0.2)).y.mean() > 0.5 * widths(found, rows).y.mean()
+
+
 def test_the_parts_of_a_log_share_no_sample():
     rows = log(600, 0)
     shuffle = np.random.default_rng(0).permutation(len(rows))
