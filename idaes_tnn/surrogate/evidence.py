@@ -199,7 +199,8 @@ class Evidence:
             raise ValueError("its evidence has other labels")
         *numbers, steps = decode_arrays(data["arrays"])
         origin, unit, fitted, held = (array.astype(float) for array in numbers)
-        words, counts = (data["split"], data["digest"]), tuple(data["counts"])
+        words, (n_fitted, n_held_out) = (data["split"], data["digest"]), data["counts"]
+        counts = n_fitted, n_held_out
         if not (
             origin.shape == unit.shape == fitted.shape[1:] == held.shape[1:]
             and origin.shape == (len(own[0] + own[1]),)

@@ -80,6 +80,17 @@ def test_an_exact_network_and_repeated_or_constant_inputs_have_no_error():
     assert (likely_errors(informed(rows, rows[-1:]), x).to_numpy() < 1e-6).all()
 
 
+@pytest.mark.parametrize("fitted", [0, 1, 3])
+@pytest.mark.parametrize("held", [1, 2])
+def test_the_fewest_rows_give_a_finite_error(fitted, held):
+    rows = table(5, 0, lambda x: 0.1).assign(z=0.0)
+    surrogate = informed(rows[:fitted], rows[-held:])
+    likely = likely_errors(surrogate, table(3, 1))
+    assert np.isfinite(likely.to_numpy()).all() and (likely.y > 0.02).all()
+    assert np.isfinite(surrogate.evidence.sparsity(table(3, 1))).all()
+    assert likely_errors(surrogate, rows[:0]).empty
+
+
 @pytest.mark.parametrize(
     "change",
     [
