@@ -75,6 +75,7 @@ def properties() -> dict[str, Any]:
         name: {
             "type": Component,
             "valid_phase_types": PhaseType.vaporPhase,
+            "phase_equilibrium_form": {},  # IDAES's scaler looks in it, even for a gas alone
             "enth_mol_ig_comp": Constant,
             "parameter_data": {
                 "mw": (mass / 1e3, units.kg / units.mol),

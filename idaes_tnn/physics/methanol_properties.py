@@ -100,6 +100,7 @@ def _gas(name: str) -> dict[str, Any]:
     return {
         "type": Component,
         "valid_phase_types": PhaseType.vaporPhase,
+        "phase_equilibrium_form": {},  # IDAES's scaler looks in it, even for a gas alone
         "elemental_composition": {e: atoms[name] for e, atoms in ELEMENTS.items() if name in atoms},
         "cp_mol_ig_comp": RPP4,
         "enth_mol_ig_comp": RPP4,
