@@ -11,6 +11,7 @@ import pyomo.environ as pyo
 
 from benchmarks.harness import Row, Settings
 from idaes_tnn import TransformerTrainer, check_solution
+from idaes_tnn.common.labels import Bounds
 from idaes_tnn.flowsheets import power_cycle
 from idaes_tnn.physics import batch
 from idaes_tnn.physics.carbon_dioxide import enthalpy_and_entropy
@@ -26,7 +27,7 @@ def fluid(states: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"h": h, "s": s}, states.index)
 
 
-CASES = {
+CASES: dict[str, tuple[int, Bounds, Truth, Callable[..., pyo.ConcreteModel]]] = {
     "batch reactor": (64, batch.BOUNDS, batch.evaluate, batch.build),
     "power cycle": (100, BOUNDS, fluid, power_cycle.build),
 }

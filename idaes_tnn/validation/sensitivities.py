@@ -231,7 +231,8 @@ def _side(value: float, lower: float, upper: float, size: float) -> str | None:
 def _limits(nlp: NLP, slopes: Slopes, sizes: Array) -> Iterator[tuple[Target, Array]]:
     for k in np.flatnonzero(slopes.lower < slopes.upper):
         if side := _side(slopes.values[k], slopes.lower[k], slopes.upper[k], sizes[k]):
-            row: ConstraintData = nlp.rows[k]
+            row = nlp.rows[k]
+            assert row is not None  # Only a network's equation has none.
             target = Target(row.name, side, float(row(exception=False)), float(sizes[k]))
             yield target, slopes.jacobian[[k]].toarray()[0]
 
