@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from pyomo.core import ExternalFunction, SymbolMap
+from pyomo.core import Block, ExternalFunction, SymbolMap
 from pyomo.core.base.block import BlockData
 from pyomo.core.base.component import ComponentData
 from pyomo.core.base.external import PythonCallbackFunction
+from pyomo.core.base.initializer import Initializer
 from pyomo.core.expr import ExternalFunctionExpression
 from pyomo.opt import SolverResults
 from pyomo.repn.ampl import AMPLRepnVisitor, _operator_handles, handle_external_function_node
@@ -28,6 +29,14 @@ def applied_scaling(block: BlockData | None) -> Mapping[ComponentData, float]:
 def attach_symbols(results: SolverResults, symbols: SymbolMap) -> None:
     """Let ``model.solutions.load_from(results)`` find the components that a solution names."""
     results._smap = symbols
+
+
+def give_rule(blocks: Block, rule: Callable[..., None]) -> bool:
+    """Let ``rule`` make an indexed block's later members. False if it has a rule already."""
+    if blocks._rule is not None:
+        return False
+    blocks._rule = Initializer(rule)
+    return True
 
 
 class PythonEvaluated(ExternalFunction):

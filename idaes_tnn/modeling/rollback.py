@@ -2,6 +2,7 @@
 
 IDAES makes variables and narrows the user's bounds before it calls the surrogate, keeps no record,
 and offers no hook. So importing this module wraps ``build_model``. Other surrogates pass through.
+The wrapper also keeps the records by which ``continuous`` builds a discretisation's new points.
 """
 
 from __future__ import annotations
@@ -12,12 +13,15 @@ from contextlib import contextmanager
 from functools import wraps
 
 from idaes.core.surrogate.surrogate_block import SurrogateBlockData
-from pyomo.core import Reals, Var
+from pyomo.common.collections import ComponentSet
+from pyomo.core import Constraint, Expression, Objective, Reals, Var
 from pyomo.core.base.block import BlockData
 from pyomo.core.base.var import VarData
+from pyomo.core.expr import identify_variables
 
 from idaes_tnn.common.choices import listing
 from idaes_tnn.modeling.blocks import GraphSurrogate, has_network
+from idaes_tnn.modeling.continuous import Recipe, record
 from idaes_tnn.modeling.disjuncts import enclosing_disjunct, is_under
 
 _log = logging.getLogger(__name__)
@@ -34,13 +38,30 @@ def _build_model(
     **options: object,
 ) -> None:
     arguments = self, surrogate_object, input_vars, output_vars, *more
+    inherited = getattr(self, "_tnn_inherited", None)
     if not isinstance(surrogate_object, GraphSurrogate):
+        if inherited is not None:
+            inherited.remove(self)
         _idaes_build_model(*arguments, **options)
         return
-    refuse_second_build(self)
-    given = [(var, var.bounds) for var in _members(input_vars)]
-    with undone_on_failure(self, _members([input_vars, output_vars])):
+    inputs, outputs = (list(_members(side)) or None for side in (input_vars, output_vars))
+    recipe = Recipe(surrogate_object, inputs, outputs, more, options)
+    if inherited is None:
+        refuse_second_build(self)
+    elif inherited.recipe.is_same(recipe):
+        return
+    given = [(var, var.bounds) for var in inputs or ()]
+    earlier = [] if inherited is None else inherited.recipe.variables
+    with undone_on_failure(self, [*recipe.variables, *earlier]):
+        if inherited is not None:
+            inherited.remove(self)
+        build, names = _Inherited(recipe), set(vars(self))
         _idaes_build_model(*arguments, **options)
+    if hasattr(self, "_tnn_inherited"):
+        build.added = [name for name in vars(self) if name not in names]
+        self._tnn_inherited = build
+    else:
+        record(self, recipe)
     if (disjunct := enclosing_disjunct(self)) is not None:
         narrowed = [v.name for v, ends in given if v.bounds != ends and not is_under(v, disjunct)]
         if narrowed:
@@ -53,6 +74,27 @@ def _build_model(
 
 
 SurrogateBlockData.build_model = _build_model
+
+
+class _Inherited:
+    """A build that a discretisation made, and that the user's own may still replace."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe, self.added = recipe, list[str]()
+        self.bounds = [_given_bounds(var) for var in recipe.variables]
+
+    def remove(self, block: BlockData) -> None:
+        own = ComponentSet(block.component_data_objects(Var))
+        for row in block.model().component_data_objects((Constraint, Objective, Expression)):
+            if not is_under(row, block) and any(v in own for v in identify_variables(row.expr)):
+                raise ValueError(
+                    f"{block.name} got the other points' network when it was added, and {row.name} "
+                    "uses its variables. To choose by point, call build_model in the block's rule."
+                )
+        for name in (*self.added, "_tnn_inherited"):
+            delattr(block, name)
+        for var, (lower, upper) in zip(self.recipe.variables, self.bounds):
+            var.lower, var.upper = lower, upper
 
 
 def refuse_second_build(block: BlockData) -> None:

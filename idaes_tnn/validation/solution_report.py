@@ -28,7 +28,8 @@ _MEND = (
 )
 _UNBUILT = (
     "  No network ties the outputs there. A Pyomo.DAE discretisation leaves the points that it "
-    "adds so. Call build_model on each, or deactivate those that you do not use."
+    "adds so, unless the others were all built alike. Call build_model on each, or in the block's "
+    "rule, or deactivate those that you do not use."
 )
 
 

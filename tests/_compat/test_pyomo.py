@@ -81,3 +81,13 @@ def test_a_python_functions_derivatives_are_counted():
     given = [{"function": abs}, {"function": abs, "gradient": abs}, {"fgh": abs}]
     given.append({**given[1], "hessian": abs})
     assert [compat.callback_order(pyo.ExternalFunction(**x)) for x in given] == [0, 1, 2, 2]
+
+
+def test_a_block_that_had_no_rule_is_given_one():
+    m = pyo.ConcreteModel()
+    m.points = pyo.Set(initialize=[0])
+    m.b, made = pyo.Block(m.points, ["a"]), []
+    assert compat.give_rule(m.b, lambda block, *index: made.append((block, index)))
+    assert not compat.give_rule(m.b, print)
+    m.points.add(1)
+    assert [(m.b[1, "a"], (1, "a"))] == made
