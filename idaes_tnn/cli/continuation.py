@@ -22,6 +22,7 @@ from idaes_tnn.surrogate.evidence import Evidence
 from idaes_tnn.training.transformer import TransformerTrainer
 
 _SAME = 1e-4  # Of the inputs' standard deviations: well above the rounding of the evidence.
+_LACKING = 0.1  # Of the earlier fitted rows. Fewer may have been struck out as wrong.
 _MANY = 200  # Added rows. More, if they are also the most, are a new table with rows to spare.
 
 
@@ -97,6 +98,12 @@ def _continue(material: Material, start: TransformerSurrogate, options: Namespac
     if not (table.get(data.WEIGHT, pd.Series([1.0])) >= 0).all():
         return  # The trainer refuses it, by the row.
     table = table.assign(**{data.WEIGHT: table.get(data.WEIGHT, 1.0)})
+    if evidence is None and not options.more:
+        warnings.warn(
+            f"{options.start_from} keeps none of its earlier runs, so the result knows only these "
+            "rows and their range. If they are only the latest, give the earlier file first.",
+            stacklevel=1,
+        )
     added, held = material.files > 0, None
     sliding = table.index.nlevels == 2 and table.index.get_level_values(0).has_duplicates
     if evidence is not None and not sliding:
@@ -139,14 +146,10 @@ def _by_evidence(
     kept = pd.concat([evidence.fitted, evidence.held_out], ignore_index=True)
     absent = ~_among(kept, table, evidence)
     was_held = np.arange(len(kept)) >= len(evidence.fitted)
-    # Only the first runs are ever held out, so those show whether their file was given.
+    # Added runs are never held out, so a table with no held-out row lacks the first runs' file.
     few = (~evidence.seen(table)).sum() < evidence.n_fitted
-    if (
-        few
-        and was_held.any()
-        and absent[was_held].mean() > 0.5
-        and kept.shape[1] + 1 == table.shape[1]
-    ):
+    lacks = not held.any() and absent[~was_held].sum() > _LACKING * len(evidence.fitted)
+    if few and lacks and set(material.outputs) <= set(evidence.outputs):
         material.recalled = int(absent.sum())
         recalled = kept[absent].assign(**{data.WEIGHT: table[data.WEIGHT].mean()})
         added = np.concatenate([~held, np.zeros(len(recalled), bool)])

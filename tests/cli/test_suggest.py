@@ -161,3 +161,20 @@ def test_no_table_is_half_written(run, folder, monkeypatch):
     monkeypatch.setattr(pd.DataFrame, "to_csv", interrupted)
     run(f"{line} --overwrite", code=130)
     assert (folder / "kept.csv").read_text() == "kept" and not list(folder.glob(".*"))
+
+
+def test_a_surrogate_with_intervals_or_no_evidence_goes_round(run, results):
+    first = TransformerSurrogate.load_from_file("s0.json")
+    inputs = np.random.default_rng(1).uniform((310, 0.3), (390, 8), (30, 2))
+    wide = first.with_intervals(simulate(pd.DataFrame(inputs, columns=["T", "t"])), level=0.8)
+    bare = TransformerSurrogate(first.graph, ["T", "t"], ["B"], first.input_bounds())
+    results.to_csv("done.csv", index=False)
+    for surrogate, goal in ((wide, "B.lower"), (bare, "B")):
+        surrogate.save_to_file("other.json", overwrite=True)
+        run(f"suggest other.json --maximize {goal} --solver local -o other.csv --overwrite")
+        assert list(pd.read_csv("other.csv")) == ["T", "t", "B"]
+        flags = "--start-from other.json -o new.json --overwrite --architecture mlp --epochs 1"
+        found = run(f"train runs.csv done.csv {flags}")
+        assert (found["added_rows"], found["recalled_rows"], found["training_rows"]) == (6, 0, 18)
+    run(f"train done.csv {flags}")
+    assert "keeps none of its earlier runs" in run.log
