@@ -232,7 +232,6 @@ def _limits(nlp: NLP, slopes: Slopes, sizes: Array) -> Iterator[tuple[Target, Ar
     for k in np.flatnonzero(slopes.lower < slopes.upper):
         if side := _side(slopes.values[k], slopes.lower[k], slopes.upper[k], sizes[k]):
             row = nlp.rows[k]
-            assert row is not None  # Only a network's equation has none.
             target = Target(row.name, side, float(row(exception=False)), float(sizes[k]))
             yield target, slopes.jacobian[[k]].toarray()[0]
 
@@ -249,7 +248,7 @@ def _bounds(problem: SplitModel, nlp: NLP, held: Array) -> Iterator[tuple[Target
         var, x = nlp.variables[k], float(nlp.start[k])
         side = _side(x, nlp.lower[k], nlp.upper[k], abs(x))
         end = (nlp.upper if side == "upper" else nlp.lower)[k]
-        if side and origin(var) is var and (id(var), end) not in boxes:
+        if side and origin(var) is not None and (id(var), end) not in boxes:
             yield Target(var.name, side, x, abs(x)), np.eye(1, len(nlp.variables), k)[0]
 
 
