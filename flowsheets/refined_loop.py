@@ -23,6 +23,8 @@ from idaes_tnn.refinement.refining import Refinement
 
 DOUBT = 4.0  # The factor by which each flow of the recycle may differ from its guess.
 RUNS = 32
+# Half of the 0.1% that is wanted: slopes judge what is left to gain, and the profit is very flat.
+REL_TOL = 5e-4
 
 
 def inlet_bounds() -> Bounds:
@@ -63,7 +65,7 @@ def build(
 
 
 def refined(
-    runs: int = RUNS, seed: int = 0, max_runs: int = 100, rel_tol: float = 1e-3, **settings: object
+    runs: int = RUNS, seed: int = 0, max_runs: int = 100, rel_tol: float = REL_TOL, **settings: object
 ) -> Refinement:
     """From ``runs`` first runs, and at most ``max_runs`` more. ``settings`` are the trainer's."""
     table, settings = first_runs(runs, seed), {"architecture": "mlp", "seed": seed} | settings
@@ -84,11 +86,11 @@ def in_the_plant(m: pyo.ConcreteModel) -> tuple[float, float]:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Refine and compare. Returns 0 if it converged, within the tolerance of first principles."""
+    """Refine and compare. Returns 0 if it converged, within 0.1% of first principles."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=RUNS, help="before the refinement")
     parser.add_argument("--max-runs", type=int, default=100, help="in the refinement")
-    parser.add_argument("--rel-tol", type=float, default=1e-3, help="on the profit")
+    parser.add_argument("--rel-tol", type=float, default=REL_TOL, help="on the profit")
     parser.add_argument("--epochs", type=int, help="of the first training")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args(arguments)
@@ -103,7 +105,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         f"First principles give {earned:.2f} $/h there, and {best:.2f} $/h at their own optimum."
     )
     errors = np.array([pyo.value(result.model.fs.profit), earned]) / best - 1
-    return 0 if result.converged and abs(errors).max() <= options.rel_tol else 1
+    return 0 if result.converged and abs(errors).max() <= 1e-3 else 1
 
 
 if __name__ == "__main__":
