@@ -68,7 +68,9 @@ class NoEquations(SurrogateBase):  # type: ignore[misc]
 def trust_region(problem: Problem) -> tuple[BlockData, Row]:
     """Its decisions are shares of the inputs' ranges, since its radius is the same for each."""
     process = problem.process
-    m = problem.build(NoEquations(process.INPUTS, process.OUTPUTS, process.BOUNDS))
+    m = (
+        plain := problem.build(NoEquations(process.INPUTS, process.OUTPUTS, process.BOUNDS))
+    ).clone()
     inputs, outputs = m.reactor.input_vars_as_dict(), m.reactor.output_vars_as_dict()
     lower, upper = np.array([var.bounds for var in inputs.values()]).T
 
@@ -97,11 +99,14 @@ def trust_region(problem: Problem) -> tuple[BlockData, Row]:
             m.add_component(f"truth{number}", function)
             var.value = output(label, *[0.5] * len(shares))
             m.links.add(var == function(*shares))
+    goal = next(m.component_data_objects(pyo.Objective))
+    goal.expr, goal.sense = -goal.expr / abs(pyo.value(goal)), pyo.minimize
     with redirect_stdout(log := StringIO()):
         solver = TrustRegionSolver(solver="tnn_local", maximum_iterations=50)
         m = solver.solve(m, shares)
-    m.del_component(m.links)
-    return m, {"runs": truth.cache_info().currsize, "converged": "Optimal" in log.getvalue()}
+    for var in plain.component_data_objects(pyo.Var):
+        var.set_value(m.find_component(var.name).value, skip_validation=True)
+    return plain, {"runs": truth.cache_info().currsize, "converged": "Optimal" in log.getvalue()}
 
 
 def judged(problem: Problem, method: Callable[[], tuple[BlockData, Row]]) -> Row:
