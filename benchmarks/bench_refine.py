@@ -65,7 +65,7 @@ class NoEquations(SurrogateBase):  # type: ignore[misc]
         return {"input_vars": list(inputs.values())}
 
 
-def trust_region(problem: Problem) -> tuple[BlockData, Row]:
+def trust_region(problem: Problem, iterations: int) -> tuple[BlockData, Row]:
     """Its decisions are shares of the inputs' ranges, since its radius is the same for each."""
     process = problem.process
     m = (
@@ -102,7 +102,7 @@ def trust_region(problem: Problem) -> tuple[BlockData, Row]:
     goal = next(m.component_data_objects(pyo.Objective))
     goal.expr, goal.sense = -goal.expr / abs(pyo.value(goal)), pyo.minimize
     with redirect_stdout(log := StringIO()):
-        solver = TrustRegionSolver(solver="tnn_local", maximum_iterations=50)
+        solver = TrustRegionSolver(solver="tnn_local", maximum_iterations=iterations)
         m = solver.solve(m, shares)
     for var in plain.component_data_objects(pyo.Var):
         var.set_value(m.find_component(var.name).value, skip_validation=True)
@@ -132,7 +132,10 @@ def run(settings: Settings) -> Iterator[Row]:
             )
             for how, architecture, seed in product(methods, ("transformer", "mlp"), SEEDS)
         }
-        cases[f"{name}, trustregion"] = partial(trust_region, problem)
+        for count in (15, 50):  # The first takes about as many runs as the others.
+            cases[f"{name}, trustregion, {count} iterations"] = partial(
+                trust_region, problem, count
+            )
         for case, method in cases.items():
             if settings.wants(case):
                 yield {"case": case} | judged(problem, method)

@@ -119,8 +119,8 @@ class Loop:
         assert self.incumbent is not None
         gained = self.incumbent.merit < self._record - _SMALL * self.incumbent.tolerance
         self._record = self.incumbent.merit if gained else self._record
-        self._count("stalled", not gained, "rounds neither gain nor agree. " + _ROUGH)
-        self._count("idle", runs.spent == spent, "the optimum stays where the truth does not agree")
+        self._count("stalled", not gained, self._stuck())
+        self._count("idle", runs.spent == spent, self._stuck())
         return False
 
     @property
@@ -347,6 +347,14 @@ class Loop:
         width = self._training.width
         good = self._training.table(self._runs.table)[:, : len(width)]
         return design.is_doomed(solution.points, width, good, self._runs.failed)
+
+    def _stuck(self) -> str:
+        runs, best = self._runs, self.incumbent
+        if best is None or best.measured:
+            return f"rounds no longer gain, and the truth does not confirm the optimum. {_ROUGH}"
+        if runs.left <= best.solution.points.size + len(best.solution.sites):
+            return f"max_runs = {runs.budget} is too few to measure the slopes at the optimum"
+        return f"the slopes at the optimum could not be measured. {runs.last_failure or _ROUGH}"
 
     def _walled(self) -> str:
         return (

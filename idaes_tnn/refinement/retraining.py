@@ -45,7 +45,7 @@ class Retraining:
         self.box: Bounds = dict(trainer.input_bounds())
         self._ranges = np.array([*data_bounds(frame, self.inputs).values()]).T
         # For each side of each input, whether it is only where the data happen to end.
-        self.open = (self.ends == self._ranges).all(axis=0) & np.ones((2, 1), dtype=bool)
+        self.open = np.array([[label not in trainer._bounded for label in self.inputs]] * 2)
         self.spread = self._fitted[self.outputs].to_numpy().std(axis=0)
         self.learnt = 0  # How many of the runs the network has been trained on.
 

@@ -148,7 +148,7 @@ class Runs:
                 if future.exception() is None:
                     collect(pending[future], future.result)
 
-    def _aligned(self, batch: pd.DataFrame, found: object) -> Array:
+    def _aligned(self, batch: pd.DataFrame, found: pd.DataFrame) -> Array:
         """The outputs in the batch's order: NaN for a row that is missing, inf for a bad value."""
         if not isinstance(found, pd.DataFrame):
             raise TypeError(

@@ -11,6 +11,7 @@ from idaes_tnn.common.labels import (
     GivenBounds,
     checked_bounds,
     checked_labels,
+    checked_mapping,
     columns,
     data_bounds,
 )
@@ -42,6 +43,7 @@ class TableTrainer(SurrogateTrainer):
                 validation_dataframe, inputs + outputs, "validation_dataframe"
             )
         bounds = checked_bounds(input_bounds, inputs, data_bounds(training_dataframe, inputs))
+        self._bounded = set(checked_mapping(input_bounds, "input_bounds"))  # by the user
         super().__init__(
             inputs, outputs, training_dataframe, validation_dataframe, bounds, **settings
         )
