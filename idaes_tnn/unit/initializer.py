@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
-import numpy as np
-from idaes.core import StateBlock, UnitModelBlockData
+from idaes.core import UnitModelBlockData
 from idaes.core.initialization import InitializationStatus, ModularInitializerBase
 from idaes.core.util.exceptions import InitializationError
-from idaes.core.util.model_statistics import large_residuals_set
-from pyomo.core import Constraint, Var, value
+from idaes.core.util.model_statistics import degrees_of_freedom, large_residuals_set
+from pyomo.common.collections import ComponentSet
+from pyomo.core import Constraint, Var
+from pyomo.core.base.constraint import ConstraintData
 from pyomo.core.base.var import VarData
+from pyomo.core.expr import identify_variables
 from pyomo.opt import OptSolver, SolverFactory, check_optimal_termination
 from pyomo.util.calc_var_value import calculate_variable_from_constraint
 from pyomo.util.subsystems import TemporarySubsystemManager, create_subsystem_block
 
 from idaes_tnn._compat.idaes import set_status
 from idaes_tnn.common.choices import listing
-from idaes_tnn.common.labels import interval
-from idaes_tnn.graph import evaluate
-from idaes_tnn.modeling.equation_blocks import find_blocks, forward_pass, restoring
-from idaes_tnn.modeling.inputs import surrogate_bounds
+from idaes_tnn.modeling.equation_blocks import restoring
 from idaes_tnn.solvers.idaes_defaults import use_in_idaes
 from idaes_tnn.unit.box import extrapolation
-from idaes_tnn.unit.channels import Property, as_tuple
-
-_TRACE = 1e-8
+from idaes_tnn.unit.guesses import Values, feed_network, guess_outlets, implied_outlets, is_possible
+from idaes_tnn.unit.states import initialize_states, thermal_variables
 
 
 class TransformerUnitInitializer(ModularInitializerBase):
-    """Solves the inlet state, evaluates the network, and solves the outlet state.
+    """Solves the inlet states, evaluates the network, and solves the outlet states.
 
     A feed outside the domain is no error, since it may be a guess at a recycle. If the network
     then gives an impossible outlet, the outlet is left at an estimate, for the flowsheet to solve.
@@ -40,41 +36,31 @@ class TransformerUnitInitializer(ModularInitializerBase):
     _estimated = False
 
     def precheck(self, model: UnitModelBlockData) -> None:
-        fed = {label for channel in model._channels.values() for label in channel.inputs}
-        free = [var for (_, k), var in model.inputs.items() if k not in fed and not var.fixed]
         try:
-            super().precheck(model)
+            with TemporarySubsystemManager(to_fix=_loose_duties(model)):
+                super().precheck(model)
         except InitializationError as error:
-            if not free:
+            if not (free := _unspecified(model)):
                 raise
-            names = listing(var.index() for var in free)
-            raise InitializationError(f"{error} Fix {names} in {model.name}.inputs.") from None
+            raise InitializationError(f"{error} Fix {' and '.join(free)}.") from None
 
     def initialization_routine(self, model: UnitModelBlockData) -> None:
         self._estimated = False
+        times = list(model.flowsheet().time)
         with use_in_idaes():
-            self._initialize_states(model.properties_in)
-            for t in model.network:
-                _feed(model, t)
-                _guess_outlet(model, t)
-            self._initialize_states(model.properties_out)
-            for t, block in model.network.items():
-                solved = _is_possible(model, _outlet(model, t), t) and self._solve_outlet(model, t)
-                if model.config.has_heat_duty and not model.heat_duty[t].fixed:
-                    calculate_variable_from_constraint(model.heat_duty[t], model.energy_balance[t])
-                if fault := extrapolation(block):
-                    self.get_logger(model).info(fault)
-                    self._estimated |= not solved or block.component("equations") is not None
-                elif not solved:
-                    raise InitializationError(
-                        f"No state of {model.config.property_package.name} has the outlet that the "
-                        f"network of {model.name} gives: "
-                        + ", ".join(f"{k} = {x:.6g}" for k, x in _outlet(model, t).items())
-                        + ". Check the channels' units and the package's state bounds."
-                    )
+            for port in model.inlet_names:
+                self._initialize_port(model, port)
+            self._evaluate_network(model)
+            guessed = {t: guess_outlets(model, t) for t in times}
+            for port in model.outlet_names:
+                with TemporarySubsystemManager(to_fix=_leading_temperatures(model, port, guessed)):
+                    self._initialize_port(model, port)
+            for t in times:
+                self._finish(model, t)
             if not self._estimated and large_residuals_set(model, self.config.constraint_tolerance):
-                # An outlet or the duty is specified, and an input or the tubes are free.
-                self._make_solver().solve(model)
+                # An outlet or the duty is specified in place of an input, or there is costing.
+                with TemporarySubsystemManager(to_fix=_loose_duties(model)):
+                    self._make_solver().solve(model)
 
     def postcheck(
         self, model: UnitModelBlockData, *args: object, **kwargs: object
@@ -84,130 +70,117 @@ class TransformerUnitInitializer(ModularInitializerBase):
         set_status(self, model, InitializationStatus.Ok)
         return InitializationStatus.Ok
 
-    def _initialize_states(self, states: StateBlock) -> None:
-        """By the package's own routine, at the state variables' values."""
-        parts = (part for state in states.values() for part in state.define_state_vars().values())
-        free = [var for part in parts for var in part.values() if not var.fixed]
-        rows = [row for s in states.values() for row in s.component_data_objects(Constraint, True)]
-        if not rows:
-            return
-        initializer = self.get_submodel_initializer(states)
-        try:
-            if initializer is None:
-                states.initialize(outlvl=self.get_output_level())
-            else:
-                initializer.initialize(states, output_level=self.get_output_level())
-        finally:
-            for var in free:
-                var.unfix()
-            for row in rows:
-                row.activate()
+    def _initialize_port(self, model: UnitModelBlockData, port: str) -> None:
+        states = model.states[port]
+        if any(list(state.component_data_objects(Constraint, True)) for state in states.values()):
+            initializer = self.get_submodel_initializer(states)
+            initialize_states(states, initializer, self.get_output_level())
+
+    def _evaluate_network(self, model: UnitModelBlockData) -> None:
+        for t in model.network:
+            feed_network(model, t)
+
+    def _finish(self, model: UnitModelBlockData, t: float) -> None:
+        """Solve the outlets and the duty at one time, or leave them at an estimate, or raise."""
+        block, outlets = model.network[t], implied_outlets(model, t)
+        solved = is_possible(model, outlets, t) and self._solve_outlets(model, t)
+        if model.config.has_heat_duty and not model.heat_duty[t].fixed:
+            calculate_variable_from_constraint(model.heat_duty[t], model.energy_balance[t])
+        if fault := extrapolation(block):
+            self.get_logger(model).info(fault)
+            self._estimated |= not solved or block.component("equations") is not None
+        elif not solved:
+            names = dict.fromkeys(model.states[port][t].params.name for port in model.outlet_names)
+            found = [f"{target} = {x:.6g}" for target, x in outlets.items()]
+            if model._balanced and model.heat_duty[t].fixed:
+                found.append(f"with a heat duty of {model.heat_duty[t].value:.6g}")
+            raise InitializationError(
+                f"No state of {' and '.join(names)} has the outlet that the network of "
+                f"{model.name} gives: {', '.join(found)}. Check the channels' units and the "
+                "package's state bounds."
+            )
 
     def _make_solver(self) -> OptSolver:
         return SolverFactory(self.config.solver, options=dict(self.config.solver_options))
 
-    def _solve_outlet(self, model: UnitModelBlockData, t: float) -> bool:
-        """Solve the outlet state with the network's outputs held."""
-        state = model.properties_out[t]
-        rows = list(state.component_data_objects(Constraint, active=True))
-        for link in (model.outlet_link, model.passed_through):
-            rows += [row for key, row in link.items() if key[0] == t and row.active]
+    def _solve_outlets(self, model: UnitModelBlockData, t: float) -> bool:
+        """Solve the outlet states with the network's variables held."""
+        states = [model.states[port][t] for port in model.outlet_names]
+        own = ComponentSet(v for s in states for v in s.component_data_objects(Var) if not v.fixed)
+        rows = [row for s in states for row in s.component_data_objects(Constraint, active=True)]
+        rows += _links(model, t)
+        if model._balanced and model.heat_duty[t].fixed:
+            rows.append(model.energy_balance[t])
+        elif model._balanced and not _has_fixed_temperature(model, t):
+            own.discard(thermal_variables(model.states[model._balanced[0]][t])[0])
+        unknowns = [[v for v in identify_variables(row.expr) if v in own] for row in rows]
+        rows = [row for row, found in zip(rows, unknowns) if found]
+        used = ComponentSet(var for found in unknowns for var in found)
         if all(abs(min(row.lslack(), row.uslack(), 0)) < 1e-10 for row in rows):
             return True
-        if any(v.fixed for part in state.define_state_vars().values() for v in part.values()):
+        if sum(row.equality for row in rows) != len(used):
             return True  # left to the solve of the whole unit
-        system = create_subsystem_block(rows, list(state.component_data_objects(Var)))
-        with TemporarySubsystemManager(to_fix=list(system.input_vars.values())):
-            return bool(check_optimal_termination(self._make_solver().solve(system)))
+        system = create_subsystem_block(rows, list(used))
+        with restoring(used), TemporarySubsystemManager(to_fix=list(system.input_vars.values())):
+            solved = check_optimal_termination(self._make_solver().solve(system))
+            point = [(var, var.value) for var in used]
+        for var, x in point if solved else ():
+            var.set_value(x, skip_validation=True)
+        return bool(solved) or _overrides_network(model, t)
 
 
-def _feed(unit: UnitModelBlockData, t: float) -> None:
-    """Set the network's inputs from the inlet, and all else in its block from those."""
-    block = unit.network[t]
-    for channel in unit._channels.values():
-        x = value(channel.property.of(unit.properties_in[t])) / _count(unit, channel.property)
-        for label in channel.inputs:
-            _start(block.inputs[label], (x - channel.offset) / channel.factor)
-    point = [value(var) for var in block.inputs.values()]
-    with np.errstate(all="ignore"):
-        with restoring(block.inputs.values()):  # which the pass moves into their bounds
-            forward_pass(find_blocks(block))
-        for var, y in zip(block.outputs.values(), evaluate(block.surrogate.graph, [point])[0]):
-            _start(var, y)
-    if hasattr(block.domain, "initialize"):
-        block.domain.initialize()
+def _links(model: UnitModelBlockData, t: float) -> list[ConstraintData]:
+    """The active rows at one time that may hold an outlet's variables, but the energy balance."""
+    keys = {
+        "inlet_link": model._feeds,
+        "outlet_link": model._products,
+        "passed_through": model._passed,
+        "equal_temperature": model._balanced[1:],
+    }
+    found = ((model.component(name), (t, key)) for name, own in keys.items() for key in own)
+    return [link[index] for link, index in found if index in link and link[index].active]
 
 
-def _start(var: VarData, x: float) -> None:
-    if not var.fixed and np.isfinite(x):
-        var.set_value(float(x), skip_validation=True)
+def _overrides_network(model: UnitModelBlockData, t: float) -> bool:
+    """Whether a property that the network sets is fixed, so that its present outputs will move."""
+    quantities = (link.target.at(model, t) for link in model._products.values())
+    return any(quantity.is_fixed() for quantity in quantities)
 
 
-def _count(unit: UnitModelBlockData, target: Property) -> float:
-    return value(unit.tubes) if target.extensive else 1.0
+def _has_fixed_temperature(model: UnitModelBlockData, t: float) -> bool:
+    return any(
+        v.fixed for port in model._balanced for v in thermal_variables(model.states[port][t])
+    )
 
 
-def _outlet(
-    unit: UnitModelBlockData, t: float, outputs: Mapping[str, float] | None = None
-) -> dict[Property, float]:
-    """What the network's outputs, or others in their place, make of the outlet's properties."""
-    outputs = unit.network[t].outputs if outputs is None else outputs
-    found = {target: value(target.of(unit.properties_in[t])) for target in unit._passed}
-    for c in unit._channels.values():
-        if c.output:
-            y = value(outputs[c.output])
-            found[c.property] = _count(unit, c.property) * (c.factor * y + c.offset)
+def _leading_temperatures(
+    model: UnitModelBlockData, port: str, guessed: dict[float, Values]
+) -> list[VarData]:
+    """An outlet's temperatures, where its state is an enthalpy that is not known as well.
+
+    An enthalpy is no guess from the feed's, since the heats of formation change with a reaction.
+    """
+    found = []
+    for t, state in model.states[port].items():
+        thermal = thermal_variables(state)
+        known = any(k.port == port and k.name.startswith("enth") for k in guessed[t])
+        if len(thermal) > 1 and not known and not any(var.fixed for var in thermal):
+            found.append(thermal[0])
     return found
 
 
-def _is_possible(unit: UnitModelBlockData, outlet: dict[Property, float], t: float) -> bool:
-    for target, x in outlet.items():
-        quantity = target.of(unit.properties_out[t])
-        lower, upper = interval(*quantity.bounds) if quantity.is_variable_type() else (0, np.inf)
-        if (quantity.is_variable_type() or target.extensive) and not lower - _TRACE <= x <= upper:
-            return False
-    return True
+def _loose_duties(model: UnitModelBlockData) -> list[VarData]:
+    """The duties that are free, where nothing else decides the outlets' temperature."""
+    duties = model.heat_duty.items() if model._balanced else ()
+    loose = [duty for t, duty in duties if not duty.fixed and not _has_fixed_temperature(model, t)]
+    return loose if loose and degrees_of_freedom(model) >= len(loose) else []
 
 
-def _estimate(unit: UnitModelBlockData, t: float) -> dict[Property, float]:
-    """The inlet plus the change at the nearest point of the bounds, cut short to stay possible.
-
-    The whole change is shortened alike, so the balances that the surrogate keeps still hold.
-    """
-    block, inlet = unit.network[t], unit.properties_in[t]
-    surrogate = block.surrogate
-    point = [value(var) for var in block.inputs.values()]
-    nearest = np.clip(point, *np.array(surrogate_bounds(surrogate)).T)
-    moved = dict(zip(surrogate.input_labels(), point - nearest))
-    outputs = dict(zip(surrogate.output_labels(), evaluate(surrogate.graph, [nearest])[0]))
-    for channel in unit._channels.values():
-        if channel.output and channel.inputs:
-            outputs[channel.output] += moved[channel.inputs[-1]]
-    ends = {k: (value(k.of(inlet)), x) for k, x in _outlet(unit, t, outputs).items()}
-    for share in (1, 0.5, 0.25, 0.1, 0):
-        outlet = {target: start + share * (end - start) for target, (start, end) in ends.items()}
-        if _is_possible(unit, outlet, t):
-            break
-    return outlet
-
-
-def _guess_outlet(unit: UnitModelBlockData, t: float) -> None:
-    """Set the outlet's state variables: to what the network implies, or else to the inlet's."""
-    inlet, state = unit.properties_in[t], unit.properties_out[t]
-    known = _outlet(unit, t)
-    if not _is_possible(unit, known, t):
-        known = _estimate(unit, t)
-    for basis, fraction in (("mol", "mole"), ("mass", "mass")):
-        flows = {k.index: x for k, x in known.items() if k.name == f"flow_{basis}_comp"}
-        if len(flows) == len(state.component_list) and (total := sum(flows.values())) > 0:
-            known[Property(f"flow_{basis}")] = total
-            known |= {Property(f"{fraction}_frac_comp", j): x / total for j, x in flows.items()}
-            split = inlet.define_state_vars().get(name := f"flow_{basis}_phase_comp", {})
-            for (p, j), var in split.items():
-                shares = [value(other) + _TRACE for key, other in split.items() if key[1] == j]
-                known[Property(name, (p, j))] = flows[j,] * (value(var) + _TRACE) / sum(shares)
-    for name, part in state.define_state_vars().items():
-        for index, var in part.items():
-            guess = known.get(Property(part.local_name, as_tuple(index)))
-            guess = value(inlet.define_state_vars()[name][index]) if guess is None else guess
-            _start(var, np.clip(guess, *interval(*var.bounds)))
+def _unspecified(model: UnitModelBlockData) -> list[str]:
+    """Phrases that name the free variables which a simulation fixes."""
+    linked, first = {*model._feeds, *model._designed}, model.flowsheet().time.first()
+    inputs = [key for key, var in model.inputs.items() if key[1] not in linked and not var.fixed]
+    named = [name for name in model.design_names if not model.component(name).fixed]
+    named += [f"{k.port}.{k.name}" for k in model._specified if not k.at(model, first).is_fixed()]
+    places = ((inputs, f"{model.name}.inputs"), (named, model.name))
+    return [f"{listing(free)} in {place}" for free, place in places if free]

@@ -16,6 +16,7 @@ from idaes_tnn.graph import evaluate
 from idaes_tnn.modeling.feasibility import Condition
 from idaes_tnn.modeling.inputs import start_value, surrogate_bounds
 from idaes_tnn.surrogate import TransformerSurrogate
+from idaes_tnn.unit.channels import Link
 
 _MOLAR_HEAT = 1e4  # J/mol: the order of a duty for each mole fed
 
@@ -24,22 +25,22 @@ def scaling_factors(unit: UnitModelBlockData) -> Iterator[tuple[Condition, float
     """A factor for each of the unit's own variables and rows. It needs no initialisation."""
     sizes, tubes = _sizes(unit.config.surrogate), value(unit.tubes)
 
-    def link(name: str) -> float:
-        return _inverse(sizes[name] * (tubes if unit._channels[name].property.extensive else 1))
+    def factor_of(link: Link, t: float) -> float:
+        return _inverse(sizes[link.channel] * value(link.multiplier(unit, t)))
 
     yield unit.tubes, _inverse(tubes)
     for block in unit.network.values():
         rows = block.component("network_rows") or {}
         for label, part in (*block.inputs.items(), *block.outputs.items(), *rows.items()):
             yield part, _inverse(sizes[split_label(label)[0]])
-    for (_, label), row in unit.inlet_link.items():
-        yield row, link(split_label(label)[0])
-    for (_, name), row in unit.outlet_link.items():
-        yield row, link(name)
-    for t, state in unit.properties_in.items():
-        for target in unit._passed:
-            size = value(target.of(state), exception=False) or 0.0
-            yield unit.passed_through[t, str(target)], _inverse(max(abs(size), 1.0))
+    for (t, label), row in unit.inlet_link.items():
+        yield row, factor_of(unit._feeds[label], t)
+    for (t, key), row in unit.outlet_link.items():
+        yield row, factor_of(unit._products[key], t)
+    for t in unit.flowsheet().time:
+        for key, balance in unit._passed.items():
+            size = sum(value(k.at(unit, t), exception=False) or 0.0 for k in balance.sources)
+            yield unit.passed_through[t, key], _inverse(max(abs(size), 1.0))
         if unit.config.has_heat_duty:
             factor = _inverse(_MOLAR_HEAT * _total_flow(unit))
             yield unit.heat_duty[t], factor
@@ -62,7 +63,8 @@ def _sizes(surrogate: TransformerSurrogate) -> dict[str, float]:
 def _total_flow(unit: UnitModelBlockData) -> float:
     """The size of the flow that the network models, in the package's units."""
     sizes = _sizes(unit.config.surrogate)
-    flows = (sizes[name] * c.factor for name, c in unit._channels.items() if c.property.extensive)
+    links = {link.channel: link for link in (*unit._feeds.values(), *unit._products.values())}
+    flows = (sizes[name] * k.factor for name, k in links.items() if k.target.extensive)
     return value(unit.tubes) * sum(flows)
 
 
@@ -99,8 +101,8 @@ class TransformerUnitScaler(CustomScalerBase):
         self, model: UnitModelBlockData, method: str, overwrite: bool, scalers: ComponentMap | None
     ) -> None:
         scalers = ComponentMap(scalers or {})
-        chosen = hasattr(model.config.property_package, "default_state_scaler_object")
-        for states in (model.properties_in, model.properties_out):
+        for states in model.states.values():
+            chosen = hasattr(states.params, "default_state_scaler_object")
             default = getattr(next(iter(states.values())), "default_scaler", None)
             if not chosen and states not in scalers and default is not None:
                 # A modular package's scaler refuses to guess the flow, which the surrogate knows.

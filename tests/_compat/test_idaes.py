@@ -26,8 +26,8 @@ class GaugeData(ReportingUnit):
     def reported_variables(self, time_point):
         return {"Level": self.level}
 
-    def _get_stream_table_contents(self, time_point=0):
-        return None
+    def reported_ports(self):
+        return {"drain": self.drain}
 
 
 def flowsheet():
@@ -37,10 +37,14 @@ def flowsheet():
     return m
 
 
-def test_a_units_report_lists_its_variables():
+def test_a_units_report_lists_its_variables_and_ports():
     (m := flowsheet()).fs.gauge.level = pyo.Var(initialize=4.25)
+    m.fs.package = PhysicalParameterTestBlock()
+    m.fs.gauge.state = m.fs.package.build_state_block(m.fs.time)
+    m.fs.gauge.add_port("drain", m.fs.gauge.state)
     m.fs.gauge.report(ostream=(stream := io.StringIO()))
     assert "Level : 4.25" in stream.getvalue()
+    assert "drain" in stream.getvalue()
 
 
 def test_a_unit_takes_the_flowsheets_default_package():

@@ -330,11 +330,6 @@ def test_a_mistake_is_named_and_leaves_no_unit(changes, message):
     assert m.fs.component("reactor") is None
 
 
-def test_a_dynamic_flowsheet_is_refused():
-    with pytest.raises(ConfigurationError, match="steady flowsheet"):
-        add_unit(flowsheet(dynamic=True, time_units=u.s), dynamic=False)
-
-
 def test_the_users_variables_are_refused_in_block_options_and_left_alone():
     m = flowsheet()
     m.x = pyo.Var(range(3))
