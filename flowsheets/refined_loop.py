@@ -65,7 +65,11 @@ def build(
 
 
 def refined(
-    runs: int = RUNS, seed: int = 0, max_runs: int = 100, rel_tol: float = REL_TOL, **settings: object
+    runs: int = RUNS,
+    seed: int = 0,
+    max_runs: int = 100,
+    rel_tol: float = REL_TOL,
+    **settings: object,
 ) -> Refinement:
     """From ``runs`` first runs, and at most ``max_runs`` more. ``settings`` are the trainer's."""
     table, settings = first_runs(runs, seed), {"architecture": "mlp", "seed": seed} | settings
