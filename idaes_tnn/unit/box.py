@@ -30,7 +30,8 @@ class InputBoxData(DomainBlockData):
         """Take charge of the bounds that the inputs now have."""
         self.kind, self._inputs = Box(), list(self.parent_block().input_vars_as_dict().values())
         self._limits = [var.bounds for var in self._inputs]
-        self.excess = Var(bounds=(0, 0), initialize=0.0, doc="As every domain has; always zero")
+        # Every domain has one. It is in no row, and IDAES would warn of bounds that it sat on.
+        self.excess = Var(initialize=0.0, doc="Always zero")
 
     def initialize(self) -> None:
         """There are no variables to start."""

@@ -2,74 +2,78 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
-from idaes.core import UnitModelBlockData
+from idaes.core import PhysicalParameterBlock, UnitModelBlockData
 from idaes.core.scaling import CustomScalerBase
 from idaes.core.scaling.custom_scaler_base import DefaultScalingRecommendation
 from pyomo.common.collections import ComponentMap
 from pyomo.core import Constraint, value
+from pyomo.core.base.units_container import units as pyunits
 
-from idaes_tnn.common.labels import interval_ends, split_label
-from idaes_tnn.graph import evaluate
+from idaes_tnn.common.labels import split_label
 from idaes_tnn.modeling.feasibility import Condition
-from idaes_tnn.modeling.inputs import start_value, surrogate_bounds
-from idaes_tnn.surrogate import TransformerSurrogate
-from idaes_tnn.unit.channels import Link
+from idaes_tnn.unit.properties import Property, first_state
+from idaes_tnn.unit.sizes import Sizes
 
 _MOLAR_HEAT = 1e4  # J/mol: the order of a duty for each mole fed
 
 
 def scaling_factors(unit: UnitModelBlockData) -> Iterator[tuple[Condition, float]]:
     """A factor for each of the unit's own variables and rows. It needs no initialisation."""
-    sizes, tubes = _sizes(unit.config.surrogate), value(unit.tubes)
+    for part, size in _sized_parts(unit, Sizes(unit)):
+        yield part, _inverse(size)
 
-    def factor_of(link: Link, t: float) -> float:
-        return _inverse(sizes[link.channel] * value(link.multiplier(unit, t)))
 
-    yield unit.tubes, _inverse(tubes)
+def _sized_parts(unit: UnitModelBlockData, sizes: Sizes) -> Iterator[tuple[Condition, float]]:
+    yield unit.tubes, value(unit.tubes)
     for block in unit.network.values():
         rows = block.component("network_rows") or {}
         for label, part in (*block.inputs.items(), *block.outputs.items(), *rows.items()):
-            yield part, _inverse(sizes[split_label(label)[0]])
-    for (t, label), row in unit.inlet_link.items():
-        yield row, factor_of(unit._feeds[label], t)
-    for (t, key), row in unit.outlet_link.items():
-        yield row, factor_of(unit._products[key], t)
-    for t in unit.flowsheet().time:
-        for key, balance in unit._passed.items():
-            size = sum(value(k.at(unit, t), exception=False) or 0.0 for k in balance.sources)
-            yield unit.passed_through[t, key], _inverse(max(abs(size), 1.0))
-        if unit.config.has_heat_duty:
-            factor = _inverse(_MOLAR_HEAT * _total_flow(unit))
-            yield unit.heat_duty[t], factor
-            yield unit.energy_balance[t], factor
+            yield part, sizes.channels[split_label(label)[0]]
 
+    design = {name: abs(unit.component(name).value or 0.0) for name in unit.design_names}
+    for label, (name, factor) in unit._designed.items():
+        design[name] = factor * sizes.channels[split_label(label)[0]]
+    for name, size in design.items():
+        yield unit.component(name), size
 
-def _sizes(surrogate: TransformerSurrogate) -> dict[str, float]:
-    """Each channel's largest magnitude, with the inputs in the middle of their bounds."""
-    middle = [start_value(*bounds) for bounds in surrogate_bounds(surrogate)]
-    labels = surrogate.input_labels() + surrogate.output_labels()
-    sizes: dict[str, float] = {}
-    for label, x in zip(labels, [*middle, *evaluate(surrogate.graph, [middle])[0]]):
-        name = split_label(label)[0]
-        sizes[name] = max(sizes.get(name, 0.0), abs(x) if math.isfinite(x) else 0.0)
-    for label, ends in interval_ends(labels).items():
-        sizes |= dict.fromkeys(ends, sizes[split_label(label)[0]])
-    return sizes
+    links = {  # the size of each row, by the key that follows its time
+        "inlet_link": {label: sizes.row(link) for label, link in unit._feeds.items()},
+        "outlet_link": {
+            key: sizes.row(link) * (link.factor if key in unit._shares else 1)
+            for key, link in unit._products.items()
+        },
+        "passed_through": {key: sizes.balance(k) for key, k in unit._passed.items()},
+        "design_link": {label: design[name] for label, (name, _) in unit._designed.items()},
+        "equal_temperature": {k: sizes.of(Property(k, "temperature")) for k in unit._balanced[1:]},
+    }
+    for name, by_key in links.items():
+        for (_, key), row in (unit.component(name) or {}).items():
+            yield row, by_key[key]
 
-
-def _total_flow(unit: UnitModelBlockData) -> float:
-    """The size of the flow that the network models, in the package's units."""
-    sizes = _sizes(unit.config.surrogate)
-    links = {link.channel: link for link in (*unit._feeds.values(), *unit._products.values())}
-    flows = (sizes[name] * k.factor for name, k in links.items() if k.target.extensive)
-    return value(unit.tubes) * sum(flows)
+    if unit.config.has_heat_duty:
+        watts = _MOLAR_HEAT * sizes.throughput
+        duty = pyunits.convert_value(watts, pyunits.W, unit.heat_duty.get_units())
+        for part in (*unit.heat_duty.values(), *unit.energy_balance.values()):
+            yield part, duty
 
 
 def _inverse(size: float) -> float:
-    return 1 / float(size) if size else 1.0
+    return 1 / abs(float(size)) if size else 1.0
+
+
+@contextmanager
+def _listing_equilibrium_forms(package: PhysicalParameterBlock) -> Iterator[None]:
+    """IDAES's modular scaler indexes each component's forms. One with one phase may have None."""
+    with ExitStack() as undo:
+        for name in package.component_list:
+            config = package.get_component(name).config
+            if config.phase_equilibrium_form is None:
+                config.phase_equilibrium_form = {}
+                undo.callback(setattr, config, "phase_equilibrium_form", None)
+        yield
 
 
 class TransformerUnitScaler(CustomScalerBase):
@@ -100,16 +104,20 @@ class TransformerUnitScaler(CustomScalerBase):
     def _scale_states(
         self, model: UnitModelBlockData, method: str, overwrite: bool, scalers: ComponentMap | None
     ) -> None:
-        scalers = ComponentMap(scalers or {})
-        for states in model.states.values():
-            chosen = hasattr(states.params, "default_state_scaler_object")
-            default = getattr(next(iter(states.values())), "default_scaler", None)
-            if not chosen and states not in scalers and default is not None:
+        scalers, sizes = ComponentMap(scalers or {}), Sizes(model)
+        for port, states in model.states.items():
+            state = first_state(model, port)
+            default = getattr(state, "default_scaler", None)
+            chosen = states in scalers or hasattr(state.params, "default_state_scaler_object")
+            if not chosen and default is not None:
                 # A modular package's scaler refuses to guess the flow, which the surrogate knows.
                 scalers[states] = default(**self.config)
                 factors = scalers[states].default_scaling_factors
                 if factors.get("flow_mol_phase") is DefaultScalingRecommendation.userInputRequired:
-                    factors["flow_mol_phase"] = _inverse(_total_flow(model))
-            self.call_submodel_scaler_method(
-                states, method=method, submodel_scalers=scalers, overwrite=overwrite
-            )
+                    units = state.params.get_metadata().get_derived_units("flow_mole")
+                    flow = pyunits.convert_value(sizes.flow(port), pyunits.mol / pyunits.s, units)
+                    factors["flow_mol_phase"] = _inverse(flow)
+            with _listing_equilibrium_forms(state.params):
+                self.call_submodel_scaler_method(
+                    states, method=method, submodel_scalers=scalers, overwrite=overwrite
+                )
