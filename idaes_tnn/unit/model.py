@@ -176,10 +176,6 @@ class TransformerUnitData(ReportingUnit):
     def _add_network(self) -> None:
         """Add ``network[t]``, and the views ``inputs``, ``outputs`` and ``profile``."""
         self.network = SurrogateBlock(self.flowsheet().time, rule=_build_network)
-        self.inputs = Reference(self.network[:].inputs[:])
-        self.outputs = Reference(self.network[:].outputs[:])
-        stepped = next(iter(self.network.values())).component("profile") is not None
-        self.profile = Reference(self.network[:].profile[:, :] if stepped else {}, ctype=Var)
 
     def _add_links(self) -> None:
         time = self.flowsheet().time
@@ -322,7 +318,8 @@ class TransformerUnitData(ReportingUnit):
 
 
 def _build_network(block: BlockData, t: float) -> None:
-    config = block.parent_block().config
+    unit, blocks = block.parent_block(), block.parent_component()
+    config = unit.config
     block.build_model(config.surrogate, **config.block_options)
     if block.component("equations") is None:  # those are valid within the bounds alone
         block.box = InputBox(concrete=True)
@@ -334,3 +331,9 @@ def _build_network(block: BlockData, t: float) -> None:
             profile[name, step] = var
     if profile:
         block.profile = Reference(dict(sorted(profile.items())), ctype=Var)
+    if len(blocks) == 1:
+        # Only while there is one block does Pyomo see that these are indexed by time and a set.
+        # Else its flatten_dae_components, and so IDAES's tools for dynamics, take them for scalars.
+        unit.inputs = Reference(blocks[:].inputs[:])
+        unit.outputs = Reference(blocks[:].outputs[:])
+        unit.profile = Reference(blocks[:].profile[...] if profile else {}, ctype=Var)

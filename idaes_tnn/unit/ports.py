@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from idaes.core import PhysicalParameterBlock, UnitModelBlockData, useDefault
+import numpy as np
+from idaes.core import PhysicalParameterBlock, StateBlockData, UnitModelBlockData, useDefault
 from idaes.core.util.exceptions import ConfigurationError
 from pyomo.common.collections import ComponentSet
 from pyomo.core import Constraint, Var
-from pyomo.core.expr import identify_variables
+from pyomo.core.expr import NumericValue, identify_variables
+from scipy.sparse import csr_matrix
+from scipy.sparse.csgraph import structural_rank
 
 from idaes_tnn._compat.idaes import resolve_property_package
 from idaes_tnn.common.choices import check_known, listing
 from idaes_tnn.unit.properties import Property, first_state
+from idaes_tnn.unit.states import state_variables, thermal_variables
 
 _STATE_NAMES = {"inlet": "properties_in", "outlet": "properties_out"}
 
@@ -101,35 +105,37 @@ def lacks_temperature(unit: UnitModelBlockData, port: str, targets: list[Propert
     Raises ``ConfigurationError`` if they leave anything else unset, or set anything twice.
     """
     state, t = first_state(unit, port), unit.flowsheet().time.first()
-    rows = [row for row in state.component_data_objects(Constraint, True) if row.equality]
-    terms = [row.expr for row in rows] + [target.at(unit, t) for target in targets]
-    used = ComponentSet(var for term in terms for var in identify_variables(term))
-    used.update(var for part in state.define_state_vars().values() for var in part.values())
-    own = ComponentSet(state.component_data_objects(Var))
-    spare = sum(var in used and not var.fixed for var in own) - len(terms)
+    rows = [row.expr for row in state.component_data_objects(Constraint, True) if row.equality]
+    rows += [target.at(unit, t) for target in targets]
+    spare, excess = _unmatched(state, rows)
     where = f"{'outlet' if port == 'outlet' else f'outlet {port!r}'} of {unit.name}"
-    named = {part for target in targets for part in (target.name, *target.index)}
-    thermal = any(target.name.startswith(("temperature", "enth", "entr")) for target in targets)
-    balanced = unit.config.has_heat_duty and not thermal
-    if spare == 0 and (not balanced or _sets_phases(targets)):
-        return False
-    if (spare := spare - balanced) < 0:
+    if excess:
         raise ConfigurationError(
-            f"The {where} has {-spare} equations too many, from {listing(map(str, targets))}. "
+            f"The {where} has {excess} equations too many, from {listing(map(str, targets))}. "
             "Map to None a channel that the others imply."
         )
-    wanted = [*state.component_list, *["temperature"] * (not balanced and not thermal), "pressure"]
-    if spare > 0:
+    thermal = any(target.name.startswith(("temperature", "enth", "entr")) for target in targets)
+    with_temperature = _unmatched(state, rows + thermal_variables(state)[:1])[0]
+    lacks = not thermal and with_temperature < spare
+    balanced = bool(lacks and unit.config.has_heat_duty)
+    if spare > balanced:
+        named = {part for target in targets for part in (target.name, *target.index)}
+        wanted = [*state.component_list, *["temperature"] * (lacks and not balanced), "pressure"]
         unset = listing(name for name in wanted if name not in named)
         raise ConfigurationError(
             f"Nothing sets {unset or 'the total flow, or the split between phases,'} at the "
-            f"{where}, which lacks {spare} equations. Map a channel to each, name in pass_through "
-            "the components, phases or properties that do not change, or name in specified the "
-            "properties that you will fix."
+            f"{where}, which lacks {spare - balanced} equations. Map a channel to each, name in "
+            "pass_through the components, phases or properties that do not change, or name in "
+            "specified the properties that you will fix."
         )
-    return True
+    return balanced
 
 
-def _sets_phases(targets: list[Property]) -> bool:
-    """Whether a vapour fraction or the like may stand in for the temperature."""
-    return any("phase" in target.name or "vapor" in target.name for target in targets)
+def _unmatched(state: StateBlockData, rows: list[NumericValue]) -> tuple[int, int]:
+    """How many of a state's variables, and how many rows, a maximum matching leaves over."""
+    own = ComponentSet(var for var in state.component_data_objects(Var) if not var.fixed)
+    used = [ComponentSet(var for var in identify_variables(row) if var in own) for row in rows]
+    unknowns = ComponentSet(var for part in (*used, state_variables(state)) for var in part)
+    incidence = np.array([[var in part for var in unknowns if var in own] for part in used], bool)
+    rank = int(structural_rank(csr_matrix(incidence))) if incidence.size else 0
+    return sum(var in own for var in unknowns) - rank, len(rows) - rank

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from idaes.core import StateBlockData, UnitModelBlockData
+from idaes.core import MaterialFlowBasis, StateBlockData, UnitModelBlockData
 from idaes.core.util.exceptions import (
     ConfigurationError,
     PropertyNotSupportedError,
@@ -14,7 +14,7 @@ from idaes.core.util.exceptions import (
 from pyomo.core.base.units_container import units as pyunits
 from pyomo.core.expr import NumericValue
 
-from idaes_tnn.common.choices import listing
+from idaes_tnn.common.choices import did_you_mean, listing
 
 Index = tuple[Hashable, ...]
 
@@ -41,7 +41,7 @@ class Property:
         except PropertyNotSupportedError:
             if self.name != "flow_mol_comp":
                 raise
-            return {(j,): state.flow_mol * x for j, x in state.mole_frac_comp.items()}
+            return _component_flows(state)
         return {as_tuple(index): member for index, member in found.items()}
 
     def checked(self, unit: UnitModelBlockData, context: str) -> Property:
@@ -51,9 +51,12 @@ class Property:
         try:
             keys = self.members(state)
         except (AttributeError, TypeError, PropertyNotSupportedError, PropertyPackageError):
+            # A misspelt port is read as a property, and the property as its index.
+            misread = self.index and state.component(str(self.index[0])) is not None
+            port = did_you_mean(self.name, unit.states) if misread else ""
             raise ConfigurationError(
                 f"{lacks} Its state variables are {listing(state.define_state_vars())}, and its "
-                f"components {listing(state.component_list)}."
+                f"components {listing(state.component_list)}.{port}"
             ) from None
         if self.index not in keys:
             choices = listing(str(Property(self.port, self.name, key)) for key in keys)
@@ -63,6 +66,18 @@ class Property:
     def __str__(self) -> str:
         port = "" if self.port in ("inlet", "outlet") else f"{self.port}."
         return port + self.name + (f"[{','.join(map(str, self.index))}]" if self.index else "")
+
+
+def _component_flows(state: StateBlockData) -> dict[Index, NumericValue]:
+    """From the total and its fractions, or for a package of concentrations its balances' terms."""
+    by_fractions = "mole_frac_comp" in state.define_state_vars()
+    if by_fractions or state.get_material_flow_basis() != MaterialFlowBasis.molar:
+        return {(j,): state.flow_mol * x for j, x in state.mole_frac_comp.items()}
+    pairs = state.phase_component_set
+    return {
+        (j,): sum(state.get_material_flow_terms(p, j) for p, k in pairs if k == j)
+        for j in state.component_list
+    }
 
 
 def as_tuple(index: Hashable) -> Index:
