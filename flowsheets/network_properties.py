@@ -16,7 +16,9 @@ from idaes.core import (
     VaporPhase,
     declare_process_block_class,
 )
+from idaes.core.scaling import CustomScalerBase
 from idaes.core.surrogate.surrogate_block import SurrogateBlock
+from idaes.core.util.initialization import fix_state_vars
 from pyomo.common.config import ConfigValue
 from pyomo.environ import units
 
@@ -46,9 +48,34 @@ class NetworkParameterData(PhysicalParameterBlock):
         obj.add_default_units(base | {"temperature": units.K})
 
 
-@declare_process_block_class("NetworkStateBlock", block_class=StateBlock)
+class NetworkStateScaler(CustomScalerBase):
+    """Scales the state by its upper bounds, and the network's outputs by a gas's usual sizes."""
+
+    DEFAULT_SCALING_FACTORS = {"enth_mol": 1e-4, "entr_mol": 0.1}
+
+    def variable_scaling_routine(self, model: Any, overwrite: bool = False, **_: Any) -> None:
+        for var in model.define_state_vars().values():
+            self.set_variable_scaling_factor(var, 1 / var.ub, overwrite=overwrite)
+        for var in model.enth_mol, model.entr_mol:
+            self.scale_variable_by_default(var, overwrite=overwrite)
+
+    def constraint_scaling_routine(self, model: Any, overwrite: bool = False, **_: Any) -> None:
+        outputs = model.network.output_vars_as_dict()
+        for label, row in (model.network.component("network_rows") or {}).items():
+            factor = self.get_scaling_factor(outputs[label])
+            self.set_constraint_scaling_factor(row, factor, overwrite=overwrite)
+
+
+class _NetworkStates(StateBlock):
+    def fix_initialization_states(self) -> None:
+        fix_state_vars(self)
+
+
+@declare_process_block_class("NetworkStateBlock", block_class=_NetworkStates)
 class NetworkStateData(StateBlockData):
     """One stream's state, with a block of the network."""
+
+    default_scaler = NetworkStateScaler
 
     def build(self) -> None:
         super().build()

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 
-from idaes.core import PhysicalParameterBlock, UnitModelBlockData
+from idaes.core import UnitModelBlockData
 from idaes.core.scaling import CustomScalerBase
 from idaes.core.scaling.custom_scaler_base import DefaultScalingRecommendation
 from pyomo.common.collections import ComponentMap
 from pyomo.core import Constraint, value
 from pyomo.core.base.units_container import units as pyunits
 
+from idaes_tnn._compat.idaes import mended_modular_scaler
 from idaes_tnn.common.labels import split_label
 from idaes_tnn.modeling.feasibility import Condition
 from idaes_tnn.unit.properties import Property, first_state
@@ -64,18 +64,6 @@ def _inverse(size: float) -> float:
     return 1 / abs(float(size)) if size else 1.0
 
 
-@contextmanager
-def _listing_equilibrium_forms(package: PhysicalParameterBlock) -> Iterator[None]:
-    """IDAES's modular scaler indexes each component's forms. One with one phase may have None."""
-    with ExitStack() as undo:
-        for name in package.component_list:
-            config = package.get_component(name).config
-            if config.phase_equilibrium_form is None:
-                config.phase_equilibrium_form = {}
-                undo.callback(setattr, config, "phase_equilibrium_form", None)
-        yield
-
-
 class TransformerUnitScaler(CustomScalerBase):
     """Scales each channel by its size, and the state blocks by their own scalers."""
 
@@ -117,7 +105,7 @@ class TransformerUnitScaler(CustomScalerBase):
                     units = state.params.get_metadata().get_derived_units("flow_mole")
                     flow = pyunits.convert_value(sizes.flow(port), pyunits.mol / pyunits.s, units)
                     factors["flow_mol_phase"] = _inverse(flow)
-            with _listing_equilibrium_forms(state.params):
+            with mended_modular_scaler(state):
                 self.call_submodel_scaler_method(
                     states, method=method, submodel_scalers=scalers, overwrite=overwrite
                 )

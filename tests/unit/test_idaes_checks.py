@@ -12,13 +12,15 @@ from idaes.core.scaling.util import jacobian_cond
 from idaes.core.util import DiagnosticsToolbox, scaling
 from idaes.core.util.model_statistics import degrees_of_freedom
 from idaes.models.properties.modular_properties import GenericParameterBlock
+from idaes.models.properties.modular_properties.state_definitions import FcPh
 from idaes.models.unit_models import Heater
 from models import needs_pynumero, surrogate_of
 from pyomo.environ import units as u
 from pyomo.util.check_units import assert_units_consistent
 
 from idaes_tnn import TransformerUnit, use_in_idaes
-from idaes_tnn.flowsheets import hydrogen_recovery
+from idaes_tnn.flowsheets import hydrogen_recovery, power_cycle
+from idaes_tnn.flowsheets.network_properties import NetworkParameterBlock
 from idaes_tnn.physics import ammonia, membrane
 from idaes_tnn.physics.methanol_properties import vapour, vapour_liquid
 
@@ -41,7 +43,8 @@ def flowsheet(properties, **options):
 
 
 def feed(port, flows=WET, temperature=500, pressure=60e5):
-    port.temperature.fix(temperature)
+    if "temperature" in port.vars:
+        port.temperature.fix(temperature)
     port.pressure.fix(pressure)
     for (_, gas), var in port.flow_mol_comp.items():
         var.fix(flows[gas])
@@ -78,7 +81,7 @@ def in_time():
     return one_port(dynamic=True, time_set=[0, 1], time_units=u.s)
 
 
-def several_ports():
+def several_ports(**options):
     """The membrane, with its area as a design variable and a permeate in kmol."""
     m, other = flowsheet(GenericParameterBlock(**membrane.properties())), membrane.properties()
     other["base_units"] |= {"amount": u.kmol}
@@ -91,6 +94,7 @@ def several_ports():
         channels=hydrogen_recovery.CHANNELS,
         design_variables={"size": ("area", 1e4 * u.cm**2)},
         pass_through={"retentate": ["pressure"]},
+        block_options=options,
     )
     feed(m.fs.unit.feed, membrane.PURGE, 330)
     m.fs.unit.permeate.pressure.fix(6e5)
@@ -155,6 +159,14 @@ def test_idaes_finds_no_fault_once_it_is_scaled_and_solved(form):
             assert 0.1 < factor * abs(part.value) < 10, part.name
 
 
+@needs_pynumero
+def test_a_domain_needs_only_room_at_its_bounds():
+    unit = (m := several_ports(domain="convex_hull")).fs.unit
+    unit.default_scaler().scale_model(unit)
+    unit.initialize(outlvl=WARNING)
+    DiagnosticsToolbox(m, variable_bounds_violation_tolerance=1e-8).assert_no_numerical_warnings()
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_the_older_scaling_and_idaes_s_general_initializer_give_the_same_point(form):
     ours, theirs = (m := form()).fs.unit, (other := m.clone()).fs.unit
@@ -182,17 +194,46 @@ def test_idaes_s_heater_is_scaled_with_each_bundled_package(config):
     assert rows and all(get_scaling_factor(row) > 0 for row in rows)
 
 
-def test_a_user_s_gas_needs_no_equilibrium_form():
-    def plain():
-        config = vapour_liquid()
-        del config["components"]["H2"]["phase_equilibrium_form"]
-        return config
+def formless_gas():
+    config = vapour_liquid()
+    del config["components"]["H2"]["phase_equilibrium_form"]
+    return config
 
-    unit = (m := one_port(package(plain))).fs.unit
+
+def enthalpy_state():
+    config = vapour() | {"state_definition": FcPh}
+    config["state_bounds"]["enth_mol"] = (-3e5, -5e4, 1e5, u.J / u.mol)
+    return config
+
+
+@pytest.mark.parametrize("config", [formless_gas, enthalpy_state])
+def test_a_package_that_idaes_s_own_scaler_stumbles_on_is_scaled(config):
+    unit = (m := one_port(package(config))).fs.unit
     unit.default_scaler().scale_model(unit)
-    rows = unit.properties_out[0].equilibrium_constraint.values()
-    assert [get_scaling_factor(row) > 0 for row in rows] == [True]
-    assert m.fs.props.H2.config.phase_equilibrium_form is None
+    assert all(get_scaling_factor(row) > 0 for row in unit.component_data_objects(pyo.Constraint))
+    assert m.fs.props.config.state_definition is config()["state_definition"]
+    # Once IDAES gets through by itself, mended_modular_scaler is needed for older releases alone.
+    with pytest.raises(TypeError):
+        unit.properties_out[0].default_scaler().scale_model(unit.properties_out[0])
+
+
+def test_the_package_of_networks_serves_a_unit_and_a_heater():
+    m = flowsheet(NetworkParameterBlock(surrogate=power_cycle.carbon_dioxide()))
+    m.fs.heater = Heater(property_package=m.fs.props)
+    m.fs.unit = TransformerUnit(
+        property_package=m.fs.props,
+        surrogate=linear([[1.0]], {"T[0]": (330, 500)}, ["T[1]"], [8.0]),
+        channels={"T": ("temperature", u.K)},
+        pass_through=["flow_mol", "pressure"],
+    )
+    m.fs.heater.outlet.temperature.fix(368)
+    for unit in (m.fs.heater, m.fs.unit):
+        for name, x in {"flow_mol": 2, "temperature": 360, "pressure": 1.5e7}.items():
+            unit.inlet.vars[name].fix(x)
+        unit.default_scaler().scale_model(unit)
+        with use_in_idaes():
+            unit.default_initializer().initialize(unit)
+    assert m.fs.unit.heat_duty[0].value == pytest.approx(m.fs.heater.heat_duty[0].value)
 
 
 def test_each_port_has_the_size_of_its_own_flow_in_its_own_units():
