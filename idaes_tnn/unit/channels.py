@@ -116,9 +116,15 @@ def read_links(
     """
     surrogate = unit.config.surrogate
     inputs, outputs = by_channel(surrogate.input_labels()), by_channel(surrogate.output_labels())
-    feeds, products = {}, {}
+    feeds: dict[str, Link] = {}
+    products = {}
     for name, entry in entries.items():
         outlets = [port for port in entry.ports if port in unit.outlet_names]
+        if name not in outputs and 0 < len(outlets) < len(entry.ports):
+            raise ConfigurationError(
+                f"The channel {name!r} is only an input, so it cannot set {listing(outlets)} from "
+                "an inlet. Name the inlet alone, and put what does not change in pass_through."
+            )
         if name in inputs:
             # An input that names outlets alone is a condition there, as a permeate's pressure is.
             ports = entry.ports if outlets and name not in outputs else _inlets(unit, name, entry)
@@ -248,7 +254,7 @@ def read_design(unit: UnitModelBlockData) -> dict[str, tuple[NumericValue, list[
     """Each design variable's units, and the labels of the network's inputs that equal it."""
     surrogate, found = unit.config.surrogate, {}
     inputs, taken = by_channel(surrogate.input_labels()), {k.channel for k in unit._feeds.values()}
-    for name, given in unit.config.design_variables.items():
+    for name, given in (unit.config.design_variables or {}).items():
         paired = isinstance(given, tuple | list) and len(given) == 2
         channel, units = given if paired else (name, given)
         shaped = isinstance(name, str) and name.isidentifier() and isinstance(channel, str)

@@ -114,7 +114,8 @@ def _conversion(unit: UnitModelBlockData, t: float, source: Property, target: Pr
 
 def _derived(unit: UnitModelBlockData, t: float, port: str, known: Values) -> Values:
     """An outlet's total flow, fractions, and flows by component and phase, from one another."""
-    state, found = unit.states[port][t], {}
+    state = unit.states[port][t]
+    found: Values = {}
     for basis, kind in (("mol", "mole"), ("mass", "mass")):
         whole, flow, fraction = f"flow_{basis}", f"flow_{basis}_comp", f"{kind}_frac_comp"
         flows, shares = (

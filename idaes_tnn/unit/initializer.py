@@ -109,7 +109,7 @@ class TransformerUnitInitializer(ModularInitializerBase):
         own = ComponentSet(v for s in states for v in s.component_data_objects(Var) if not v.fixed)
         rows = [row for s in states for row in s.component_data_objects(Constraint, active=True)]
         rows += _links(model, t)
-        if model._balanced and model.heat_duty[t].fixed:
+        if model._balanced and model.heat_duty[t].fixed and model.energy_balance[t].active:
             rows.append(model.energy_balance[t])
         elif model._balanced and not _has_fixed_temperature(model, t):
             own.discard(thermal_variables(model.states[model._balanced[0]][t])[0])

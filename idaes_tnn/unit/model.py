@@ -235,7 +235,8 @@ class TransformerUnitData(ReportingUnit):
     def _add_design_variables(self) -> None:
         time, design = self.flowsheet().time, read_design(self)
         self.design_names = list(design)
-        self._designed = {}  # by input label: the variable's name, and its value for an input of 1
+        # By input label: the variable's name, and its value for an input of 1.
+        self._designed: dict[str, tuple[str, float]] = {}
         for name, (units, labels) in design.items():
             ports.check_unused(self, name, "design_variables")
             start = self.inputs[time.first(), labels[0]].value if labels else 1.0
@@ -268,7 +269,8 @@ class TransformerUnitData(ReportingUnit):
         ``state_args`` guess the inlets: one dict for them all, or a dict of those by inlet.
         """
         given = state_args or {}
-        by_port = not set(given).isdisjoint(self.inlet_names)
+        if by_port := not set(given).isdisjoint(self.inlet_names):
+            ports.check_names(given, self.inlet_names, "state_args")
         for port in self.inlet_names:
             for state in self.states[port].values():
                 for name, guess in (given.get(port, {}) if by_port else given).items():

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from idaes.core import UnitModelBlockData
 from idaes.core.util.exceptions import ConfigurationError
@@ -69,15 +70,12 @@ def read_passed(unit: UnitModelBlockData, taken: list[Property]) -> list[Balance
     return [*(Balance(k) for k in dict.fromkeys(absent) if k not in balances), *balances.values()]
 
 
-def _items(given: object, ports: list[str], option: str) -> Iterator[tuple[Sequence[str], str]]:
+def _items(given: Any, ports: list[str], option: str) -> Iterator[tuple[Sequence[str], str]]:
     """``(ports, name)`` from a list of names, or from a dict of such lists keyed by ports."""
     for key, names in (given if isinstance(given, Mapping) else {(): given}).items():
         check_names(named := key if isinstance(key, tuple) else (key,), ports, f"{option}'s ports")
-        try:
-            names = [names] if isinstance(names, str) else list(names)
-        except TypeError:
-            names = [names]
-        for name in names:
+        several = isinstance(names, Iterable) and not isinstance(names, str)
+        for name in list(names) if several else [] if names is None else [names]:
             if not isinstance(name, str):
                 raise ConfigurationError(
                     f"{option} has {name!r}. Give a list of names, or a dict from an outlet to one."

@@ -162,8 +162,20 @@ def test_a_column_given_by_a_total_and_fractions_with_one_outlet_flashed():
     assert unit.heat_duty[0].value == pytest.approx(duty, rel=1e-5)
 
 
+def test_a_remainder_closes_where_the_network_gives_mass_flows():
+    by_mass = {j: ("permeate", "flow_mass_comp", j, u.g / u.s) for j in SPLITS}
+    grams = linear({"H2": {1: 24 * 2.016, "P": 0}, "CO": {1: 28.010}})
+    m = flowsheet()
+    unit = add_membrane(m, surrogate=grams, **mapped(**by_mass))
+    feed(unit.feed)
+    unit.permeate.pressure.fix(5e5)
+    initialize(unit)
+    assert flows(unit, "retentate") == pytest.approx(RETENTATE)
+
+
 def test_a_split_that_leaves_a_negative_remainder_is_named():
-    unit = add_membrane(flowsheet(), surrogate=linear({"H2": {"P": 0.3}, "CO": {1: 0.1}}))
+    m = flowsheet()
+    unit = add_membrane(m, surrogate=linear({"H2": {"P": 0.3}, "CO": {1: 0.1}}))
     feed(unit.feed)
     unit.permeate.pressure.fix(5e5)
     with pytest.raises(InitializationError, match=r"retentate.flow_mol_comp\[H2\] = -15"):
@@ -190,6 +202,8 @@ def mapped(**channels):
         (mapped(H2=("permeate", "flow_mol_comp", "H2", ("pressure",))), "per a property"),
         (mapped(H2=("permeate", "flow_mol_comp", "H2", u.K, ("flow_mol",))), "cannot be converted"),
         (mapped(P=("permeate", "retentate", "pressure", u.bar)), "only flows add up"),
+        (mapped(P=("feed", "permeate", "pressure", u.bar)), "only an input"),
+        ({"pass_through": None, "design_variables": None}, "Nothing sets 'CO'.*'retentate'"),
         (mapped(P=None), "Nothing sets 'pressure' at the outlet 'permeate'.*specified"),
         ({"pass_through": [*FEED, "pressure"]}, "'CH3OH', which may leave by"),
         ({"pass_through": {"retentat": ["CO"]}}, "Did you mean 'retentate'"),
