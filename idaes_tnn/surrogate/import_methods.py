@@ -133,6 +133,37 @@ class ImportableSurrogate(SurrogateWithDomains):
         imported = import_keras(model_or_path, input_labels, output_labels, bounds)
         return cls(**imported._asdict())._with_data(training_data, input_bounds)
 
+    @classmethod
+    def from_onnx(
+        cls,
+        path: str | os.PathLike[str],
+        input_labels: Sequence[str] | None = None,
+        output_labels: Sequence[str] | None = None,
+        input_bounds: GivenBounds | None = None,
+        *,
+        input_shapes: Mapping[str, Sequence[int]] | None = None,
+        constants: Mapping[str, ArrayLike] | None = None,
+        outputs: Sequence[str] | None = None,
+        training_data: pd.DataFrame | None = None,
+    ) -> Self:
+        """Import an ONNX file, otherwise as ``from_torch`` does. It agrees with ONNX Runtime.
+
+        Several inputs or outputs are flattened and joined in order. These arguments take the
+        file's own names for its tensors, not labels.
+
+        Args:
+            input_shapes: ``{name: shape}``, where an axis other than the batch is dynamic.
+            constants: ``{name: value}`` for the inputs to hold fixed, such as a mask.
+            outputs: The outputs to keep, in order. The default is all.
+        """
+        from idaes_tnn.importers.onnx_models import import_onnx
+
+        bounds = _bounds(input_bounds, training_data, input_labels)
+        imported = import_onnx(
+            path, input_labels, output_labels, bounds, input_shapes or {}, constants or {}, outputs
+        )
+        return cls(**imported._asdict())._with_data(training_data, input_bounds)
+
     def _with_data(self, data: pd.DataFrame | None, bounds: GivenBounds | None = None) -> Self:
         """A column that several inputs share says how far they range, but not how they relate."""
         if data is not None:
