@@ -34,6 +34,7 @@ nav:
       - domains.md
       - intervals.md
       - unit.md
+      - dynamics.md
       - suggesting.md
       - case-studies.md
   - Reference:

@@ -14,6 +14,7 @@ from pyomo.core.expr import EqualityExpression, NumericValue
 
 from idaes_tnn.common.choices import did_you_mean, listing
 from idaes_tnn.common.labels import checked_mapping, split_label
+from idaes_tnn.unit.dynamic_layout import port_labels
 from idaes_tnn.unit.ports import check_names
 from idaes_tnn.unit.properties import Index, Property, as_tuple, total
 
@@ -114,8 +115,7 @@ def read_links(
 
     The latter are keyed by channel, or by ``"port.channel"`` where one sets several outlets.
     """
-    surrogate = unit.config.surrogate
-    inputs, outputs = by_channel(surrogate.input_labels()), by_channel(surrogate.output_labels())
+    inputs, outputs = map(by_channel, port_labels(unit))
     feeds: dict[str, Link] = {}
     products = {}
     for name, entry in entries.items():
@@ -253,7 +253,7 @@ def _check_products(links: list[Link]) -> None:
 def read_design(unit: UnitModelBlockData) -> dict[str, tuple[NumericValue, list[str]]]:
     """Each design variable's units, and the labels of the network's inputs that equal it."""
     surrogate, found = unit.config.surrogate, {}
-    inputs, taken = by_channel(surrogate.input_labels()), {k.channel for k in unit._feeds.values()}
+    inputs, taken = by_channel(port_labels(unit)[0]), {k.channel for k in unit._feeds.values()}
     for name, given in (unit.config.design_variables or {}).items():
         paired = isinstance(given, tuple | list) and len(given) == 2
         channel, units = given if paired else (name, given)

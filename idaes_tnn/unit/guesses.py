@@ -8,6 +8,7 @@ from contextlib import suppress
 import numpy as np
 from idaes.core import UnitModelBlockData
 from pyomo.core import value
+from pyomo.core.base.block import BlockData
 from pyomo.core.base.units_container import units as pyunits
 from pyomo.core.base.var import VarData
 
@@ -28,14 +29,17 @@ def start(var: VarData, x: float) -> None:
         var.set_value(float(x), skip_validation=True)
 
 
-def feed_network(unit: UnitModelBlockData, t: float) -> None:
-    """Set the network's inputs from the ports and the design, and all else in its block."""
-    block = unit.network[t]
+def feed_inputs(unit: UnitModelBlockData, t: float) -> None:
+    """Set the network's inputs from the ports and the design."""
     for label, link in unit._feeds.items():
-        start(block.inputs[label], link.to_network(unit, t))
+        start(unit._fed(label, t), link.to_network(unit, t))
     for label, (name, size) in unit._designed.items():
-        start(block.inputs[label], value(unit.component(name)) / size)
-        start(unit.component(name), size * value(block.inputs[label]))
+        start(unit._fed(label, t), value(unit.component(name)) / size)
+        start(unit.component(name), size * value(unit._fed(label, t)))
+
+
+def run_network(block: BlockData) -> None:
+    """Set all else in a network's block from its inputs."""
     point = [value(var) for var in block.inputs.values()]
     with np.errstate(all="ignore"):
         with restoring(block.inputs.values()):  # which the pass moves into their bounds
@@ -159,6 +163,19 @@ def _estimate(unit: UnitModelBlockData, t: float) -> Values:
 
     The whole change is shortened alike, so the balances that the surrogate keeps still hold.
     """
+    ends = _products(unit, t, _nearest_outputs(unit, t))
+    starts = {k: end if (x := _like_feed(unit, t, k)) is None else x for k, end in ends.items()}
+    for share in (1, 0.5, 0.25, 0.1, 0):
+        between = {k: starts[k] + share * (end - starts[k]) for k, end in ends.items()}
+        if is_possible(unit, outlets := _with_balances(unit, t, between), t):
+            break
+    return outlets
+
+
+def _nearest_outputs(unit: UnitModelBlockData, t: float) -> dict[str, float]:
+    """The outputs with the change that the nearest point of the bounds has, or else a forecast."""
+    if unit.config.dynamic:
+        return {key: value(unit._predicted(key, t)) for key in unit._products}
     block = unit.network[t]
     surrogate = block.surrogate
     point = [value(var) for var in block.inputs.values()]
@@ -166,11 +183,4 @@ def _estimate(unit: UnitModelBlockData, t: float) -> Values:
     beyond = dict(zip(surrogate.input_labels(), point - nearest))
     moved = {link.channel: beyond[label] for label, link in unit._feeds.items()}
     there = dict(zip(surrogate.output_labels(), evaluate(surrogate.graph, [nearest])[0]))
-    outputs = {key: there[k.label] + moved.get(k.channel, 0) for key, k in unit._products.items()}
-    ends = _products(unit, t, outputs)
-    starts = {k: end if (x := _like_feed(unit, t, k)) is None else x for k, end in ends.items()}
-    for share in (1, 0.5, 0.25, 0.1, 0):
-        between = {k: starts[k] + share * (end - starts[k]) for k, end in ends.items()}
-        if is_possible(unit, outlets := _with_balances(unit, t, between), t):
-            break
-    return outlets
+    return {key: there[k.label] + moved.get(k.channel, 0) for key, k in unit._products.items()}

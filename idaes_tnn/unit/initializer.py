@@ -20,7 +20,14 @@ from idaes_tnn.common.choices import listing
 from idaes_tnn.modeling.equation_blocks import restoring
 from idaes_tnn.solvers.idaes_defaults import use_in_idaes
 from idaes_tnn.unit.box import extrapolation
-from idaes_tnn.unit.guesses import Values, feed_network, guess_outlets, implied_outlets, is_possible
+from idaes_tnn.unit.guesses import (
+    Values,
+    feed_inputs,
+    guess_outlets,
+    implied_outlets,
+    is_possible,
+    run_network,
+)
 from idaes_tnn.unit.states import initialize_states, thermal_variables
 
 
@@ -36,6 +43,8 @@ class TransformerUnitInitializer(ModularInitializerBase):
     _estimated = False
 
     def precheck(self, model: UnitModelBlockData) -> None:
+        if model._forecast is not None:
+            model._forecast.check_grid()
         try:
             with TemporarySubsystemManager(to_fix=_loose_duties(model)):
                 super().precheck(model)
@@ -77,12 +86,16 @@ class TransformerUnitInitializer(ModularInitializerBase):
             initialize_states(states, initializer, self.get_output_level())
 
     def _evaluate_network(self, model: UnitModelBlockData) -> None:
-        for t in model.network:
-            feed_network(model, t)
+        if model._forecast is not None:
+            model._forecast.march(self._make_solver())
+            return
+        for t, block in model.network.items():
+            feed_inputs(model, t)
+            run_network(block)
 
     def _finish(self, model: UnitModelBlockData, t: float) -> None:
         """Solve the outlets and the duty at one time, or leave them at an estimate, or raise."""
-        block, outlets = model.network[t], implied_outlets(model, t)
+        block, outlets = model._network_at(t), implied_outlets(model, t)
         solved = is_possible(model, outlets, t) and self._solve_outlets(model, t)
         if model.config.has_heat_duty and not model.heat_duty[t].fixed:
             calculate_variable_from_constraint(model.heat_duty[t], model.energy_balance[t])
@@ -182,5 +195,8 @@ def _unspecified(model: UnitModelBlockData) -> list[str]:
     inputs = [key for key, var in model.inputs.items() if key[1] not in linked and not var.fixed]
     named = [name for name in model.design_names if not model.component(name).fixed]
     named += [f"{k.port}.{k.name}" for k in model._specified if not k.at(model, first).is_fixed()]
-    places = ((inputs, f"{model.name}.inputs"), (named, model.name))
+    places = [(inputs, f"{model.name}.inputs"), (named, model.name)]
+    if model._forecast is not None:
+        steady = "or call fix_initial_conditions() for a steady start"
+        places.append((model._forecast.open_history(), f"{model.name}.history, {steady}"))
     return [f"{listing(free)} in {place}" for free, place in places if free]

@@ -34,6 +34,8 @@ from idaes_tnn.surrogate import TransformerSurrogate
 from idaes_tnn.unit import ports
 from idaes_tnn.unit.box import InputBox, extrapolation
 from idaes_tnn.unit.channels import read_design, read_entries, read_links
+from idaes_tnn.unit.dynamic import Forecast
+from idaes_tnn.unit.dynamic_layout import choose_dynamics
 from idaes_tnn.unit.initializer import TransformerUnitInitializer
 from idaes_tnn.unit.passing import Balance, read_passed, read_specified
 from idaes_tnn.unit.properties import Property, first_state
@@ -61,6 +63,12 @@ def _configuration() -> ConfigDict:
         ("tubes", 1, float, "The number of parallel tubes, which share the flows"),
         ("pass_through", (), None, "Components, phases or properties that leave as they came"),
         ("specified", (), None, "Properties of the outlets that you fix"),
+        (
+            "sample_time",
+            None,
+            None,
+            "The time between steps, with units. It makes the unit dynamic",
+        ),
         ("block_options", {}, dict, "Options of SurrogateBlock.build_model"),
         ("has_heat_duty", True, Bool, "Whether to add heat_duty and the energy balance"),
         ("has_phase_equilibrium", None, _flags, "At the outlets. By default, as the package has"),
@@ -85,8 +93,9 @@ class TransformerUnitData(ReportingUnit):
         try:
             ProcessBlockData.build(self)  # reads the options, before "dynamic" is inherited
             self._check_configuration()
-            self._choose_dynamics()
+            choose_dynamics(self)
             super().build()
+            self._forecast = Forecast(self) if self.config.dynamic else None
             self._add_states()
             self._read_outlets()
             self.tubes = Var(initialize=self.config.tubes, bounds=(0, None), doc="Parallel tubes")
@@ -118,14 +127,6 @@ class TransformerUnitData(ReportingUnit):
                 "or output_vars. Link yours to the unit's inputs and outputs by constraints."
             )
 
-    def _choose_dynamics(self) -> None:
-        config = self.config
-        if config.dynamic is True or config.has_holdup is True:
-            raise ConfigurationError(
-                f"{self.name} is steady at each time point. Leave out dynamic and has_holdup."
-            )
-        config.dynamic = False
-
     def _add_states(self) -> None:
         """Add a state block for each port, and read the channels against those."""
         inlets = ports.read_ports(self.config.inlets, "inlets")
@@ -139,6 +140,8 @@ class TransformerUnitData(ReportingUnit):
         self.inlet_names, self.outlet_names = list(inlets), list(outlets)
         self.states: dict[str, StateBlock] = {}
         entries = read_entries(self)
+        if self._forecast is not None:
+            self._forecast.check_channels(entries)
         phased = [entry.ports for entry in entries.values() if "phase" in entry.name]
         for port, package in inlets.items():
             ports.add_inlet(self, port, package)
@@ -175,6 +178,9 @@ class TransformerUnitData(ReportingUnit):
 
     def _add_network(self) -> None:
         """Add ``network[t]``, and the views ``inputs``, ``outputs`` and ``profile``."""
+        if self._forecast is not None:
+            self._forecast.build({k for _, labels in read_design(self).values() for k in labels})
+            return
         self.network = SurrogateBlock(self.flowsheet().time, rule=_build_network)
 
     def _add_links(self) -> None:
@@ -183,7 +189,7 @@ class TransformerUnitData(ReportingUnit):
 
         @self.Constraint(time, list(self._feeds), doc="The network's inputs are one tube's feed")
         def inlet_link(unit: TransformerUnitData, t: float, label: str) -> EqualityExpression:
-            return unit._feeds[label].row(unit, t, unit.network[t].inputs[label])
+            return unit._feeds[label].row(unit, t, unit._fed(label, t))
 
         @self.Constraint(time, [key for key in self._products if key not in implied])
         def outlet_link(unit: TransformerUnitData, t: float, key: str) -> EqualityExpression:
@@ -197,9 +203,17 @@ class TransformerUnitData(ReportingUnit):
         def passed_through(unit: TransformerUnitData, t: float, key: str) -> EqualityExpression:
             return unit._passed[key].row(unit, t)
 
+    def _fed(self, label: str, t: float) -> VarData:
+        """``inputs[t, label]``, without the slow way through a ``Reference``."""
+        return self.inputs[t, label] if self._forecast else self.network[t].inputs[label]
+
+    def _network_at(self, t: float) -> BlockData:
+        return self._forecast.window_at(t) if self._forecast else self.network[t]
+
     def _predicted(self, key: str, t: float) -> VarData:
         """The network's variable that sets an outlet's property by ``_products[key]``."""
-        return self.network[t].outputs[self._products[key].label]
+        label = self._products[key].label
+        return self.outputs[t, label] if self._forecast else self.network[t].outputs[label]
 
     def _add_energy_balance(self) -> None:
         time, package = self.flowsheet().time, first_state(self, next(iter(self.states))).params
@@ -298,6 +312,8 @@ class TransformerUnitData(ReportingUnit):
         shown = {"Tubes": self.tubes} | {name: self.component(name) for name in self.design_names}
         if self.config.has_heat_duty:
             shown["Heat Duty"] = self.heat_duty[time_point]
+        if self._forecast is not None:
+            return shown | self._forecast.reported_variables(time_point)
         block, linked = self.network[time_point], {*self._feeds, *self._designed}
         shown |= {label: var for label, var in block.inputs.items() if label not in linked}
         labels = self.config.surrogate.output_labels()
@@ -315,7 +331,7 @@ class TransformerUnitData(ReportingUnit):
     ) -> None:
         """IDAES's report, followed by whatever in the feed is outside the surrogate's domain."""
         super().report(time_point, dof, ostream, prefix)
-        if fault := extrapolation(self.network[time_point]):
+        if fault := extrapolation(self._network_at(time_point)):
             print(prefix + fault, file=ostream or sys.stdout)
 
 

@@ -32,6 +32,8 @@ def _sized_parts(unit: UnitModelBlockData, sizes: Sizes) -> Iterator[tuple[Condi
         rows = block.component("network_rows") or {}
         for label, part in (*block.inputs.items(), *block.outputs.items(), *rows.items()):
             yield part, sizes.channels[split_label(label)[0]]
+    if unit._forecast is not None:
+        yield from ((part, sizes.channels[name]) for part, name in unit._forecast.parts())
 
     design = {name: abs(unit.component(name).value or 0.0) for name in unit.design_names}
     for label, (name, factor) in unit._designed.items():
