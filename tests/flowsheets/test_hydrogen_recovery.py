@@ -1,6 +1,7 @@
 """The membrane: its physics against closed forms, and its certificate against its physics."""
 
 import re
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -25,17 +26,18 @@ def true_optimum():
     price = recovery.PRICES
     least, most = np.array([membrane.BOUNDS[k] for k in ("P_permeate", "area", "T")]).T
 
-    def loss_and_purity(shares):
-        low, area, t = least + shares * (most - least)
+    @cache
+    def loss_and_purity(*shares):
+        low, area, t = least + np.array(shares) * (most - least)
         permeate, _ = outlets(PURGE, low, area, t)
         power = permeate.sum() * 29.9 * t * ((30 / low) ** (8.314 / 29.9) - 1) / 0.75
         energy = 3.6e-6 * (price["power"] * power + price["heating"] * 100 * 31.4 * (t - 313))
         loss = energy + price["area"] * area - 3.6 * price["hydrogen"] * permeate[0]
         return loss, permeate[0] / permeate.sum()
 
-    pure = {"type": "ineq", "fun": lambda x: 100 * loss_and_purity(x)[1] - 92}
+    pure = {"type": "ineq", "fun": lambda x: 100 * loss_and_purity(*x)[1] - 92}
     found = minimize(
-        lambda x: loss_and_purity(x)[0], [0.5] * 3, bounds=[(0, 1)] * 3, constraints=pure, tol=1e-3
+        lambda x: loss_and_purity(*x)[0], [0.5] * 3, bounds=[(0, 1)] * 3, constraints=pure, tol=1e-3
     )
     assert found.success
     return -found.fun
