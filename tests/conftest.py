@@ -13,6 +13,7 @@ OLDEST = {
     "test_torch_import.py",
     "test_torch_operations.py",
     "test_a_file_gives_keras_s_predictions",
+    "test_sklearn.py",
     # Tables, training and validation
     "test_reading.py",
     "test_windows.py",

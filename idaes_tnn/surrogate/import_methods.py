@@ -25,6 +25,7 @@ from idaes_tnn.surrogate.provenance import Provenance
 if TYPE_CHECKING:
     import keras
     import torch
+    from sklearn.base import BaseEstimator
     from transformers import PreTrainedModel
 
 
@@ -163,6 +164,27 @@ class ImportableSurrogate(SurrogateWithDomains):
             path, input_labels, output_labels, bounds, input_shapes or {}, constants or {}, outputs
         )
         return cls(**imported._asdict())._with_data(training_data, input_bounds)
+
+    @classmethod
+    def from_sklearn(
+        cls,
+        estimator: BaseEstimator,
+        input_labels: Sequence[str] | None = None,
+        output_labels: Sequence[str] | None = None,
+        input_bounds: GivenBounds | None = None,
+        *,
+        training_data: pd.DataFrame | None = None,
+    ) -> Self:
+        """Import a fitted scikit-learn perceptron or linear model, alone or in a pipeline.
+
+        The surrogate agrees with ``predict``, or the import fails. ``input_labels`` default to
+        ``feature_names_in_``. Those names are matched in any order, and new names by position.
+        The rest is as for ``from_torch``.
+        """
+        from idaes_tnn.importers.sklearn_models import import_sklearn
+
+        parts = import_sklearn(estimator, input_labels, output_labels, input_bounds, training_data)
+        return cls(**parts._asdict())._with_data(training_data, input_bounds)
 
     def _with_data(self, data: pd.DataFrame | None, bounds: GivenBounds | None = None) -> Self:
         """A column that several inputs share says how far they range, but not how they relate."""
