@@ -152,7 +152,10 @@ def test_a_step_agrees(step):
 @pytest.mark.parametrize("imputer", [SimpleImputer, KNNImputer, IterativeImputer])
 def test_an_imputer_drops_empty_columns_and_adds_indicators(imputer, keep):
     gaps = X.assign(P=np.nan, F=X.F.mask(X.F > 2.5))
-    assert_agrees(pipe(imputer(add_indicator=True, keep_empty_features=keep), mlp()).fit(gaps, Y))
+    model = pipe(imputer(add_indicator=True, keep_empty_features=keep), mlp())
+    model.fit(gaps.to_numpy(copy=True), Y)
+    found = from_sklearn(model, NAMES).evaluate_surrogate(WIDER).to_numpy()
+    assert found == pytest.approx(model.predict(WIDER.values.copy()), rel=1e-9)
 
 
 def test_float32_weights_and_sparse_coefficients_agree_in_float64():
