@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from idaes_tnn.graph.guards import Guard
 from idaes_tnn.maths import Array
 
 
@@ -29,3 +30,6 @@ class Discontinuity:
         low, high = lower[list(self.inputs)], upper[list(self.inputs)]
         near = (low <= self.centre + self.radius) & (high >= self.centre - self.radius)
         return bool(near.all() and np.any(low < high))
+
+
+Jump = Discontinuity | Guard

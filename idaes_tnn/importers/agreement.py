@@ -10,6 +10,7 @@ import numpy as np
 
 from idaes_tnn.common.labels import Bounds
 from idaes_tnn.graph import Array, Graph, Node, evaluate, forward
+from idaes_tnn.graph.guards import Guard
 
 TOLERANCE = 1e-9
 DOUBLE = 2.0**-52
@@ -26,6 +27,12 @@ class Trials(NamedTuple):
 
     points: Array
     typical: int
+    box: Array  # The inputs' lower and upper bounds.
+
+    def where_hold(self, guards: Sequence[Guard]) -> Trials:
+        """Without the points at which the model may take a branch that the graph lacks."""
+        kept = np.array([not any(guard.is_in(x, x) for guard in guards) for x in self.points])
+        return Trials(self.points[kept], int(kept[: self.typical].sum()), self.box)
 
 
 def trials(typical: Array, bounds: Bounds | None, origin: Array | float = 0.0) -> Trials:
@@ -46,7 +53,9 @@ def trials(typical: Array, bounds: Bounds | None, origin: Array | float = 0.0) -
     nearest = np.clip(origin, lower, upper)
     ray = typical[-1] - nearest
     small = nearest + np.outer(_SMALL, ray / max(1.0, np.abs(ray).max()))
-    return Trials(np.vstack([typical, corners, edges, small]), len(typical))
+    return Trials(
+        np.vstack([typical, corners, edges, small]), len(typical), np.array([lower, upper])
+    )
 
 
 def across_bounds(points: Array, shares: Array, bounds: Bounds | None) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from torch import Tensor
@@ -10,7 +10,7 @@ from torch import Tensor
 from idaes_tnn.common.choices import listing
 from idaes_tnn.common.labels import Bounds
 from idaes_tnn.graph import Graph
-from idaes_tnn.graph.discontinuities import Discontinuity
+from idaes_tnn.graph.discontinuities import Jump
 
 # In bytes. The most weights that a graph holds, in float64 with Adam's moments, take 240 MB.
 LARGEST_WEIGHTS = 2**30
@@ -22,7 +22,7 @@ class Imported(NamedTuple):
     input_labels: list[str]
     output_labels: list[str]
     input_bounds: Bounds | None
-    jumps: list[Discontinuity]
+    jumps: Sequence[Jump]
 
 
 def check_bytes(what: str, size: int, limit: int) -> None:

@@ -60,11 +60,11 @@ def import_keras(
             for _, layer in layers.named_modules():
                 if type(layer) is keras.layers.Softmax and np.size(layer.axis) > 1:
                     hooks.enter_context(layer.register_forward_hook(_joint, with_kwargs=True))
-            graph, precision = trace(forward, example, layers, at)
+            graph, precision, guards = trace(forward, example, layers, at)
         outputs = flat_labels(output_labels, "output_labels", "y", graph.n_outputs)
         # Points that float32 holds exactly, so that the cast of the input is no error.
-        check_agreement(graph, forward, example.float(), at, outputs, precision, finite)
-    return Imported(graph, inputs, outputs, bounds, [])
+        check_agreement(graph, forward, example.float(), at, outputs, precision, finite, guards)
+    return Imported(graph, inputs, outputs, bounds, guards)
 
 
 def _joint(layer: Layer, args: Args, kwargs: Kwargs, _: object) -> torch.Tensor:

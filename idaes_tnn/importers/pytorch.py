@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from idaes_tnn.common.choices import listing
 from idaes_tnn.common.labels import Bounds, GivenBounds, checked_bounds, checked_labels
 from idaes_tnn.graph import Graph
+from idaes_tnn.graph.guards import Guard
 from idaes_tnn.importers.agreement import (
     Trials,
     across_bounds,
@@ -52,13 +53,15 @@ def import_module(
         own = own_copy(module, example, dtype)
         # Float64 allows a far stricter check, where it changes nothing but rounding.
         traced = double_copy(module, example, own) or own
-        graph, precision = trace(_forward(traced), traced.example, traced.model, at)
+        graph, precision, guards = trace(_forward(traced), traced.example, traced.model, at)
         outputs = flat_labels(output_labels, "output_labels", "y", graph.n_outputs)
-        check_agreement(graph, _forward(traced), traced.example, at, outputs, precision, finite)
+        check_agreement(
+            graph, _forward(traced), traced.example, at, outputs, precision, finite, guards
+        )
         if traced is not own:
             precision = max(precision, own.calls.precision, torch.finfo(own.example.dtype).eps)
-            check_agreement(graph, _forward(own), own.example, at, outputs, precision, 0)
-    return Imported(graph, inputs, outputs, bounds, [])
+            check_agreement(graph, _forward(own), own.example, at, outputs, precision, 0, guards)
+    return Imported(graph, inputs, outputs, bounds, guards)
 
 
 def check_agreement(
@@ -69,13 +72,22 @@ def check_agreement(
     output_labels: list[str],
     precision: float,
     finite: int,
+    guards: Sequence[Guard] = (),
 ) -> None:
     """Raise ``ValueError`` unless ``graph`` agrees with ``forward`` on inputs like ``example``.
 
     ``precision`` is the machine epsilon of the coarsest type that ``forward`` computes in. It must
-    be finite at ``finite`` of the typical points, or more.
+    be finite at ``finite`` of the typical points, or more. Points at which one of the ``guards``
+    may switch are left out.
     """
-    points = torch.tensor(at.points).to(example.dtype)
+    at = at._replace(points=torch.tensor(at.points).to(example.dtype).double().numpy())
+    at = at.where_hold(guards)
+    if not at.typical:
+        raise ValueError(
+            f"The import cannot be checked, since {guards[0].reason}, and rounding may decide a "
+            "check on the data at every trial input. Remove the check, or give other input_bounds."
+        )
+    points, finite = torch.tensor(at.points).to(example.dtype), min(finite, at.typical)
     with torch.inference_mode(), Intercept(unfused):
         results = [forward(x.reshape(example.shape).clone()).double().flatten() for x in points]
     theirs = torch.stack(results).numpy()
@@ -84,7 +96,7 @@ def check_agreement(
             "The model gives NaN or infinity at trial inputs. Check its weights and masks, and "
             "give input_bounds within which it is defined."
         )
-    at, size = at._replace(points=points.double().numpy()), output_sizes(theirs[: at.typical])
+    size = output_sizes(theirs[: at.typical])
     if found := disagreement(graph, at, theirs, size, precision, output_labels):
         raise ValueError(
             f"The imported network differs from the model, run on {example.dtype}, {found}. Either "

@@ -69,6 +69,14 @@ def _leaky_relu(b: GraphBuilder, x: Operand, slope: Value = 0.01) -> Operand:
     return b.add(b.multiply(x, slope), b.multiply(b.elementwise("relu", x), b.subtract(1, slope)))
 
 
+def _rrelu(
+    b: GraphBuilder, x: Operand, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False
+) -> Operand:
+    if training:
+        raise ValueError("it is random even in eval mode; pass training=self.training")
+    return _leaky_relu(b, x, (lower + upper) / 2)
+
+
 def _abs(b: GraphBuilder, x: Operand) -> Operand:
     return _leaky_relu(b, x, -1.0)
 
@@ -270,6 +278,7 @@ RULES: dict[str, Rule] = {
     "hardswish": lambda b, x: b.multiply(x, _hardsigmoid(b, x)),
     "softshrink": lambda b, x, limit=0.5: b.subtract(x, _clamp(b, x, -limit, limit)),
     **dict.fromkeys(("leaky_relu", "prelu_kernel"), _leaky_relu),
+    "rrelu": _rrelu,
     "elu": _elu,
     "celu": lambda b, x, alpha=1: _elu(b, x, alpha, 1, 1 / alpha),
     "gelu": lambda b, x, approximate="none": ACTIVATIONS[

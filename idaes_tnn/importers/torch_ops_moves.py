@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from idaes_tnn.graph import Array, GraphBuilder, Operand, Tensor
+from idaes_tnn.importers.padding import PaddingBuilder
 
 Value = Operand | float
 Rule = Callable[..., Operand | tuple[Operand, ...]]
@@ -94,13 +95,8 @@ def pad(b: GraphBuilder, x: Operand, amounts: Sequence[int], value: float = 0.0)
     return x
 
 
-def _where(b: GraphBuilder, condition: Array, x: Value, y: Value) -> Operand:
-    x, y, condition = operand(x), operand(y), condition.astype(bool)
-    if not isinstance(y, Tensor):
-        return b.scale(x, condition, np.where(condition, 0.0, y))
-    if not isinstance(x, Tensor):
-        return _where(b, ~condition, y, x)
-    return _moved("where", b, condition, x, y)
+def _where(b: PaddingBuilder, condition: Array, x: Value, y: Value) -> Operand:
+    return b.where(condition, operand(x), operand(y))
 
 
 _MOVES = (

@@ -20,11 +20,15 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from idaes_tnn._compat.torch import OpOverload, TorchDispatchMode, operator_name
-from idaes_tnn.graph import Array, Graph, GraphBuilder, Operand, evaluate
-from idaes_tnn.importers import torch_ops_layers, torch_ops_maths, torch_ops_moves
+from idaes_tnn.graph import Array, Graph, Operand, Tensor, evaluate
+from idaes_tnn.graph.guards import Guard
+from idaes_tnn.importers import torch_ops_checks, torch_ops_layers, torch_ops_maths, torch_ops_moves
 from idaes_tnn.importers.agreement import Trials, output_sizes
+from idaes_tnn.importers.checks import CheckingBuilder, StepError
 
-RULES = torch_ops_maths.RULES | torch_ops_layers.RULES | torch_ops_moves.RULES
+RULES = (
+    torch_ops_maths.RULES | torch_ops_layers.RULES | torch_ops_moves.RULES | torch_ops_checks.RULES
+)
 
 # The share of an output that may be lost by writing maxima as ReLUs.
 _CANCELLATION = 1e-11
@@ -37,10 +41,16 @@ _BRANCHES = (
     "makes control flow or a choice depend on the data, and a surrogate is one continuous function "
     "for all inputs. Write it with relu, clamp, abs, maximum or minimum, or remove it"
 )
-_CHOICES = {
-    *("gt", "ge", "lt", "le", "eq", "ne", "equal", "allclose", "isnan", "isinf", "any", "all"),
-    *("item", "nonzero", "argmax", "argmin", "sort", "topk", "sign"),
+_CHOICES = {"item", "nonzero", "argmax", "argmin", "sort", "topk", "sign"}
+# Torch has no decomposition of these into the comparisons that they make.
+_COMPARING: dict[str, Callable[..., object]] = {
+    "any": lambda x, *args, **options: (x != 0).any(*args, **options),
+    "all": lambda x, *args, **options: (x != 0).all(*args, **options),
+    "equal": lambda x, y: x.shape == y.shape and bool((x == y).all()),
+    "allclose": lambda *args, **options: bool(torch.isclose(*args, **options).all()),
 }
+# Views that torch does not declare as such.
+_VIEWS = {"unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}
 _ESCAPES = {"numpy", "tolist", "__array__", "__dlpack__", "data_ptr", "apply_", "__reduce_ex__"}
 _CONSTRUCTORS = {"tensor", "as_tensor", "asarray", "new_tensor"}
 _SHAPE_ONLY = {
@@ -62,20 +72,22 @@ class TraceError(ValueError):
 class Traced(NamedTuple):
     graph: Graph
     precision: float  # The machine epsilon of the coarsest type that the input passed through.
+    guards: list[Guard]  # The graph is the model only where these hold.
 
 
 def trace(forward: Forward, example: torch.Tensor, root: torch.nn.Module, at: Trials) -> Traced:
     """The graph of ``forward``, from its flattened input to its flattened result.
 
-    Clamps and maxima become ReLUs, unless that loses digits at the trial points. Nodes and
-    refusals are named after the modules of ``root``. Raises ``TraceError``.
+    Clamps and maxima become ReLUs, unless that loses digits at the trial points. Checks on the
+    data are folded over the box of ``at``. Nodes and refusals are named after the modules of
+    ``root``. Raises ``TraceError``.
     """
-    builder = GraphBuilder(example.numel())
+    builder = CheckingBuilder(at)
     traced = _trace(forward, example, root, builder)
     if builder.may_cancel:
         # A mask of minus infinity that passes through a clamp has no exact form, and needs none.
         with suppress(ValueError), np.errstate(all="ignore"):
-            exact = _trace(forward, example, root, GraphBuilder(example.numel(), True))
+            exact = _trace(forward, example, root, CheckingBuilder(at, True))
             rounded, right = (evaluate(x.graph, at.points) for x in (traced, exact))
             size = np.maximum(output_sizes(right[: at.typical]), np.abs(right))
             if not (np.abs(rounded - right) <= _CANCELLATION * size)[np.isfinite(right)].all():
@@ -95,7 +107,7 @@ def rms_norm_eps(
 
 
 def _trace(
-    forward: Forward, example: torch.Tensor, root: torch.nn.Module, builder: GraphBuilder
+    forward: Forward, example: torch.Tensor, root: torch.nn.Module, builder: CheckingBuilder
 ) -> Traced:
     recorder = _Recorder(builder, type(root).__name__)
     with torch.inference_mode(), np.errstate(all="ignore"), recorder.tracking(root):
@@ -108,11 +120,11 @@ def _trace(
             # The model's own code may have caught the refusal, or wrapped it in another error.
             if recorder.refusal is not None:
                 raise recorder.refusal from None
-        return Traced(builder.build(recorder.read(result)), recorder.precision)
+        return Traced(builder.build(recorder.read(result)), recorder.precision, builder.guards)
 
 
 class _Recorder(TorchDispatchMode):
-    def __init__(self, builder: GraphBuilder, kind: str) -> None:
+    def __init__(self, builder: CheckingBuilder, kind: str) -> None:
         super().__init__()
         self.builder = builder
         self.precision = 0.0
@@ -171,6 +183,11 @@ class _Recorder(TorchDispatchMode):
         storage, addresses = x.untyped_storage(), _addresses(x).ravel()
         size = storage.nbytes() // x.element_size()
         value = self.builder.broadcast(value, tuple(x.shape))
+        if not isinstance(value, Tensor) and (x.numel() == size or storage not in self._memory):
+            # A folded check need not have its result at the example.
+            x.copy_(torch.tensor(np.array(value)))
+            self._memory.pop(storage, None)
+            return
         parts, index = [value], np.arange(size) + addresses.size
         index[addresses] = np.arange(addresses.size)
         if (index >= addresses.size).any():
@@ -197,14 +214,14 @@ class _Recorder(TorchDispatchMode):
         self._calls.append(name)
         try:
             with self:
-                result = func.decompose(*args, **kwargs)
+                result = _COMPARING.get(name, func.decompose)(*args, **kwargs)
         finally:
             self._calls.pop()
         if result is not NotImplemented:
             return result
         if random:
             raise self.refuse(name, "is random, even in eval mode. Tie it to self.training")
-        if func.is_view or torch.Tag.inplace_view in func.tags or name == "unsafe_view":
+        if func.is_view or torch.Tag.inplace_view in func.tags or name in _VIEWS:
             result = func(*args, **kwargs)
             if all(x.dtype.to_real() == args[0].dtype.to_real() for x in tensors_in(result)):
                 return result
@@ -231,14 +248,22 @@ class _Recorder(TorchDispatchMode):
         operands = self.read(args)
         if name == "rms_norm":
             operands = [*[*operands, None][:3], rms_norm_eps(*args)]
+        if name == "nan_to_num":
+            largest = torch.finfo(args[0].dtype).max
+            operands[1:] = torch_ops_checks.nan_to_num_arguments(largest, *args[1:])
         ignored = ("out", "dtype", "layout", "device", "pin_memory", "memory_format")
         options = {key: self.read(value) for key, value in kwargs.items() if key not in ignored}
         result = func(*args, **kwargs)
         outputs = list(tensors_in(result))
-        if not outputs[0].is_floating_point():
+        if not outputs[0].is_floating_point() and name not in torch_ops_checks.TESTS:
             raise self.refuse(name, f"gives {outputs[0].dtype}: it {_BRANCHES}")
         try:
             values = RULES[name](self.builder, *operands, **options)
+        except StepError as error:
+            advice = "If it is a check that always passes, give input_bounds within which it does"
+            raise self.refuse(
+                name, f"is refused, as {error}. That {_BRANCHES}. {advice}"
+            ) from error
         except (ValueError, TypeError) as error:
             raise self.refuse(name, f"is not supported as it is used here: {error}") from error
         values = values if isinstance(values, tuple) else (values,)

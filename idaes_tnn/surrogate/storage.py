@@ -10,7 +10,9 @@ from contextlib import suppress
 from typing import IO, Any, TypeVar
 
 FORMAT = "idaes_tnn.surrogate"
-VERSION = 1
+VERSION = 2
+# The sections that a reader must not ignore, and the version that brought each.
+_SINCE = {"guards": 2}
 # In bytes. A graph at every one of its own size limits takes about half of this.
 LARGEST = 2**29
 _CHUNK = 2**22
@@ -19,7 +21,8 @@ T = TypeVar("T")
 
 def write(stream: IO[str], sections: dict[str, Any]) -> None:
     """Write the sections, which are plain data, in a single call to the stream."""
-    header = {"format": FORMAT, "version": VERSION, "sha256": checksum(sections)}
+    version = max(_SINCE.get(name, 1) for name in sections)
+    header = {"format": FORMAT, "version": version, "sha256": checksum(sections)}
     text = json.dumps(header | {"sections": sections}, separators=(",", ":"), allow_nan=False)
     _check_length(len(text) + 1, "The surrogate")
     stream.write(text + "\n")

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from itertools import compress
 from typing import IO, Any, Self
 
 import numpy as np
@@ -27,7 +28,8 @@ from idaes_tnn.common.labels import (
 )
 from idaes_tnn.domains.saving import decode_regions, encode_regions
 from idaes_tnn.graph import Graph, evaluate, select_outputs
-from idaes_tnn.graph.discontinuities import Discontinuity
+from idaes_tnn.graph.discontinuities import Discontinuity, Jump
+from idaes_tnn.graph.guards import Guard
 from idaes_tnn.graph.serialise import decode_graph, encode_graph
 from idaes_tnn.modeling.blocks import GraphSurrogate
 from idaes_tnn.modeling.building import populate
@@ -53,7 +55,7 @@ class TransformerSurrogate(ImportableSurrogate, GraphSurrogate):
         output_labels: Sequence[str],
         input_bounds: GivenBounds | None = None,
         *,
-        jumps: Sequence[Discontinuity] = (),
+        jumps: Sequence[Jump] = (),
         nonnegative: Sequence[str] = (),
     ) -> None:
         if not isinstance(graph, Graph):
@@ -64,7 +66,12 @@ class TransformerSurrogate(ImportableSurrogate, GraphSurrogate):
         inputs = checked_labels(input_labels, "input_labels", graph.n_inputs)
         outputs = checked_labels(output_labels, "output_labels", graph.n_outputs)
         checked_labels(inputs + outputs, "The input and output labels")
-        if any(max(jump.inputs) >= graph.n_inputs for jump in jumps):
+        if any(
+            jump.graph.n_inputs != graph.n_inputs
+            if isinstance(jump, Guard)
+            else max(jump.inputs) >= graph.n_inputs
+            for jump in jumps
+        ):
             raise ValueError("A jump names an input that the network does not have.")
         marked = checked_labels(nonnegative, "nonnegative")
         check_known(marked, outputs, "nonnegative")
@@ -235,12 +242,20 @@ class TransformerSurrogate(ImportableSurrogate, GraphSurrogate):
         return arguments
 
     def check_box(self, lower: ArrayLike, upper: ArrayLike) -> None:
-        """Raise ``ValueError`` if the network jumps inside a box, given in the inputs' order."""
+        """Raise ``ValueError`` if the network may jump inside a box, given in the inputs' order."""
         low, high = np.asarray(lower, dtype=float), np.asarray(upper, dtype=float)
         if not low.shape == high.shape == (self.n_inputs(),):
             raise ValueError(f"A box has {self.n_inputs()} lower and as many upper bounds.")
         for jump in self._jumps:
-            if jump.is_in(low, high):
+            if isinstance(jump, Guard):
+                if (doubts := jump.doubts(low, high)).any():
+                    names = listing(compress(self.input_labels(), jump.reads(doubts)))
+                    raise ValueError(
+                        f"Within the bounds of {names} the network may jump: {jump.reason}, and "
+                        "the surrogate holds only one outcome of that, which is not proved there. "
+                        "Narrow those bounds, or import the model again with them."
+                    )
+            elif jump.is_in(low, high):
                 names = listing(self.input_labels()[position] for position in jump.inputs)
                 raise ValueError(
                     f"The bounds of {names} include {jump.centre:.12g}, where the network jumps: "
@@ -283,8 +298,10 @@ class TransformerSurrogate(ImportableSurrogate, GraphSurrogate):
                 label: [side if math.isfinite(side) else None for side in pair]
                 for label, pair in bounds.items()
             }
-        if self._jumps:
-            sections["jumps"] = [asdict(jump) for jump in self._jumps]
+        if jumps := [asdict(jump) for jump in self._jumps if isinstance(jump, Discontinuity)]:
+            sections["jumps"] = jumps
+        if guards := [jump.encoded() for jump in self._jumps if isinstance(jump, Guard)]:
+            sections["guards"] = guards
         if self.nonnegative:
             sections["nonnegative"] = list(self.nonnegative)
         if self._regions:
@@ -316,8 +333,11 @@ class TransformerSurrogate(ImportableSurrogate, GraphSurrogate):
             sections["output_labels"],
             sections.get("input_bounds"),
             jumps=[
-                Discontinuity(**j | {"inputs": tuple(j["inputs"])})
-                for j in sections.get("jumps", ())
+                *(
+                    Discontinuity(**j | {"inputs": tuple(j["inputs"])})
+                    for j in sections.get("jumps", ())
+                ),
+                *map(Guard.decoded, sections.get("guards", ())),
             ],
             nonnegative=sections.get("nonnegative", ()),
         )
