@@ -27,7 +27,7 @@ def run(options: Namespace) -> Reply:
     avoided = [read_table(name, inputs, decimal=options.decimal) for name in options.avoid]
     m = optimize.build(surrogate, options)
     solved = optimize.solve(m, options)
-    result = {"optimum": solved.data, "table": None, "runs": []}
+    result: dict[str, object] = {"optimum": solved.data, "table": None, "runs": []}
     if solved.data["inputs"] is None or solved.code == Exit.INTERRUPTED:
         text = f"{solved.text}\nNo table was written."
         if solved.code != Exit.INTERRUPTED:

@@ -105,8 +105,8 @@ def refine(
         count = f"after {runs.spent} runs{failed}"
         message = f"Converged {count}" if converged else f"Did not converge {count}"
         message = f"{message}: {reason.rstrip('.')}."
-        made = (flowsheet.surrogate, flowsheet.model) if flowsheet else (None, None)
-        return Refinement(*made, converged, message, history, runs.table, runs.failures)
+        surrogate, model = (flowsheet.surrogate, flowsheet.model) if flowsheet else (None, None)
+        return Refinement(surrogate, model, converged, message, history, runs.table, runs.failures)
 
     try:
         training.begin(progress)

@@ -23,10 +23,10 @@ _LARGEST_ARX = 50_000  # coefficients, times the horizon
 
 
 class Training(NamedTuple):
-    """Rows that a surrogate was trained on, which may be a sample of its ``count``."""
+    """Rows that a surrogate was trained on, which may be a sample of its ``total``."""
 
     table: Array
-    count: int
+    total: int
     kind: str = "training"
 
 
@@ -80,9 +80,9 @@ def _linear(
     if training is not None:
         count, rivals = len(training.table), min((len(kept) for kept, _ in folds), default=0)
         # A sample that is small for so many inputs would handicap the linear model.
-        if count >= min(training.count, rivals, _AMPLE * layout.n_inputs / layout.horizon):
-            sample = f"{count:,} of " if count < training.count else ""
-            rows = f"{sample}the {counted(training.count, f'{training.kind} row')}"
+        if count >= min(training.total, rivals, _AMPLE * layout.n_inputs / layout.horizon):
+            sample = f"{count:,} of " if count < training.total else ""
+            rows = f"{sample}the {counted(training.total, f'{training.kind} row')}"
             squares = _mean_square(_fitted(layout, training.table, table), true)
             return squares, f"The linear model is {kind}, fitted to {rows}."
     if not folds:

@@ -130,7 +130,8 @@ def step_responses(feedback: Feedback, table: Array) -> pd.DataFrame:
         return pd.DataFrame(columns=["low", "median", "high"])
     hop = max(feedback.hops, default=0)
     length = max(3 * steps.horizon, _LEAST_LENGTH) if hop else steps.horizon
-    inputs, found = np.vstack(trials), {}
+    inputs = np.vstack(trials)
+    found: dict[tuple[str, int], Array] = {}
     for start in range(0, length - steps.horizon + (hop or 1), hop or 1)[: feedback.most]:
         window = feedback.window(inputs)
         for name, own in steps.forecast.items():

@@ -39,9 +39,18 @@ def _axes(x: str, y: str, wide: bool = False, whole: bool = False) -> tuple[Figu
 
 def _legend(axes: Axes) -> None:
     """Above the axes and their exponent, where it hides nothing."""
-    spacing = {"borderpad": 0, "borderaxespad": 0.4, "columnspacing": 0.8, "handlelength": 1.3}
-    place = {"loc": "lower right", "bbox_to_anchor": (1, 1.07), "handletextpad": 0.4}
-    axes.legend(**spacing | place, ncols=5, fontsize=8.5, frameon=False)
+    axes.legend(
+        loc="lower right",
+        bbox_to_anchor=(1, 1.07),
+        ncols=5,
+        fontsize=8.5,
+        frameon=False,
+        borderpad=0,
+        borderaxespad=0.4,
+        columnspacing=0.8,
+        handlelength=1.3,
+        handletextpad=0.4,
+    )
 
 
 def _drawn(values: Any) -> Array:
