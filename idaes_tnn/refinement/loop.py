@@ -41,6 +41,10 @@ class Stop(Exception):
     """The rounds cannot go on, for the reason given."""
 
 
+class _Stalled(Stop):
+    """Rounds no longer gain."""
+
+
 @dataclass
 class Trial:
     """A solution that has been run. ``merit`` is the true cost once the true limits are met."""
@@ -68,6 +72,7 @@ class Loop:
     ) -> None:
         self._build, self._training, self._runs, self._solver = build, training, runs, solver
         (self._rel_tol, self._abs_tol), self._correction = tolerances, correction
+        self._may_switch = correction == "auto"
         self.incumbent: Trial | None = None
         self.flowsheet: Flowsheet | None = None  # The latest.
         self.history: list[dict[str, Any]] = []
@@ -84,6 +89,17 @@ class Loop:
         self._streaks = dict.fromkeys(_PATIENCE, 0)
 
     def advance(self) -> bool:
+        try:
+            return self._round()
+        except _Stalled:
+            if not (self._may_switch and self._correction == "linear"):
+                raise
+        # The network's curvature is too poor for a linear correction.
+        self._correction, self._fineness, self._reach = "gaussian", 1.0, _NEARBY
+        self._streaks = dict.fromkeys(_PATIENCE, 0)
+        return False
+
+    def _round(self) -> bool:
         runs, width, spent = self._runs, self._training.width, self._runs.spent
         flowsheet = self._built()
         self._correction = _chosen(self._correction, flowsheet)
@@ -273,7 +289,7 @@ class Loop:
             self._fineness /= 3
             self.incumbent.measured = False
             if self._fineness < _FINEST:
-                raise Stop("even short steps do not gain what the slopes promise. " + _ROUGH)
+                raise _Stalled("even short steps do not gain what the slopes promise. " + _ROUGH)
 
     def _retreat(self, points: Array) -> None:
         self._reach = min(self._step(points) / 2, max(self._reach, _NEARBY), 0.5)
@@ -365,7 +381,7 @@ class Loop:
     def _count(self, kind: str, happened: bool, reason: str) -> None:
         self._streaks[kind] = (self._streaks[kind] + 1) * happened
         if self._streaks[kind] >= _PATIENCE[kind]:
-            raise Stop(reason)
+            raise (_Stalled if kind in ("stalled", "idle") else Stop)(reason)
 
 
 def _chosen(correction: str, flowsheet: Flowsheet) -> str:

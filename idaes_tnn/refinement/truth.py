@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from pyomo.common.collections import ComponentMap, ComponentSet
 from pyomo.core.base.block import BlockData
-from scipy.sparse import block_array, csr_array, diags_array, eye_array
+from scipy.sparse import block_array, diags_array, eye_array
 from scipy.sparse.linalg import splu
 
 from idaes_tnn.graph import Array
@@ -15,7 +15,7 @@ from idaes_tnn.modeling.embedding import origin
 from idaes_tnn.modeling.feasibility import Condition
 from idaes_tnn.solvers.nlp import NLP
 from idaes_tnn.solvers.problem import read_model
-from idaes_tnn.solvers.rows import NetworkRows, Stack
+from idaes_tnn.solvers.slopes import Slopes
 from idaes_tnn.validation.sensitivities import NoSensitivities, analyse
 
 _STEPS = 6  # Of Newton's method.
@@ -50,55 +50,53 @@ class Truth(NamedTuple):
 
 def with_true_outputs(model: BlockData, errors: ComponentMap, spreads: ComponentMap) -> Truth:
     """What the output variables' ``errors``, the truth less their values, do to the flowsheet."""
-    split = read_model(model)
-    nlp = NLP(split)
-    x, low, high = nlp._vectors(None, None, None)
-    count, rows = len(nlp.variables), nlp._rows
-    free = low < high
-    free[:count] &= [var.is_continuous() for var in nlp.variables]
-    stack = Stack(nlp._algebra, [NetworkRows(*network, free) for network in nlp._networks])
-
-    def jacobian(at: Array) -> csr_array:
-        return csr_array((stack.jacobian(at), stack.jacobian_pattern), (len(nlp.rows), len(at)))
+    nlp = NLP(split := read_model(model))
+    x, before = nlp.start, nlp.slopes()
+    free = (nlp.lower < nlp.upper) & [var.is_continuous() for var in nlp.variables]
+    equal = np.flatnonzero(before.lower == before.upper)
 
     def by_row(figures: ComponentMap) -> Array:
-        return np.pad([figures.get(var, 0.0) for var in nlp._outputs], (nlp._algebra.size, 0))
+        rows = np.zeros(len(nlp.rows))
+        for var, figure in figures.items():
+            if id(var) in before.outputs:
+                rows[before.outputs[id(var)]] = figure
+        return rows
 
-    equal, before = np.flatnonzero(rows.lower == rows.upper), stack.values(x)
     try:  # Those of check_solution. In a recycle, they are not the blocks' inputs.
         held = analyse(model).decisions
     except NoSensitivities:  # The equations are singular, which a least move can bear.
         held = [var for use in split.networks for var in use.inputs]
     decided = np.isin(np.arange(len(x)), [nlp.index[var] for var in held if var in nlp.index])
-    size = free * (abs(x) + 1e-2 / nlp._scale)
+    size = free * (abs(x) + 1e-2 / nlp.scale)
 
-    def step(at: Array, change: Array) -> Array:
+    def step(at: Slopes, change: Array) -> Array:
         """The least move that changes the equations' bodies so."""
         give = size * np.where(decided, _STIFF, 1.0)
-        matrix = jacobian(at)[equal] @ diags_array(give)
+        matrix = at.jacobian[equal] @ diags_array(give)
         norm = abs(matrix).sum(axis=1)
         per = np.divide(1, norm, out=np.zeros(len(norm)), where=norm > 0)
         if not np.isfinite(norm).all():
-            return np.full(len(at), np.nan)
+            return np.full(len(x), np.nan)
         matrix = diags_array(per) @ matrix
-        system = [[eye_array(len(at)), matrix.T], [matrix, -(_DAMPING**2) * eye_array(len(equal))]]
+        system = [[eye_array(len(x)), matrix.T], [matrix, -(_DAMPING**2) * eye_array(len(equal))]]
         factors = splu(block_array(system, format="csc"))
-        return give * factors.solve(np.append(0 * at, per * change[equal]))[: len(at)]
+        return give * factors.solve(np.append(0 * x, per * change[equal]))[: len(x)]
 
     with np.errstate(all="ignore"):
-        true, wanted = x, before + by_row(errors)
+        true, after, wanted = x, before, before.values + by_row(errors)
         for _ in range(_STEPS):
-            true = true + step(true, wanted - stack.values(true))
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], (3, len(before)))
-        spread = max(abs(stack.gradient(x) @ step(x, k * by_row(spreads))) for k in signs)
-        change = split.sense * (stack.objective(true) - stack.objective(x))
-        after = stack.values(true)
+            true = true + step(after, wanted - after.values)
+            after = nlp.slopes(true)
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (3, len(nlp.rows)))
+        spread = max(abs(before.gradient @ step(before, k * by_row(spreads))) for k in signs)
+        change = after.objective - before.objective
         drift = ComponentMap(zip(nlp.variables, np.nan_to_num(abs(true - x))))
-    limits = _limits(nlp.rows, rows.lower, rows.upper, before, after, abs(jacobian(x)) @ abs(x))
-    bounds = _limits(nlp.variables, nlp.lower, nlp.upper, x[:count], true[:count], size[:count])
+    terms = abs(before.jacobian) @ abs(x)
+    limits = _limits(nlp.rows, before.lower, before.upper, before.values, after.values, terms)
+    bounds = _limits(nlp.variables, nlp.lower, nlp.upper, x, true, size)
     # Equations may pin a variable to its bound, as an absent phase's share. No margin fits there.
     limits += [k for k in bounds if not abs(k.promised) + abs(k.true) < _PINNED * k.size]
-    read = ComponentSet(var for var, k in nlp.index.items() if nlp._is_read[k])
+    read = ComponentSet(var for var, k in nlp.index.items() if nlp.is_read[k])
     return Truth(float(change), float(np.nan_to_num(spread)), limits, read, drift)
 
 

@@ -221,9 +221,19 @@ class NLP:
         ending.message = describe_conflict([self.rows[k] for k in conflict])
         return ending
 
-    def slopes(self) -> Slopes:
-        """The objective and the rows at ``start``, with their derivatives. Zeros are not stored."""
-        x, n = self._vectors(None, None, None)[0], len(self.variables)
+    @property
+    def scale(self) -> Array:
+        """Each variable's scaling factor."""
+        return self._scale[: len(self.variables)]
+
+    @property
+    def is_read(self) -> Array:
+        """For each variable, whether the objective, a row or a network reads it."""
+        return self._is_read[: len(self.variables)]
+
+    def slopes(self, at: Array | None = None) -> Slopes:
+        """The objective and the rows, by default at ``start``. Zero derivatives are not stored."""
+        x, n = self._vectors(at, None, None)[0], len(self.variables)
         free = np.arange(len(x)) < n
         stack = Stack(self._algebra, [NetworkRows(*net, free) for net in self._networks])
         with np.errstate(all="ignore"):

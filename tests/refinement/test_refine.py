@@ -12,6 +12,7 @@ from scipy.optimize import brentq, minimize
 from scipy.stats import qmc
 
 from idaes_tnn import TransformerSurrogate, TransformerTrainer, check_solution, refine
+from idaes_tnn.refinement import loop
 
 BOUNDS = {"T": (300.0, 380.0), "hours": (0.2, 2.0)}
 LOWER, UPPER = np.array(list(BOUNDS.values())).T
@@ -122,6 +123,26 @@ def test_a_linear_correction_is_certified():
         pyo.SolverFactory("tnn_global").solve(m := build(result.surrogate))
     )
     assert pyo.value(m.profit) == pytest.approx(best(plant), rel=1e-3)
+
+
+def test_a_linear_correction_that_stalls_gives_way(monkeypatch):
+    """Here it corrects nothing, so only the Gaussian one can reach the tolerance."""
+    corrected = loop.corrected
+    monkeypatch.setitem(loop._PATIENCE, "stalled", 4)
+    monkeypatch.setattr(loop, "_chosen", lambda given, _: "linear" if given == "auto" else given)
+    monkeypatch.setattr(
+        loop, "corrected", lambda net, *a: corrected(net, *a) if a[-1] is None else net.graph
+    )
+    result = refine(build, trainer(), simulate)
+    assert_confirmed(result)
+    assert "exp" in [node.params.get("function") for node in result.surrogate.graph.nodes]
+
+
+@pytest.mark.parametrize("solver", ["ipopt", "tnn_global"])
+def test_another_solver(solver):
+    if not pyo.SolverFactory(solver).available(exception_flag=False):
+        pytest.skip(f"{solver} is not installed")
+    assert_confirmed(refine(build, trainer(), simulate, solver=solver))
 
 
 def test_blocks_in_a_flowsheet_are_judged_with_its_equations_solved():
