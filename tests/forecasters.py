@@ -3,6 +3,7 @@
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import torch
 import transformers
 from transformers.time_series_utils import AffineTransformed
@@ -67,3 +68,11 @@ def generate(model, past_values, **features):
             **{name: torch.tensor(value) for name, value in features.items()},
         )
     return result.sequences[:, 0].numpy().reshape(len(past), model.config.prediction_length, -1)
+
+
+def forecast_table(surrogate, past, channels, horizon, suffix=""):
+    """A surrogate's outputs for ``past``, by label. Both are (batch, steps, channels)."""
+    inputs = [f"{name}[{step}]" for step in range(1 - past.shape[1], 1) for name in channels]
+    found = surrogate.evaluate_surrogate(pd.DataFrame(past.reshape(len(past), -1), columns=inputs))
+    outputs = [f"{name}[{step + 1}]{suffix}" for step in range(horizon) for name in channels]
+    return found[outputs].to_numpy().reshape(len(past), horizon, -1)

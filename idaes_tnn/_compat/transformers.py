@@ -12,17 +12,24 @@ from typing import TYPE_CHECKING
 from torch import nn
 
 if TYPE_CHECKING:
+    from torch.distributions import Distribution
     from transformers import TimeSeriesTransformerForPrediction
 
 
-def generate_means(model: TimeSeriesTransformerForPrediction) -> None:
-    """Make this model's ``generate()`` take each step's mean in place of a sample."""
+def generate_means(model: TimeSeriesTransformerForPrediction) -> list[Distribution]:
+    """Make this model's ``generate()`` take each step's mean in place of a sample.
+
+    The list that is returned collects each step's distribution.
+    """
+    steps: list[Distribution] = []
 
     def certain(*args: object, **kwargs: object) -> SimpleNamespace:
         distribution = type(model).output_distribution(model, *args, **kwargs)
+        steps.append(distribution)
         return SimpleNamespace(sample=lambda: distribution.mean)
 
     vars(model)["output_distribution"] = certain
+    return steps
 
 
 def parameter_layers(head: nn.Module) -> dict[str, str]:

@@ -14,7 +14,7 @@ from idaes_tnn import TransformerSurrogate, check_solution
 from idaes_tnn.cli.box import read_box
 from idaes_tnn.cli.expressions import expression, relations
 from idaes_tnn.cli.outcome import Exit, Reply, shown
-from idaes_tnn.common.labels import interval, interval_ends, point_labels, split_label
+from idaes_tnn.common.labels import companions, interval, point_labels, split_label
 from idaes_tnn.modeling.inputs import start_value
 from idaes_tnn.surrogate.provenance import twin_notice
 
@@ -122,8 +122,8 @@ def _text(m: pyo.ConcreteModel, data: dict[str, Any], options: Namespace) -> str
 
 
 def _outputs(values: dict[str, float]) -> pd.DataFrame:
-    """A row for each output, or for each step if all have one. Any ends stand beside their own."""
-    labels, ends = point_labels(list(values)), interval_ends(list(values))
+    """A row for each output, or for each step if all have one. Companions stand beside it."""
+    labels, ends = point_labels(list(values)), companions(list(values))
     parts = [split_label(label) for label in labels]
     stepped = all(step is not None for _, step in parts)
     table: dict[str, dict[object, float]] = {}

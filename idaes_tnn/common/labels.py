@@ -36,16 +36,33 @@ def end_labels(label: str) -> tuple[str, str]:
     return f"{label}.lower", f"{label}.upper"
 
 
+def quantile_label(label: str, level: float) -> str:
+    """The label of a model's own quantile of an output: ``"y[1].q0.9"``."""
+    return f"{label}.q{np.format_float_positional(level)}"
+
+
 def interval_ends(labels: Sequence[str]) -> dict[str, tuple[str, str]]:
     """``{label: (lower_label, upper_label)}`` for each output that has both its ends."""
     present = set(labels)
     return {label: end_labels(label) for label in labels if present.issuperset(end_labels(label))}
 
 
+def companions(labels: Sequence[str]) -> dict[str, list[str]]:
+    """For each output that has them, the labels of its interval's ends and of its quantiles."""
+    ends, present = interval_ends(labels), set(labels)
+    found = {label: list(pair) for label, pair in ends.items()}
+    for label in labels:
+        parts = re.fullmatch(r"(.+)\.q0\.\d+", label, re.DOTALL)
+        # What has an interval was measured, whatever its name.
+        if parts and parts[1] in present and label not in ends:
+            found.setdefault(parts[1], []).append(label)
+    return found
+
+
 def point_labels(labels: Sequence[str]) -> list[str]:
-    """The labels that are not the ends of another's interval: those that data have columns for."""
-    ends = {end for pair in interval_ends(labels).values() for end in pair}
-    return [label for label in labels if label not in ends]
+    """The labels that are not another's companions: those that data have columns for."""
+    others = {label for own in companions(labels).values() for label in own}
+    return [label for label in labels if label not in others]
 
 
 def checked_labels(labels: object, what: str, count: int | None = None) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -43,7 +43,9 @@ class Features:
             [*forecast.channels, *controls, *static],
             "The names of the channels, controls and static features",
         )
-        self.categories = _categories(static_categorical, config)
+        self.categories = checked_categories(
+            static_categorical, config.cardinality[: config.num_static_categorical_features]
+        )
 
         needed = len(controls) < width
         past = _table(past_time_features, "past_time_features", forecast.length, width, needed)
@@ -111,19 +113,23 @@ def _static_real(given: Mapping[str, float | None] | None, count: int) -> dict[s
     return static
 
 
-def _categories(given: Categories, config: PreTrainedConfig) -> list[int]:
+def checked_categories(
+    given: Categories, counts: Sequence[int], frequency: bool = False
+) -> list[int]:
+    """A category for each feature that has ``counts`` of them. The first may be a ``frequency``."""
     if isinstance(given, Mapping):
         given = list(given.values())
     values = [] if given is None else np.array(given, dtype=object).ravel().tolist()
-    if len(values) != config.num_static_categorical_features:
+    if len(values) != len(counts):
         raise ValueError(
-            f"static_categorical has {len(values)} entries, but the model has "
-            f"{config.num_static_categorical_features} static categorical features. "
-            "Give the category of each, in the model's order."
+            f"static_categorical has {len(values)} entries, but the model has {len(counts)} "
+            "static categorical features. Give the category of each, in the model's order."
+            + " The first is the makers' token for the sampling frequency."
+            * frequency
         )
     return [
         whole(value, f"static_categorical[{position}]", 0, count - 1)
-        for position, (value, count) in enumerate(zip(values, config.cardinality))
+        for position, (value, count) in enumerate(zip(values, counts))
     ]
 
 

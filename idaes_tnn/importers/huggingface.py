@@ -11,12 +11,14 @@ import torch
 
 from idaes_tnn.common.labels import Bounds, GivenBounds, checked_bounds, data_bounds
 from idaes_tnn.graph import Array, Graph, evaluate
+from idaes_tnn.importers import families
 from idaes_tnn.importers.agreement import Trials, across_bounds, disagreement, trials
 from idaes_tnn.importers.base import Imported
 from idaes_tnn.importers.checkpoint import ModelSource
 from idaes_tnn.importers.forecast import Forecast
 from idaes_tnn.importers.patchtst import PatchTST
 from idaes_tnn.importers.time_series_transformer import TimeSeriesTransformer
+from idaes_tnn.importers.traced import Traced
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -24,10 +26,14 @@ if TYPE_CHECKING:
     import pandas as pd
     from transformers import PreTrainedModel
 
-# By config.model_type. A new architecture is one class with the same members as these.
-IMPORTERS: dict[str, type[TimeSeriesTransformer | PatchTST]] = {
+# By config.model_type. A new architecture is a subclass of Traced.
+IMPORTERS: dict[str, type[TimeSeriesTransformer | PatchTST | Traced]] = {
     "time_series_transformer": TimeSeriesTransformer,
     "patchtst": PatchTST,
+    "patchtsmixer": families.PatchTSMixer,
+    "timesfm": families.TimesFm,
+    "t5": families.ChronosBolt,
+    "tinytimemixer": families.TinyTimeMixer,
 }
 _REFUSED = {
     "informer": "Informer's ProbSparse attention samples keys at random and keeps the queries that "
@@ -40,18 +46,19 @@ _TRIALS = 4
 
 def import_model(
     source: PreTrainedModel | str | PathLike[str],
+    revision: str | None,
     forecast: dict[str, Any],
     features: dict[str, Any],
     input_bounds: GivenBounds | None,
     training_data: pd.DataFrame | None,
 ) -> Imported:
     """The parts of a surrogate. Every argument is checked before the weights are read."""
-    checkpoint = ModelSource(source)
+    checkpoint = ModelSource(source, revision)
     if checkpoint.model_type not in IMPORTERS:
         reason = _REFUSED.get(checkpoint.model_type, "from_torch may be able to trace it.")
         raise ValueError(
             f"The model type {checkpoint.model_type!r} is not supported. {reason} from_huggingface "
-            f"takes: {', '.join(kind.architecture for kind in IMPORTERS.values())}."
+            f"takes: {', '.join(kind.architecture.name for kind in IMPORTERS.values())}."
         )
     kind = IMPORTERS[checkpoint.model_type]
     importer = kind(checkpoint.config(kind.architecture), forecast, features)
@@ -61,8 +68,8 @@ def import_model(
         bounds = checked_bounds(input_bounds, labels, bounds)
 
     model = checkpoint.private_model(kind.architecture)
-    graph, jumps = importer.translate(model)
     at = _trial_points(importer.forecast, len(labels), bounds)
+    graph, jumps = importer.translate(model, at)
     typical = at.points[: at.typical]
     with np.errstate(all="ignore"):
         finite = np.isfinite(evaluate(graph, typical)).all()
@@ -71,7 +78,8 @@ def import_model(
             "The model's forecast is NaN or overflows at trial inputs. Check offset, factor and "
             "input_bounds: the network sees (value - offset) / factor."
         )
-    for dtype in dict.fromkeys([model.dtype, checkpoint.dtype]):
+    finest = torch.float32 if kind.float32 else torch.float64
+    for dtype in dict.fromkeys([finest, min(finest, checkpoint.dtype, key=lambda t: t.itemsize)]):
         run = partial(importer.predict, model.to(dtype))
         _check_agreement(graph, importer.forecast, run, dtype, at)
     return Imported(graph, labels, importer.forecast.output_labels, bounds, jumps)
@@ -91,7 +99,7 @@ def _check_agreement(
     graph: Graph, forecast: Forecast, run: Callable[[Array], Array], dtype: torch.dtype, at: Trials
 ) -> None:
     """Errors count in the network's units, relative to a channel's magnitude if above 1."""
-    precision = torch.finfo(dtype).eps
+    precision, rows = torch.finfo(dtype).eps, forecast.horizon * (1 + len(forecast.quantiles))
 
     def predict(points: Array) -> Array:
         """NaN where the model's distribution refuses its own parameters, as after an overflow."""
@@ -99,17 +107,17 @@ def _check_agreement(
             return run(points)
         except ValueError:
             if len(points) == 1:
-                return np.full((1, forecast.horizon, len(forecast.channels)), np.nan)
+                return np.full((1, rows, len(forecast.channels)), np.nan)
         return np.concatenate([predict(point[None]) for point in points])
 
     theirs, chosen = predict(at.points), forecast.output_positions
     typical = theirs[: at.typical]
     expected = (theirs * forecast.factor + forecast.offset).reshape(len(theirs), -1)[:, chosen]
     unit = np.abs(typical).max(axis=(0, 1), initial=1, where=np.isfinite(typical))
-    size = np.tile(unit * np.abs(forecast.factor), forecast.horizon)[chosen]
+    size = np.tile(unit * np.abs(forecast.factor), rows)[chosen]
     if found := disagreement(graph, at, expected, size, precision, forecast.output_labels):
         raise ValueError(
-            f"The imported network differs from the model's own generate(), in {dtype}, "
+            f"The imported network differs from the model's own forecast, in {dtype}, "
             f"{found}. Either the model is not stock (a subclass, a hook, a patched or unknown "
             "release of transformers), or it magnifies rounding: then check offset, factor and "
             "input_bounds."

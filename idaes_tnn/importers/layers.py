@@ -86,9 +86,11 @@ class LayerBuilder(GraphBuilder):
         with self.scope(name):
             if "loc" in layers:
                 return self.linear(head, layers["loc"], x)
-            # The negative binomial's count is the squareplus of its parameter.
-            raw = self.linear(head, layers["total_count"], x)
-            root = self.elementwise("sqrt", self.add(self.multiply(raw, raw), 4.0))
-            count = self.scale(self.add(raw, root), 0.5)
+            count = self.squareplus(self.linear(head, layers["total_count"], x))
             odds = self.elementwise("exp", self.linear(head, layers["logits"], x))
             return self.multiply(count, odds)
+
+    def squareplus(self, x: Operand) -> Operand:
+        """How a HuggingFace head makes a parameter positive."""
+        root = self.elementwise("sqrt", self.add(self.multiply(x, x), 4.0))
+        return self.scale(self.add(x, root), 0.5)

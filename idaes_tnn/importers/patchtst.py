@@ -13,7 +13,9 @@ import torch
 from idaes_tnn.graph import Array, Graph, Operand
 from idaes_tnn.graph.core import check_size
 from idaes_tnn.graph.discontinuities import Discontinuity
-from idaes_tnn.importers import scalers
+from idaes_tnn.importers import quantiles, scalers
+from idaes_tnn.importers.agreement import Trials
+from idaes_tnn.importers.checkpoint import Architecture
 from idaes_tnn.importers.forecast import Forecast
 from idaes_tnn.importers.layers import LayerBuilder, activation, array
 from idaes_tnn.importers.wiring import Wiring
@@ -30,7 +32,8 @@ Layer = Callable[[str, Operand], Operand]
 class PatchTST:
     """Checks the arguments and the size from the configuration alone, before any weight is read."""
 
-    architecture = "PatchTSTForPrediction"
+    architecture = Architecture("PatchTSTForPrediction")
+    float32 = False
 
     def __init__(
         self, config: PreTrainedConfig, forecast: dict[str, Any], features: dict[str, Any]
@@ -50,9 +53,11 @@ class PatchTST:
         self.forecast = Forecast(
             config.num_input_channels, config.context_length, config.prediction_length, **forecast
         )
+        distribution = None if config.loss == "mse" else config.distribution_output
+        quantiles.check_distribution(self.forecast.quantiles, distribution)
         self.input_labels = self.forecast.history_labels
 
-    def translate(self, model: Model) -> tuple[Graph, list[Discontinuity]]:
+    def translate(self, model: Model, at: Trials) -> tuple[Graph, list[Discontinuity]]:
         """The model's graph, and where it jumps."""
         config: PreTrainedConfig = model.config
         builder = LayerBuilder(len(self.input_labels), config.activation_function)
@@ -63,16 +68,20 @@ class PatchTST:
                 with builder.scope(f"layers.{number}"):
                     x = _encoder_layer(builder, layer, x, config)
         with builder.scope("head"):
-            mean = _head(builder, model, x, scaled)
-            mean = builder.rearrange(mean, lambda entries: entries[: self.forecast.horizon])
-        return builder.build(self.forecast.outputs(builder, [mean])), jumps
+            first = itemgetter(slice(self.forecast.horizon))
+            parts = [
+                builder.rearrange(_head(builder, model, x, scaled, level), first)
+                for level in (None, *self.forecast.quantiles)
+            ]
+        return builder.build(self.forecast.outputs(builder, parts)), jumps
 
     def predict(self, model: Model, points: Array) -> Array:
-        """The mean of what the stock ``generate()`` samples, in the network's units."""
+        """The mean and quantiles of what the stock ``generate()`` samples, as a table."""
         try:
             with torch.no_grad():
                 past = torch.tensor(self.forecast.past_values(points), dtype=model.dtype)
-                result = model(past_values=past, return_dict=True)
+                observed = self.forecast.observed_like(past)
+                result = model(past_values=past, past_observed_mask=observed, return_dict=True)
         except (IndexError, RuntimeError, TypeError) as error:
             raise ValueError(
                 f"This release of transformers cannot itself run the model ({error}), so there is "
@@ -80,10 +89,12 @@ class PatchTST:
                 "share_projection=False, and with a distribution over a prediction_length of 1. "
                 "Pass the model object that you trained, with its repaired head."
             ) from error
-        mean = result.prediction_outputs
-        if model.distribution_output is not None:
-            mean = model.distribution_output.distribution(mean, result.loc, result.scale).mean
-        return array(mean)[:, : self.forecast.horizon]
+        found = result.prediction_outputs
+        if model.distribution_output is None:
+            return array(found)[:, : self.forecast.horizon]
+        distribution = model.distribution_output.distribution(found, result.loc, result.scale)
+        parts = quantiles.statistics(distribution, self.forecast.quantiles)
+        return np.concatenate([part[:, : self.forecast.horizon] for part in parts], axis=1)
 
 
 def _patches(builder: LayerBuilder, history: Operand, config: PreTrainedConfig) -> Operand:
@@ -136,8 +147,10 @@ def _encoder_layer(
     return wiring.residual(layer, norm.format(3), dense, x)
 
 
-def _head(builder: LayerBuilder, model: Model, x: Operand, scaled: scalers.Scaled) -> Operand:
-    """The forecast's mean, ``(prediction_length, channels)``."""
+def _head(
+    builder: LayerBuilder, model: Model, x: Operand, scaled: scalers.Scaled, level: float | None
+) -> Operand:
+    """The forecast's mean, or its quantile at ``level``: ``(prediction_length, channels)``."""
     config, head = model.config, model.head
     if head.use_cls_token:
         x = builder.rearrange(x, lambda entries: entries[:, 0])
@@ -148,6 +161,8 @@ def _head(builder: LayerBuilder, model: Model, x: Operand, scaled: scalers.Scale
     x = builder.reshape(x, (x.shape[0], -1))
     distribution = None if config.loss == "mse" else config.distribution_output
     project = partial(builder.distribution_mean if distribution else builder.linear, head)
+    if level is not None:
+        project = partial(quantiles.head_quantile, builder, level, head)
     if head.share_projection:
         x = project("projection", x)
     else:

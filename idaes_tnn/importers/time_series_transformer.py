@@ -13,7 +13,9 @@ from idaes_tnn._compat.transformers import generate_means
 from idaes_tnn.graph import Array, Graph, Operand, Tensor
 from idaes_tnn.graph.core import check_size
 from idaes_tnn.graph.discontinuities import Discontinuity
-from idaes_tnn.importers import scalers
+from idaes_tnn.importers import quantiles, scalers
+from idaes_tnn.importers.agreement import Trials
+from idaes_tnn.importers.checkpoint import Architecture
 from idaes_tnn.importers.features import Features
 from idaes_tnn.importers.forecast import Forecast
 from idaes_tnn.importers.layers import LayerBuilder, activation, array
@@ -29,7 +31,8 @@ Part = tuple[Operand, Array]  # Some of each token's features, and their columns
 class TimeSeriesTransformer:
     """Checks the arguments and the size from the configuration alone, before any weight is read."""
 
-    architecture = "TimeSeriesTransformerForPrediction"
+    architecture = Architecture("TimeSeriesTransformerForPrediction")
+    float32 = False
 
     def __init__(
         self, config: PreTrainedConfig, forecast: dict[str, Any], features: dict[str, Any]
@@ -46,28 +49,32 @@ class TimeSeriesTransformer:
         _check_size(config, length, horizon=1)
         self.forecast = Forecast(config.input_size, length, config.prediction_length, **forecast)
         _check_size(config, length, self.forecast.horizon)
+        self.forecast.check_observed(config.context_length)
+        quantiles.check_distribution(self.forecast.quantiles, config.distribution_output)
         self.features = Features(config, self.forecast, **features)
         self.input_labels = self.forecast.history_labels + self.features.labels
 
-    def translate(self, model: Model) -> tuple[Graph, list[Discontinuity]]:
+    def translate(self, model: Model, at: Trials) -> tuple[Graph, list[Discontinuity]]:
         """The model's graph, and where it jumps."""
         builder = LayerBuilder(len(self.input_labels), model.config.activation_function)
         scaled, jumps = scalers.by_config(builder, self.forecast, model.config, model.model.scaler)
         unrolling = _Unrolling(builder, model, self.features, scaled)
-        steps = unrolling.forecast(self.forecast.horizon)
+        steps = unrolling.forecast(self.forecast.horizon, self.forecast.quantiles)
         return builder.build(self.forecast.outputs(builder, steps)), jumps
 
     def predict(self, model: Model, points: Array) -> Array:
-        """The stock ``generate()`` fed its means, in the network's units. It alters ``model``."""
-        generate_means(model)
+        """The stock ``generate()`` fed its means, as a table. It alters ``model``."""
+        steps = generate_means(model)
         model.config.num_parallel_samples = 1
         model.config.prediction_length = self.forecast.horizon
-        past = self.forecast.past_values(points)
         time, static = self.features.at(points)
         categories = self.features.categories
         real = partial(torch.tensor, dtype=model.dtype)
+        past = real(self.forecast.past_values(points))
+        observed = self.forecast.observed_like(past)
         result = model.generate(
-            past_values=real(past[..., 0] if model.config.input_size == 1 else past),
+            past_values=past.squeeze(2),
+            past_observed_mask=None if observed is None else observed.squeeze(2),
             past_time_features=real(time[:, : self.forecast.length]),
             future_time_features=real(time[:, self.forecast.length :]),
             static_real_features=real(static) if static.size else None,
@@ -75,7 +82,10 @@ class TimeSeriesTransformer:
                 torch.tensor([categories] * len(points)) if categories else None
             ),
         )
-        return array(result["sequences"]).reshape(len(points), self.forecast.horizon, -1)
+        parts = [array(result["sequences"])]
+        for level in self.forecast.quantiles:
+            parts += [quantiles.statistics(step, [level])[1] for step in steps]
+        return np.concatenate([part.reshape(len(points), -1, past.shape[2]) for part in parts], 1)
 
 
 class _Unrolling:
@@ -114,8 +124,8 @@ class _Unrolling:
                 (builder.elementwise("log", scaled.scale), scale),
             ]
 
-    def forecast(self, horizon: int) -> list[Operand]:
-        """Each step's mean, ``(1, channels)``."""
+    def forecast(self, horizon: int, levels: Sequence[float]) -> list[Operand]:
+        """Each step's mean, ``(1, channels)``, and then each step's quantile at each level."""
         builder, encoder, decoder = self.builder, self.model.model.encoder, self.model.model.decoder
         context, lags = self.config.context_length, self.config.lags_sequence
         with builder.scope("encoder"):
@@ -123,18 +133,23 @@ class _Unrolling:
             x, _ = self.wiring.stack(encoder, self._embed(encoder, lagged, slice(0, context)))
         memories = self.wiring.memories(decoder, x)
         fed: list[Operand] = []
-        means = []
+        means, states = [], []
         for step in range(1, horizon + 1):
             with builder.scope(f"decoder[{step}]"):
                 lagged = [fed[-lag] if lag < step else self._past([step - lag]) for lag in lags]
                 x = self._embed(decoder, lagged, slice(context + step - 1, context + step))
                 x, _ = self.wiring.stack(decoder, x, memories)
+                states.append(x)
                 x = builder.distribution_mean(self.model, "parameter_projection", x)
                 with builder.scope("parameter_projection"):
                     means.append(scalers.unscaled(builder, x, self.scaled, self._shifted))
                     if not self._shifted and isinstance(self.scaled.loc, Tensor):
                         x = builder.subtract(x, builder.divide(self.scaled.loc, self.scaled.scale))
                 fed.append(x)  # (mean - loc) / scale
+        for level in levels:
+            for x in states:
+                x = quantiles.head_quantile(builder, level, self.model, "parameter_projection", x)
+                means.append(scalers.unscaled(builder, x, self.scaled, self._shifted))
         return means
 
     def _past(self, steps: Sequence[int]) -> Operand:

@@ -17,6 +17,7 @@ from idaes_tnn.common.labels import (
     checked_labels,
     column_names,
     data_bounds,
+    point_labels,
 )
 from idaes_tnn.surrogate.domain_methods import SurrogateWithDomains
 from idaes_tnn.surrogate.evidence import Evidence
@@ -41,6 +42,8 @@ class ImportableSurrogate(SurrogateWithDomains):
         channels: Sequence[str],
         *,
         history: str = "constant",
+        context_length: int | None = None,
+        observed_mask: ArrayLike | None = None,
         past_time_features: ArrayLike | None = None,
         future_time_features: ArrayLike | None = None,
         controls: Mapping[str, int] | None = None,
@@ -48,20 +51,24 @@ class ImportableSurrogate(SurrogateWithDomains):
         static_categorical: Sequence[int] | Mapping[str, int] | None = None,
         horizon: int | None = None,
         outputs: Sequence[str] | None = None,
+        quantiles: Sequence[float] | None = None,
+        revision: str | None = None,
         offset: ArrayLike | Mapping[str, float] | None = None,
         factor: ArrayLike | Mapping[str, float] | None = None,
         input_bounds: GivenBounds | None = None,
         training_data: pd.DataFrame | None = None,
     ) -> Self:
-        """Import a time-series transformer or PatchTST for prediction: object, folder or hub id.
+        """Import a forecaster, such as Chronos-Bolt, TTM or PatchTST: object, folder or hub id.
 
-        The surrogate agrees to 1e-9 with the model's ``generate()`` fed its means, or the import
-        fails. ``model`` is left as it was. Labels are ``channel[step]``: step 0 is the latest known
-        state, and step 1 the first forecast.
+        The surrogate agrees with the model's own forecast, or the import fails. ``model`` is left
+        as it was. Labels are ``channel[step]``: step 0 is the latest known state, and step 1 the
+        first forecast.
 
         Args:
             channels: A name for each of the model's channels, in its order.
             history: ``"constant"``: one state fills the history. ``"free"``: each step is an input.
+            context_length: The past steps to read, where the model allows fewer than its own.
+            observed_mask: ``(past steps, channels)``, or one for all: 0 where a value is missing.
             past_time_features: ``(context_length + longest lag, features)``.
             future_time_features: ``(horizon, features)``.
             controls: ``{name: column}``, the time features that become inputs.
@@ -69,6 +76,8 @@ class ImportableSurrogate(SurrogateWithDomains):
             static_categorical: The category of each feature, in the model's order.
             horizon: The steps to forecast. The default, and the most, is the model's.
             outputs: The labels, or whole channels, to keep. The default is all.
+            quantiles: Levels of the model's own quantiles, as further outputs ``label.q0.9``.
+            revision: The branch, tag or commit of a hub id.
             offset: For each channel. The network sees ``(value - offset) / factor``.
             factor: Likewise.
             input_bounds: ``{label: (lower, upper)}`` for every input.
@@ -83,6 +92,9 @@ class ImportableSurrogate(SurrogateWithDomains):
             "outputs": outputs,
             "offset": offset,
             "factor": factor,
+            "context_length": context_length,
+            "quantiles": quantiles,
+            "observed_mask": observed_mask,
         }
         features = {
             "past_time_features": past_time_features,
@@ -91,7 +103,7 @@ class ImportableSurrogate(SurrogateWithDomains):
             "static_real": static_real,
             "static_categorical": static_categorical,
         }
-        imported = import_model(model, forecast, features, input_bounds, training_data)
+        imported = import_model(model, revision, forecast, features, input_bounds, training_data)
         return cls(**imported._asdict())._with_data(training_data)
 
     @classmethod
@@ -194,7 +206,7 @@ class ImportableSurrogate(SurrogateWithDomains):
                 set_input_bounds(self, checked_bounds(bounds, labels, data_bounds(data, labels)))
             if len(set(column_names(data, labels))) == len(labels):
                 self.fit_domains(data)
-            if set(labels + (outputs := self.output_labels())) <= set(data.columns):
+            if set(labels + (outputs := point_labels(self.output_labels()))) <= set(data.columns):
                 self._remember(data[labels + outputs])
         return self
 
@@ -202,7 +214,7 @@ class ImportableSurrogate(SurrogateWithDomains):
         """Keep evidence of the whole rows, so that intervals are never calibrated on them."""
         numbers = data.apply(pd.to_numeric, errors="coerce").astype(float)
         if len(whole := numbers[np.isfinite(numbers).all(axis=1)]) and data.columns.is_unique:
-            labels = self.input_labels(), self.output_labels()
+            labels = self.input_labels(), point_labels(self.output_labels())
             evidence = Evidence.of(whole, None, *labels, "given as training_data")
             self._provenance = self._provenance._replace(evidence=evidence)
 

@@ -13,7 +13,7 @@ from scipy.ndimage import convolve1d
 from tqdm.auto import tqdm
 
 from idaes_tnn.common.choices import listing
-from idaes_tnn.common.labels import columns, end_labels, is_finite_number, split_label
+from idaes_tnn.common.labels import columns, end_labels, is_finite_number, point_labels, split_label
 from idaes_tnn.graph import Array, Graph, GraphBuilder, Node, Operand, evaluate, inline
 from idaes_tnn.graph.node import INTERVAL_SCOPE
 from idaes_tnn.learning.splitting import Windows
@@ -60,6 +60,11 @@ def calibrated(
         raise ValueError(
             f"The surrogate already has the labels {listing(clashes)}, which the ends of its "
             "intervals need. Train or import it with other names for those."
+        )
+    if own := sorted({*outputs} - {*point_labels(outputs), *getattr(dataframe, "columns", ())}):
+        raise ValueError(
+            f"The surrogate has its model's own quantiles, {listing(own)}, which data cannot "
+            "calibrate. Import it without quantiles, and then add intervals."
         )
     frame = _unseen(dataframe, inputs + outputs, evidence, level)
     table, count = frame.to_numpy(), len(inputs)

@@ -29,7 +29,7 @@ from pyomo.network import Port
 
 from idaes_tnn._compat.idaes import ReportingUnit
 from idaes_tnn.common.choices import listing
-from idaes_tnn.common.labels import interval_ends, point_labels, split_label
+from idaes_tnn.common.labels import companions, point_labels, split_label
 from idaes_tnn.surrogate import TransformerSurrogate
 from idaes_tnn.unit import ports
 from idaes_tnn.unit.box import InputBox, extrapolation
@@ -318,7 +318,7 @@ class TransformerUnitData(ReportingUnit):
         shown |= {label: var for label, var in block.inputs.items() if label not in linked}
         labels = self.config.surrogate.output_labels()
         plain = [label for label in point_labels(labels) if split_label(label)[1] is None]
-        outlet, ends = [link.label for link in self._products.values()], interval_ends(labels)
+        outlet, ends = [link.label for link in self._products.values()], companions(labels)
         plain += [end for label in plain + outlet for end in ends.get(label, ())]
         return shown | {label: block.outputs[label] for label in plain}
 

@@ -10,7 +10,7 @@ from idaes.core import UnitModelBlockData
 from pyomo.core import value
 from pyomo.core.base.units_container import units as pyunits
 
-from idaes_tnn.common.labels import interval_ends, split_label
+from idaes_tnn.common.labels import companions, split_label
 from idaes_tnn.graph import evaluate
 from idaes_tnn.modeling.inputs import start_value, surrogate_bounds
 from idaes_tnn.surrogate import TransformerSurrogate
@@ -38,8 +38,8 @@ def channel_sizes(surrogate: TransformerSurrogate) -> dict[str, float]:
     for label, x in zip(labels, np.nan_to_num(found, posinf=0.0).max(axis=0).tolist()):
         name = split_label(label)[0]
         sizes[name] = max(sizes.get(name, 0.0), x)
-    for label, ends in interval_ends(labels).items():
-        sizes |= dict.fromkeys(ends, sizes[split_label(label)[0]])
+    for label, others in companions(labels).items():
+        sizes |= dict.fromkeys(others, sizes[split_label(label)[0]])
     return sizes
 
 

@@ -2,6 +2,8 @@
 
 import io
 import json
+import os
+import zipfile
 
 import huggingface_hub
 import numpy as np
@@ -160,7 +162,7 @@ def test_a_folder_gives_what_the_object_gives(tmp_path, shard):
 def test_a_hub_id_fetches_only_the_configuration_and_safetensors(model, folder, monkeypatch):
     asked = set()
 
-    def download(repository, name):
+    def download(repository, name, revision):
         asked.add((repository, name))
         return str(folder / name)
 
@@ -169,11 +171,57 @@ def test_a_hub_id_fetches_only_the_configuration_and_safetensors(model, folder, 
     assert asked == {("owner/model", "config.json"), ("owner/model", "model.safetensors")}
 
 
-def test_pickled_weights_are_never_read(model, folder):
+def test_a_revision_is_asked_of_the_hub_for_every_file(model, folder, monkeypatch):
+    asked = set()
+
+    def download(repository, name, revision):
+        asked.add(revision)
+        return str(folder / name)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    TransformerSurrogate.from_huggingface("owner/model", revision="v2", **arguments(model.config))
+    assert asked == {"v2"}
+    with pytest.raises(ValueError, match="Leave it out for a folder"):
+        imported(model, revision="v2")
+
+
+@pytest.fixture
+def pickled(folder):
     (folder / "model.safetensors").unlink()
-    torch.save(model.state_dict(), folder / "pytorch_model.bin")
-    with pytest.raises(FileNotFoundError, match="Pickled weights"):
-        read(folder, model)
+    return folder / "pytorch_model.bin"
+
+
+@pytest.mark.parametrize("archive", [True, False])
+def test_pickled_tensors_give_what_the_object_gives(model, pickled, archive):
+    torch.save(model.state_dict(), pickled, _use_new_zipfile_serialization=archive)
+    assert text(read(pickled.parent, model)) == text(imported(model))
+
+
+def test_a_pickle_with_code_is_refused_and_not_run(model, pickled):
+    class Code:
+        def __reduce__(self):
+            return os.mkdir, (str(pickled.parent / "ran"),)
+
+    torch.save(model.state_dict() | {"code": Code()}, pickled)
+    with pytest.raises(ValueError, match="could run code"):
+        read(pickled.parent, model)
+    assert not (pickled.parent / "ran").exists()
+
+
+def test_a_pickle_that_is_absent_damaged_or_large_once_unpacked(model, pickled, monkeypatch):
+    with pytest.raises(FileNotFoundError, match="no model.safetensors or pytorch_model.bin"):
+        read(pickled.parent, model)
+    torch.save([1, 2], pickled)
+    with pytest.raises(ValueError, match="not the state_dict"):
+        read(pickled.parent, model)
+    pickled.write_bytes(pickled.read_bytes()[:-100])
+    with pytest.raises(ValueError, match="damaged"):
+        read(pickled.parent, model)
+    with zipfile.ZipFile(pickled, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("data/0", bytes(2**21))
+    monkeypatch.setattr("idaes_tnn.importers.checkpoint.LARGEST_WEIGHTS", 2**20)
+    with pytest.raises(ValueError, match="too large: 2,097,152 bytes"):
+        read(pickled.parent, model)
 
 
 def test_code_in_a_checkpoint_is_never_run(model, folder):
