@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from idaes_tnn.graph.core import Graph, walk_back
+from idaes_tnn.graph.forward import evaluate
 from idaes_tnn.graph.node import Node
 from idaes_tnn.graph.operations import OPERATIONS
 from idaes_tnn.graph.serialise import decode_arrays, decode_graph, encode_array, encode_graph
@@ -45,16 +46,27 @@ class Guard:
 
     def doubts(self, lower: Array, upper: Array) -> Array:
         """Some outputs that are not proved to keep their sides over the box; none if all are."""
-        boxes = [(lower, upper, np.ones(self.limit.shape, bool))]
-        budget = _NODES // sum(map(_cost, self.graph.nodes))
-        while boxes:
-            low, high, doubted = boxes.pop()
-            if not (doubted := doubted & self._unproved(low, high)).any():
-                continue
-            if (budget := budget - 4) < 0 or not (halves := self._halves(low, high, doubted)):
-                return doubted
-            boxes += [(*half, doubted) for half in halves]
-        return np.zeros(self.limit.shape, bool)
+        doubted, budget = self._unproved(lower, upper), _NODES // sum(map(_cost, self.graph.nodes))
+        # One output at a time, since those that read different inputs would multiply the boxes.
+        while doubted.any():
+            first = np.arange(doubted.size) == doubted.argmax()
+            read, boxes, left = self.reads(first), [(lower, upper)], np.zeros_like(doubted)
+            while boxes:
+                if (budget := budget - 3) < 0 or not (halves := self._halves(*boxes.pop(), read)):
+                    return doubted
+                for half in halves:
+                    if ((unproved := self._unproved(*half)) & first).any():
+                        boxes.append(half)
+                    else:
+                        left |= unproved
+            doubted &= left
+        return doubted
+
+    def switched(self, points: Array) -> Array:
+        """Whether it has switched at each row of inputs, as far as float64 shows."""
+        values = self._values(points)
+        reached = sides((values, values), self.limit)
+        return np.asarray((reached & ~self.allowed[:, None]).any(axis=(0, 2)))
 
     def reads(self, outputs: Array) -> Array:
         """Whether each input reaches any of the ``outputs``, which are a mask."""
@@ -76,18 +88,23 @@ class Guard:
         limit, allowed = decode_arrays([data["limit"], data["allowed"]])
         return cls(decode_graph(data["graph"]), limit, allowed, str(data["reason"]))
 
+    def _values(self, points: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return evaluate(self.graph, points)
+
     def _unproved(self, lower: Array, upper: Array) -> Array:
         reached = sides(ranges(self.graph, lower, upper), self.limit)
         return np.asarray((reached & ~self.allowed).any(axis=0))
 
-    def _halves(self, lower: Array, upper: Array, doubted: Array) -> list[Interval]:
-        """The box cut across the first doubted output's widest input, unless that is no use."""
-        if not np.isfinite([lower, upper]).all() or (lower == upper).all():
+    def _halves(self, lower: Array, upper: Array, read: Array) -> list[Interval]:
+        """The box cut across the widest input that is ``read``, unless that is no use."""
+        if not np.isfinite([lower, upper]).all():
             return []
         centre = (lower / 2 + upper / 2).clip(lower, upper)
-        first = np.arange(doubted.size) == doubted.argmax()
-        widths = (upper / 2 - lower / 2) * self.reads(first)
-        if not widths.any() or self._unproved(centre, centre).any():
+        widths = np.minimum(centre - lower, upper - centre) * read
+        values = self._values(np.array([lower, centre, upper]))
+        spanned = sides((values.min(axis=0), values.max(axis=0)), self.limit)
+        if not widths.any() or (spanned & ~self.allowed).any():
             return []
         cut = np.arange(lower.size) == widths.argmax()
         return [(lower, np.where(cut, centre, upper)), (np.where(cut, centre, lower), upper)]

@@ -44,11 +44,11 @@ _BRANCHES = (
 _CHOICES = {"item", "nonzero", "argmax", "argmin", "sort", "topk", "sign"}
 # Torch has no decomposition of these into the comparisons that they make.
 _COMPARING: dict[str, Callable[..., object]] = {
-    "any": lambda x, *args, **options: (x != 0).any(*args, **options),
-    "all": lambda x, *args, **options: (x != 0).all(*args, **options),
     "equal": lambda x, y: x.shape == y.shape and bool((x == y).all()),
     "allclose": lambda *args, **options: bool(torch.isclose(*args, **options).all()),
 }
+# These read a number as whether it is not 0.
+_LOGIC = {"any", "all", "logical_not", "logical_and", "logical_or", "logical_xor"}
 # Views that torch does not declare as such.
 _VIEWS = {"unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}
 _ESCAPES = {"numpy", "tolist", "__array__", "__dlpack__", "data_ptr", "apply_", "__reduce_ex__"}
@@ -208,6 +208,10 @@ class _Recorder(TorchDispatchMode):
             result = func(*args, **kwargs)
             # Memory that is written piece by piece must not bring its old contents into the graph.
             return result.zero_() if "empty" in name.split("_") else result
+        if name in _LOGIC or (name == "to_copy" and kwargs.get("dtype") is torch.bool):
+            with self:
+                truths = [x != 0 if self.depends_on_input(x) else x for x in args]
+            return func(*truths, **kwargs)
         if name in RULES:
             with self.builder.scope(self._modules[-1][0]):
                 return self._record(name, func, args, kwargs)

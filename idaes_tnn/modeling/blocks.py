@@ -33,6 +33,10 @@ class GraphSurrogate(ABC, _Labelled):
     @abstractmethod
     def check_box(self, lower: ArrayLike, upper: ArrayLike) -> None: ...
 
+    @abstractmethod
+    def _guard_in_doubt(self, lower: ArrayLike, upper: ArrayLike) -> str | None:
+        """Why the graph may not be its model all over a box, if so. ``check_box`` refuses it."""
+
 
 @dataclass(eq=False)
 class Embedded:

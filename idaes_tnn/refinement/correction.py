@@ -92,9 +92,11 @@ def corrected(
 
 
 def remade(network: TransformerSurrogate, graph: Graph, box: Bounds) -> TransformerSurrogate:
-    """With the network's labels, domains and training state."""
+    """With the network's labels, jumps, domains and training state."""
     labels = network.input_labels(), network.output_labels()
-    surrogate = TransformerSurrogate(graph, *labels, box, nonnegative=network.nonnegative)
+    surrogate = TransformerSurrogate(
+        graph, *labels, box, jumps=network._jumps, nonnegative=network.nonnegative
+    )
     surrogate._regions, surrogate._provenance = dict(network._regions), network._provenance
     return surrogate
 

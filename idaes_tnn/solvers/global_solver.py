@@ -146,17 +146,19 @@ class GlobalSolver(Solver):
         if (path := options["checkpoint"]) is not None:
             checkpoint = CheckpointFile(path, searched.problem, tolerance, reading.problem)
         workers = Workers(options["threads"], options["executor"])
+        unchecked = set(split.networks)
+
+        def check_box(k: int, lower: Array, upper: Array) -> None:
+            searched.embedded[k].surrogate.check_box(lower, upper)
+            unchecked.discard(searched.embedded[k])
+
         stopping = stopping_gently(limits, saving=checkpoint is not None)
         with stopping, closing(workers), threadpool_limits(1, "blas"):
             search = _search(
                 searched.problem, searched.incumbents, workers, limits, progress, checkpoint
             )
             try:
-                status = search.run(
-                    searched.start,
-                    lambda k, *box: searched.embedded[k].surrogate.check_box(*box),
-                    checkpoint,
-                )
+                status = search.run(searched.start, check_box, checkpoint)
             except UnboundedInputs as error:
                 raise ValueError(_unbounded(searched.embedded, *error.args)) from None
             suffixes = {}
@@ -180,7 +182,7 @@ class GlobalSolver(Solver):
         return Outcome(
             termination,
             message,
-            point=None if point is None else _values(split, reading, point),
+            point=None if point is None else _values(split, reading, point, unchecked),
             objective=None if point is None else sign * best,
             bound=sign * search.bound,
             suffixes=suffixes,
@@ -247,11 +249,17 @@ def _unbounded(embedded: list[Embedded], k: int, positions: Array) -> str:
     )
 
 
-def _values(split: SplitModel, reading: Reading, point: Array) -> Point:
-    """The point, with the outputs that the search had no need of."""
+def _values(split: SplitModel, reading: Reading, point: Array, unchecked: set[Embedded]) -> Point:
+    """The point, with the outputs that the search had no need of.
+
+    A network whose box is ``unchecked`` must at least be its model at the point.
+    """
     values = {id(var): (var, point[column]) for column, var in reading.variables.items()}
     for use in split.networks:
-        outputs = evaluate(use.surrogate.graph, [[values[id(var)][1] for var in use.inputs]])[0]
+        inputs = [values[id(var)][1] for var in use.inputs]
+        if use in unchecked:
+            use.surrogate.check_box(inputs, inputs)
+        outputs = evaluate(use.surrogate.graph, [inputs])[0]
         for var, position in zip(use.outputs, use.positions):
             values.setdefault(id(var), (var, outputs[position]))
     return list(values.values())

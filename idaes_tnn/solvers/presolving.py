@@ -45,6 +45,12 @@ def presolved(
     plain = Searched(problem, incumbents, start, reading.embedded, np.arange(len(start)))
     if not options["presolve"] or _nonlinear_terms(problem) < _FEW_TERMS:
         return plain
+    # The presolve relies on each network over its whole box, which the search has yet to narrow.
+    for use, network in zip(reading.embedded, problem.networks):
+        if use.surrogate._guard_in_doubt(
+            problem.lower[network.inputs], problem.upper[network.inputs]
+        ):
+            return plain
     now = time.perf_counter()
     until = now + _TIME_SHARE * (deadline - now)
     if path is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from itertools import compress
@@ -208,7 +209,15 @@ class TransformerSurrogate(ImportableSurrogate, GraphSurrogate):
 
     def evaluate_surrogate(self, dataframe: pd.DataFrame) -> pd.DataFrame:
         """The outputs for each row, under the same index. Columns are matched by label."""
-        outputs = evaluate(self.graph, columns(dataframe, self.input_labels(), "The dataframe"))
+        points = columns(dataframe, self.input_labels(), "The dataframe")
+        for guard in self._guards:
+            if (switched := guard.switched(points)).any():
+                warnings.warn(
+                    f"At the rows {listing(dataframe.index[switched])} the surrogate may differ "
+                    f"from its model: {guard.reason}, with an outcome that was not imported.",
+                    stacklevel=2,
+                )
+        outputs = evaluate(self.graph, points)
         return pd.DataFrame(outputs, index=dataframe.index, columns=self.output_labels())
 
     def populate_block(
@@ -246,21 +255,31 @@ class TransformerSurrogate(ImportableSurrogate, GraphSurrogate):
         low, high = np.asarray(lower, dtype=float), np.asarray(upper, dtype=float)
         if not low.shape == high.shape == (self.n_inputs(),):
             raise ValueError(f"A box has {self.n_inputs()} lower and as many upper bounds.")
+        if doubt := self._guard_in_doubt(low, high):
+            raise ValueError(doubt)
         for jump in self._jumps:
-            if isinstance(jump, Guard):
-                if (doubts := jump.doubts(low, high)).any():
-                    names = listing(compress(self.input_labels(), jump.reads(doubts)))
-                    raise ValueError(
-                        f"Within the bounds of {names} the network may jump: {jump.reason}, and "
-                        "the surrogate holds only one outcome of that, which is not proved there. "
-                        "Narrow those bounds, or import the model again with them."
-                    )
-            elif jump.is_in(low, high):
+            if isinstance(jump, Discontinuity) and jump.is_in(low, high):
                 names = listing(self.input_labels()[position] for position in jump.inputs)
                 raise ValueError(
                     f"The bounds of {names} include {jump.centre:.12g}, where the network jumps: "
                     f"{jump.reason}. Bound an input named here to one side of that value."
                 )
+
+    @property
+    def _guards(self) -> list[Guard]:
+        return [jump for jump in self._jumps if isinstance(jump, Guard)]
+
+    def _guard_in_doubt(self, lower: ArrayLike, upper: ArrayLike) -> str | None:
+        box = np.array([lower, upper], dtype=float)
+        for guard in self._guards:
+            if (doubts := guard.doubts(*box)).any():
+                names = listing(compress(self.input_labels(), guard.reads(doubts)))
+                return (
+                    f"Within the bounds of {names} the network may jump: {guard.reason}, and the "
+                    "surrogate holds only one outcome of that, which is not proved there. Narrow "
+                    "those bounds, or import the model again with them."
+                )
+        return None
 
     def output_bounds(self, input_bounds: GivenBounds | None = None) -> Bounds:
         """``{label: (lower, upper)}``, guaranteed to hold every output over a box of inputs.
@@ -300,8 +319,8 @@ class TransformerSurrogate(ImportableSurrogate, GraphSurrogate):
             }
         if jumps := [asdict(jump) for jump in self._jumps if isinstance(jump, Discontinuity)]:
             sections["jumps"] = jumps
-        if guards := [jump.encoded() for jump in self._jumps if isinstance(jump, Guard)]:
-            sections["guards"] = guards
+        if self._guards:
+            sections["guards"] = [guard.encoded() for guard in self._guards]
         if self.nonnegative:
             sections["nonnegative"] = list(self.nonnegative)
         if self._regions:

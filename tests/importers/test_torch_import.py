@@ -113,6 +113,7 @@ def swallowing(x):
         (torch.floor, "'floor' is not supported. Supported are"),
         (lambda x: torch.fft.rfft(x).real, "fft"),
         (lambda x: F.dropout(x, 0.1), "random"),
+        (lambda x: F.rrelu(x, training=True), "random"),
         (lambda x: x + torch.randn(4), "'randn' is random"),
         (lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.1), "random"),
         (lambda x: F.batch_norm(x, None, None, training=True), "batch's statistics"),

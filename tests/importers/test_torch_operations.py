@@ -133,12 +133,23 @@ LAYERS = [
     lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(6, 2)),
     lambda: nn.LSTM(6, 3, batch_first=True, bidirectional=True),
     lambda: nn.GRU(6, 3, 2, batch_first=True),
+    lambda: nn.RNN(6, 3, 2, "relu", dropout=0.5, bidirectional=True),
+    lambda: nn.LSTM(6, 3, bias=False, batch_first=True, proj_size=2).double(),
+    lambda: unrolled(nn.RNNCell(6, 3)),
+    lambda: unrolled(nn.RNNCell(6, 3, False, "relu")),
+    lambda: unrolled(nn.GRUCell(6, 3)),
+    lambda: unrolled(nn.LSTMCell(6, 3)),
+    lambda: nn.Sequential(nn.RReLU(), nn.Linear(6, 2), nn.RReLU(0.1, 0.7, inplace=True)),
     lambda: Net(lambda m, x: m.pair(x, x.sin()), pair=nn.Bilinear(6, 6, 2)),
     lambda: Net(
         lambda m, x: m.attention(x, x[..., :2], x[..., :3])[1],
         attention=nn.MultiheadAttention(6, 2, add_bias_kv=True, add_zero_attn=True, kdim=2, vdim=3),
     ),
 ]
+
+
+def unrolled(cell):
+    return Net(lambda m, x: m.cell(x[:, 2], m.cell(x[:, 1], m.cell(x[:, 0]))), cell=cell)
 
 
 def checked_graph(module):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -246,6 +247,10 @@ class Equations(ScalarBlock):
             raise ValueError(refusal)
         if not settings.smooth:
             self._surrogate.check_box(lower, upper)
+        elif doubt := self._surrogate._guard_in_doubt(lower, upper):
+            warnings.warn(
+                f"A global solver's bound may not hold for the model. {doubt}", stacklevel=2
+            )
         try:
             return lower_graph(graph, settings, lower, upper)
         except Unbounded as layer:
