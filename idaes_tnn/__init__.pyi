@@ -1,3 +1,4 @@
+from . import control as control
 from . import domains as domains
 from .refinement.refining import refine as refine
 from .refinement.suggestions import suggest_samples as suggest_samples

@@ -58,6 +58,13 @@ class LocalSolution:
     def converged(self) -> bool:
         return self.termination == TerminationCondition.convergenceCriteriaSatisfied
 
+    def as_start(self, x: Array, kept: Array, sign: float) -> Run:
+        """The point ``x`` with these multipliers, for the rows that are ``kept``."""
+        run, n = Run.at(x, 0, ""), len(self.x)
+        run.multipliers = -sign * self.duals[kept]
+        run.at_lower[:n], run.at_upper[:n] = sign * self.at_lower, -sign * self.at_upper
+        return run
+
 
 def scaling_factors(used: bool) -> Callable[[ComponentData | None, float], float]:
     """A function that gives a component's ``scaling_factor``, or else its second argument."""
@@ -152,11 +159,15 @@ class NLP:
         options: Options | None = None,
         deadline: float = math.inf,
         log: IterationLog | None = None,
+        earlier: LocalSolution | None = None,
+        repair: bool = True,
     ) -> LocalSolution:
         """A local optimum within the bounds, with Ipopt's ``options``.
 
         The arrays follow ``variables`` and default to the model's. Outputs start from a forward
-        pass, whatever ``start`` holds for them. Ctrl-C raises ``KeyboardInterrupt``.
+        pass, whatever ``start`` holds for them. An ``earlier`` solution lends its multipliers, for
+        ``warm_start_init_point``. Without ``repair``, rows hold only to the solver's tolerance.
+        Ctrl-C raises ``KeyboardInterrupt``.
         """
         options, log = ipopt_options(options or {}), log or IterationLog()
         if self._networks:  # an input put back inside its bounds must not move the outputs
@@ -179,8 +190,9 @@ class NLP:
             if (used := ~idle[outputs]).any()
         ]
         with np.errstate(all="ignore"):
-            run = self._search(networks, x, entries, rows, options, deadline, log)
-            if run.converged:
+            begin = x if earlier is None else earlier.as_start(x, kept, self._sign)
+            run = self._search(networks, begin, entries, rows, options, deadline, log)
+            if run.converged and repair:
                 run.x = self._project(networks, run.x, entries, rows, tolerance)
             run.x = self._forward(run.x, low, high, idle)
             return self._report(run, kept, low, high, tolerance)
@@ -272,13 +284,14 @@ class NLP:
     def _search(
         self,
         networks: list[_Network],
-        x: Array,
+        begin: Array | Run,
         entries: Ranges,
         rows: Ranges,
         options: Options,
         deadline: float,
         log: IterationLog,
     ) -> Run:
+        x = begin.x if isinstance(begin, Run) else begin
         free, weight = entries.lower < entries.upper, self._objective_weight(x)
         if (entries.lower > entries.upper).any():
             return Run.at(x, len(rows.lower), "Infeasible_Problem_Detected")
@@ -297,7 +310,7 @@ class NLP:
 
         if any(free[n.inputs].any() and n.graph.has_kinks for n in networks):
             return settle_on_kinks(attempt, x, options, log)
-        return attempt(x, 0.0)
+        return attempt(begin, 0.0)
 
     def _report(self, run: Run, kept: Array, low: Array, high: Array, tol: float) -> LocalSolution:
         """Judge the end of a run by the exact rows, including those that the run left out."""
