@@ -11,10 +11,20 @@ import pyomo.environ as pyo
 from pyomo.contrib.solver.common.results import TerminationCondition
 
 from idaes_tnn.control.problem import Problem
+from idaes_tnn.solvers.problem import Options
 from idaes_tnn.solvers.repeated import RepeatedSolver
 
 # The model is scaled, and starts near its optimum.
-_LOCAL = {"tol": 1e-6, "mu_init": 1e-3, "max_iter": 200, "nlp_scaling_method": "none"}
+_LOCAL: Options = {"tol": 1e-5, "mu_init": 1e-3, "max_iter": 150, "nlp_scaling_method": "none"}
+# Where a limit cannot be held, its price magnifies the network's curvature, and the solver crawls.
+# It stops once a feasible plan has ceased to gain.
+_LOCAL |= {
+    "acceptable_iter": 3,
+    "acceptable_obj_change_tol": 1e-4,
+    "acceptable_tol": 10.0,
+    "acceptable_constr_viol_tol": 1e-5,
+    "acceptable_compl_inf_tol": 1e-5,
+}
 LATE = "The solve ran out of time."
 
 

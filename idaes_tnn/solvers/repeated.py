@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -20,12 +22,21 @@ from idaes_tnn.solvers.interior_point import ipopt_options
 from idaes_tnn.solvers.nlp import NLP, LocalSolution
 from idaes_tnn.solvers.problem import Options, read_model
 
+_WARM: Options = {
+    "warm_start_init_point": "yes",
+    "warm_start_bound_push": 1e-3,
+    "warm_start_slack_bound_push": 1e-3,
+    "warm_start_mult_bound_push": 1e-3,
+    "mu_strategy": "adaptive",
+}
+
 
 class RepeatedSolver:
     """Compiles a continuous model once. Its rows, and which variables are fixed, must then stay.
 
     Values and bounds are read at each solve. A mutable parameter that changes costs a compilation.
-    ``options`` are Ipopt's. A solve starts from the multipliers of the last one, if that converged.
+    ``options`` are Ipopt's. A solve starts from the multipliers of the last one, if that converged,
+    and tries again without them if it fails.
     Each of the ``series`` lists variables or rows in time, whose multipliers first move up by one.
     """
 
@@ -34,6 +45,7 @@ class RepeatedSolver:
     ) -> None:
         self._next = {id(a): b for path in series for a, b in pairwise(path)}
         self._model, self._options = model, ipopt_options(options)
+        ipopt_options(_WARM)  # The first use of an option is slow.
         parts = [x.expr for x in model.component_data_objects((Constraint, Objective), active=True)]
         self._fixed = ComponentSet(v for x in parts for v in identify_variables(x) if v.fixed)
         self._parameters = ComponentSet(p for x in parts for p in identify_mutable_parameters(x))
@@ -67,9 +79,10 @@ class RepeatedSolver:
         start = np.array([var.value for var in variables], dtype=float)
         ends = [(var.value,) * 2 if var.fixed else interval(*var.bounds) for var in variables]
         lower, upper = np.array(ends, dtype=float).T
-        found = self._nlp.solve(
-            start, lower, upper, self._options, deadline, earlier=self._last, repair=False
-        )
+        solve = partial(self._nlp.solve, start, lower, upper, deadline=deadline, repair=False)
+        found = None if self._last is None else solve(_WARM | self._options, earlier=self._last)
+        if found is None or not (found.converged or time.perf_counter() >= deadline):
+            found = solve(self._options)
         self._last, (columns, rows) = None, self._later
         if found.converged:
             at_lower, at_upper = found.at_lower[columns], found.at_upper[columns]
