@@ -44,7 +44,7 @@ class Controller:
     """Predictive control of a plant whose states a surrogate forecasts from its controls.
 
     Call ``step`` once a sample. The cost sums, over the plan, each weight times its squared miss or
-    move, and adds the ``objective``. A signal's *span* is its range in the surrogate's input bounds.
+    move, and adds the ``objective``. A signal's *span* is its range in the surrogate's bounds.
 
     Args:
         surrogate: Has outputs ``y[1]``, ``y[2]``, ... and controls ``u[1]``, ``u[2]``, ...

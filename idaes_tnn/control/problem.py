@@ -21,6 +21,7 @@ from pyomo.core.expr import identify_variables
 from pyomo.core.expr.numvalue import NumericValue
 
 from idaes_tnn.common.labels import end_labels
+from idaes_tnn.control.arguments import held
 from idaes_tnn.control.correction import Correction
 from idaes_tnn.control.forecast import Forecast
 from idaes_tnn.control.limits import Limits
@@ -32,7 +33,8 @@ from idaes_tnn.graph import Array
 # about 1 over the effect of the controls on its state, and a price above that is exact.
 PRICE = 1000.0
 _PROBE = 0.1  # spans: the step by which that slope is measured
-_DOMAIN_PRICE = 0.1  # likewise, for each unit of distance, where the domain states no penalty
+_RUNAWAY = 0.5  # spans past a limit
+_DOMAIN_PRICE = 2.0  # likewise, for each unit of distance, where the domain states no penalty
 
 
 @dataclass
@@ -50,7 +52,7 @@ class Sample:
     """The data of one solve. ``record`` runs to the horizon, with the controls to start from.
 
     Its history, plus the correction's shift, is the estimator's. ``now`` is the plant's own last
-    sample. ``targets`` and ``weights`` are for the states and the controls; ``bounds`` for each move.
+    sample. ``targets`` and ``weights`` are for the states and controls; ``bounds`` for each move.
     """
 
     record: Array
@@ -221,8 +223,7 @@ class Problem:
 
     def load(self, sample: Sample) -> None:
         """Set the model's data, and start it at a feasible point."""
-        record = sample.record.copy()
-        outputs = self._forecast.run(record, sample.correction)
+        record, outputs = self._start(sample)
         slack = (self.excess(outputs) / self._limits.span[self._signals.y])[:, self._limited]
         for variables, values in (
             (self._record, record),
@@ -240,6 +241,28 @@ class Problem:
             var.bounds = _side(lower), _side(upper)
         plan = record[self._signals.history :]
         self.model.size.value = 1 / (self._slope(plan, sample) or 1.0)
+
+    def _start(self, sample: Sample) -> tuple[Array, Array]:
+        """A record to start from, with its forecast: the sample's, unless that runs away.
+
+        On an unstable plant a little noise does that. Then the start is the best of holding the
+        controls, and ramping them either way.
+        """
+        signals, limits, tried = self._signals, self._limits, []
+        last, span = sample.now[signals.u], limits.span
+        for push in (None, 0.0, -0.25, 0.25, -1.0, 1.0):
+            record = sample.record.copy()
+            if push is not None:
+                wanted = np.clip(last + push * span[signals.u], *sample.bounds)
+                record[signals.history :, signals.u] = held(
+                    limits.obeyed(last, wanted), len(self._plan)
+                )
+            outputs = self._forecast.run(record, sample.correction)
+            worst = (self.excess(outputs) / span[signals.y]).max()
+            tried.append((worst if np.isfinite(outputs).all() else math.inf, record, outputs))
+            if tried[0][0] < _RUNAWAY:
+                break
+        return min(tried, key=lambda start: start[0])[1:]
 
     def _slope(self, plan: Array, sample: Sample) -> float:
         """The cost's change for each span that a whole signal moves, summed over the signals."""

@@ -15,7 +15,7 @@ from idaes_tnn.solvers.problem import Options
 from idaes_tnn.solvers.repeated import RepeatedSolver
 
 # The model is scaled, and starts near its optimum.
-_LOCAL: Options = {"tol": 1e-5, "mu_init": 1e-3, "max_iter": 150, "nlp_scaling_method": "none"}
+_LOCAL: Options = {"tol": 1e-6, "mu_init": 1e-3, "max_iter": 150, "nlp_scaling_method": "none"}
 # Where a limit cannot be held, its price magnifies the network's curvature, and the solver crawls.
 # It stops once a feasible plan has ceased to gain.
 _LOCAL |= {
