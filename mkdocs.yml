@@ -36,6 +36,7 @@ nav:
       - intervals.md
       - unit.md
       - dynamics.md
+      - control.md
       - suggesting.md
       - case-studies.md
   - Reference:

@@ -244,9 +244,8 @@ class Controller:
     ) -> Sample:
         signals, steps, moves = self._signals, self._forecast.horizon, self._forecast.moves
         history, now = self._estimator.update(reading)
-        correction = self._corrector.correction(now)
         record = np.vstack([history, np.tile(now, (steps, 1))])
-        record[: len(history), : signals.u.stop] -= correction.shift
+        record[: len(history), : signals.u.stop] -= self._estimator.shift
         future, last = record[len(history) :], now[signals.u]
         for name, path in preview.items():
             future[:, signals.names.index(name)] = held(path, steps)
@@ -258,7 +257,7 @@ class Controller:
         return Sample(
             record,
             now,
-            correction,
+            self._corrector.correction(now),
             targets,
             self._weights * [name in set_points for name in self._tracked],
             np.array([held(path, steps) for path in parameters.values()]).T,

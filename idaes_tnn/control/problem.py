@@ -51,7 +51,7 @@ class Costs:
 class Sample:
     """The data of one solve. ``record`` runs to the horizon, with the controls to start from.
 
-    Its history, plus the correction's shift, is the estimator's. ``now`` is the plant's own last
+    Its history, plus the estimator's shift, is the estimator's. ``now`` is the plant's own last
     sample. ``targets`` and ``weights`` are for the states and controls; ``bounds`` for each move.
     """
 

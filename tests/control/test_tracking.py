@@ -28,7 +28,7 @@ def redundant():
 
 def lag(k, y, u):
     """Its gain is 40% above the surrogates', and a step comes unmeasured."""
-    return 0.8 * y[-1] + 0.42 * u + 0.2 * (k > 10)
+    return 0.8 * y[-1] + 0.42 * u + 0.2 * (k > 3)
 
 
 PLANTS = {
@@ -37,21 +37,21 @@ PLANTS = {
     "inconsistent steps": (inconsistent(), lag, {}),
     "redundant history": (
         redundant(),
-        lambda k, y, u: [0.8, 0.6] * y[-1] + [0.42, 0.25] * u + 0.2 * (k > 10),
+        lambda k, y, u: [0.8, 0.6] * y[-1] + [0.42, 0.25] * u + 0.2 * (k > 3),
         {"horizon": 4},
     ),
     "nonlinear": (linear(0.8, 0.2, 5, bend=1.0), lag, {}),
     "filtered": (linear(0.8, 0.3, 5), lag, {"noise": {"y": 0.05}}),
-    "integrating": (linear(1, 0.3, 5), lambda k, y, u: y[-1] + 0.2 * u - 0.1 * (k > 10), {}),
-    "unstable": (linear(1.2, 0.5, 8), lambda k, y, u: 1.2 * y[-1] + 0.6 * u + 0.2 * (k > 10), {}),
+    "integrating": (linear(1, 0.3, 5), lambda k, y, u: y[-1] + 0.2 * u - 0.1 * (k > 3), {}),
+    "unstable": (linear(1.2, 0.5, 8), lambda k, y, u: 1.2 * y[-1] + 0.6 * u + 0.2 * (k > 3), {}),
     "oscillating": (
         linear([1.2, -0.6], 0.4, 5),
-        lambda k, y, u: 1.2 * y[-1] - 0.6 * y[-2] + 0.3 * u + 0.2 * (k > 10),
+        lambda k, y, u: 1.2 * y[-1] - 0.6 * y[-2] + 0.3 * u + 0.2 * (k > 3),
         {},
     ),
     "two by two": (
         linear(A, B, 4, ("y", "z"), ("u", "v")),
-        lambda k, y, u: A @ y[-1] + B @ (u * [1.3, 0.8]) + 0.2 * (k > 10),
+        lambda k, y, u: A @ y[-1] + B @ (u * [1.3, 0.8]) + 0.2 * (k > 3),
         {},
     ),
 }
@@ -61,7 +61,7 @@ PLANTS = {
 def test_tracking_has_no_offset(name):
     surrogate, plant, options = PLANTS[name]
     targets = {"y": 1.0, "z": -0.5} if name == "two by two" else {"y": 1.0}
-    log = close_loop(Controller(surrogate, set_points=targets, **options), plant, 60)
+    log = close_loop(Controller(surrogate, set_points=targets, **options), plant, 50)
     assert (log[list(targets)][-3:] - list(targets.values())).abs().max(axis=None) < 1e-3
 
 
