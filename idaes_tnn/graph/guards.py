@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,8 @@ from idaes_tnn.graph.serialise import decode_arrays, decode_graph, encode_array,
 from idaes_tnn.maths import Array
 from idaes_tnn.maths.intervals import Interval, known
 from idaes_tnn.maths.signs import Signs
+
+Ranging = Callable[[Graph, Array, Array], Interval]
 
 # One proof bounds about this many nodes, which takes a second. So many numbers cost as one more.
 _NODES = 10_000
@@ -42,10 +45,19 @@ class Guard:
 
     def is_in(self, lower: Array, upper: Array) -> bool:
         """Whether it may switch inside the box, which may be endless. ``False`` is proved."""
-        return bool(self.doubts(lower, upper).any())
+        return bool(self._doubts_by_intervals(lower, upper).any())
 
-    def doubts(self, lower: Array, upper: Array) -> Array:
-        """Some outputs that are not proved to keep their sides over the box; none if all are."""
+    def doubts(self, lower: Array, upper: Array, tighter: Ranging) -> Array:
+        """The outputs that are not proved to keep their sides over the box.
+
+        ``tighter`` bounds the graph over a finite box, where intervals fail but might be too wide.
+        """
+        doubted = self._doubts_by_intervals(lower, upper)
+        if doubted.any() and self._halves(lower, upper, self.reads(doubted)):
+            doubted &= self._crossing(known(*tighter(self.graph, lower, upper)))
+        return doubted
+
+    def _doubts_by_intervals(self, lower: Array, upper: Array) -> Array:
         doubted, budget = self._unproved(lower, upper), _NODES // sum(map(_cost, self.graph.nodes))
         # One output at a time, since those that read different inputs would multiply the boxes.
         while doubted.any():
@@ -93,8 +105,10 @@ class Guard:
             return evaluate(self.graph, points)
 
     def _unproved(self, lower: Array, upper: Array) -> Array:
-        reached = sides(ranges(self.graph, lower, upper), self.limit)
-        return np.asarray((reached & ~self.allowed).any(axis=0))
+        return self._crossing(ranges(self.graph, lower, upper))
+
+    def _crossing(self, values: Interval) -> Array:
+        return np.asarray((sides(values, self.limit) & ~self.allowed).any(axis=0))
 
     def _halves(self, lower: Array, upper: Array, read: Array) -> list[Interval]:
         """The box cut across the widest input that is ``read``, unless that is no use."""
@@ -103,8 +117,7 @@ class Guard:
         centre = (lower / 2 + upper / 2).clip(lower, upper)
         widths = np.minimum(centre - lower, upper - centre) * read
         values = self._values(np.array([lower, centre, upper]))
-        spanned = sides((values.min(axis=0), values.max(axis=0)), self.limit)
-        if not widths.any() or (spanned & ~self.allowed).any():
+        if not widths.any() or self._crossing((values.min(axis=0), values.max(axis=0))).any():
             return []
         cut = np.arange(lower.size) == widths.argmax()
         return [(lower, np.where(cut, centre, upper)), (np.where(cut, centre, lower), upper)]

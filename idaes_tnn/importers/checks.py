@@ -6,13 +6,14 @@ refuses any box over which that result is not proved.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import cached_property
 
 import numpy as np
 
 from idaes_tnn.graph import Array, Graph, GraphBuilder, Node, Operand, Tensor, evaluate, inline
 from idaes_tnn.graph.guards import Guard, ranges, sides
+from idaes_tnn.graph.operations import OPERATIONS
 from idaes_tnn.importers.agreement import Trials
 from idaes_tnn.importers.padding import PaddingBuilder
 
@@ -29,6 +30,7 @@ _FINITE: dict[str, tuple[Relation, float, str]] = {
     "reciprocal": (np.not_equal, 0.0, "a quotient"),
     "exp": (np.less, 709.0, "an exponential"),
 }
+_PARTIAL = _FINITE.keys() - {"exp"}  # An overflow leaves a value on its side of a limit.
 
 
 class StepError(ValueError):
@@ -47,13 +49,7 @@ class CheckingBuilder(PaddingBuilder):
 
     def non_finite(self, x: Operand) -> Array:
         """The entries of ``x`` that are NaN or infinite, and 0 elsewhere. Raises ``StepError``."""
-        holes = self.holes(x)
-        for position in self._ancestors(x) if isinstance(x, Tensor) else ():
-            node = self._nodes[position]
-            if node.params.get("function") in _FINITE and position not in self._finite:
-                self._require_finite(node)
-                self._finite.add(position)
-        return holes
+        return self._only_holes(x, _FINITE)
 
     def nan_to_num(self, x: Operand, nan: float, posinf: float, neginf: float) -> Operand:
         holes = self.non_finite(x)
@@ -70,7 +66,7 @@ class CheckingBuilder(PaddingBuilder):
             if not isinstance(y, Tensor):
                 return relation(x, y)
             return self.compare(lambda a, b: relation(b, a), y, x)
-        holes = self.non_finite(x), self.non_finite(y)
+        holes = self._only_holes(x, _PARTIAL), self._only_holes(y, _PARTIAL)
         result, free = np.array(relation(*holes)), (holes[0] == 0) & (holes[1] == 0)
         if free.any() and not (isinstance(y, Tensor) and x == y):
             value, limit = (self.subtract(x, y), 0.0) if isinstance(y, Tensor) else (x, y)
@@ -79,6 +75,16 @@ class CheckingBuilder(PaddingBuilder):
             result[free] = self._decide(relation, value, limits)
         return result
 
+    def _only_holes(self, x: Operand, functions: Container[str]) -> Array:
+        """The holes of ``x``, once none of the ``functions`` that lead to it can make others."""
+        holes = self.holes(x)
+        for position in self._ancestors(x) if isinstance(x, Tensor) else ():
+            node = self._nodes[position]
+            if node.params.get("function", "") in functions and position not in self._finite:
+                self._require_finite(node)
+                self._finite.add(position)
+        return holes
+
     def _decide(self, relation: Relation, value: Operand, limit: Array) -> Array:
         if not isinstance(value, Tensor):
             return relation(value, limit)
@@ -86,6 +92,8 @@ class CheckingBuilder(PaddingBuilder):
             return self._decided[key]
         graph, holds = _for_intervals(self.build(value)), relation(_SIDES, 0.0)[:, None]
         reached = _sides_anywhere(graph, limit)
+        *_, positive = graph.walk(_is_positive, np.zeros(graph.n_inputs, bool))
+        reached[:2] &= ~(positive & (limit <= 0))
         result = np.asarray((reached & holds).any(axis=0))
         if (switches := result & (reached & ~holds).any(axis=0)).any():
             seen = self._sampled(graph)
@@ -98,11 +106,16 @@ class CheckingBuilder(PaddingBuilder):
             below, _, above = guard.allowed
             sliver = _SLIVER * np.nan_to_num(np.median(np.abs(seen - limit), axis=0), posinf=0.0)
             eased = limit + sliver * below - sliver * above
-            if Guard(graph, eased, guard.allowed | (below & above), reason).is_in(*self._at.box):
+            if not self._holds(Guard(graph, eased, guard.allowed | (below & above), reason)):
                 raise StepError("its result is not proved to be constant")
             self.guards.append(guard)
         self._decided[key] = result
         return result
+
+    def _holds(self, guard: Guard) -> bool:
+        from idaes_tnn.bounds import output_range
+
+        return not guard.doubts(self._at.box[0], self._at.box[1], output_range).any()
 
     def _require_finite(self, node: Node) -> None:
         relation, edge, what = _FINITE[node.params["function"]]
@@ -142,6 +155,20 @@ class CheckingBuilder(PaddingBuilder):
 def _sides_anywhere(graph: Graph, limit: Array) -> Array:
     endless = np.full(graph.n_inputs, np.inf)
     return sides(ranges(graph, -endless, endless), limit)
+
+
+def _is_positive(_: int, node: Node, *given: Array) -> Array:
+    """Whether each entry is above 0 by its form, as a scale is. A wide interval underflows to 0."""
+    function = node.params.get("function")
+    if function in ("exp", "softplus", "sigmoid"):
+        return np.ones(node.shape, bool)
+    if function in ("sqrt", "square", "reciprocal") or node.op in ("add", "multiply"):
+        return np.asarray(np.all(given, axis=0))
+    if node.op == "scale":
+        return np.asarray(given[0] & (node.params["factor"] > 0) & (node.params["shift"] >= 0))
+    if node.op in ("gather", "concatenate"):
+        return np.asarray(OPERATIONS[node.op].value(node, *(x[None] for x in given))[0])
+    return np.zeros(node.shape, bool)
 
 
 def _for_intervals(graph: Graph) -> Graph:

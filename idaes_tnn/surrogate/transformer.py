@@ -272,7 +272,9 @@ class TransformerSurrogate(ImportableSurrogate, GraphSurrogate):
     def _guard_in_doubt(self, lower: ArrayLike, upper: ArrayLike) -> str | None:
         box = np.array([lower, upper], dtype=float)
         for guard in self._guards:
-            if (doubts := guard.doubts(*box)).any():
+            from idaes_tnn.bounds import output_range
+
+            if (doubts := guard.doubts(box[0], box[1], output_range)).any():
                 names = listing(compress(self.input_labels(), guard.reads(doubts)))
                 return (
                     f"Within the bounds of {names} the network may jump: {guard.reason}, and the "

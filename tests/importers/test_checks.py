@@ -91,6 +91,7 @@ GUARDED = [
     lambda x: torch.where((x - 1).abs() < 1e-6, 5.0, x),
     lambda x: x if (x >= 0.5).all() else -x,
     lambda x: torch.where(torch.tensor(2.5) > x, x, 0.0) * (x[:, :1] + 2 > x[:, 1:2]),
+    lambda x: x + (x.exp() - 1 > 0) + (x.sigmoid() * x > 0) + (torch.cat([x.exp(), x]) > 0).all(),
     lambda x: x.log().nan_to_num(0.0, 0.0, -9.0),
     lambda x: (1 / (x - x.roll(1))).nan_to_num(0.0, 1.0, -1.0),
     lambda x: x.sqrt().nanmean() + x.any() + (-x).relu().eq(0).sum(),
@@ -122,7 +123,7 @@ def test_a_check_that_holds_for_all_finite_inputs_leaves_no_trace(function):
 def test_distributions_pass_their_argument_checks(function, box):
     surrogate = imported(function, box)
     assert_agrees(surrogate, function, np.random.default_rng(0).normal(size=(3, 3)))
-    surrogate.check_box([-3] * 3, [3] * 3)
+    surrogate.check_box([-1e4] * 3, [1e4] * 3)
 
 
 @pytest.mark.parametrize("function", GUARDED)
@@ -147,6 +148,12 @@ def test_the_surrogate_is_the_model_in_every_box_that_it_accepts(function):
 def test_a_guard_is_proved_on_parts_of_a_box():
     surrogate = imported(lambda x: x * (x.square() - 2 * x + 1.1 > 0), (0.0, 3.0), 1)
     surrogate.check_box([-1], [4])
+
+
+def test_a_guard_too_tight_for_intervals_is_proved_by_taylor_models():
+    surrogate = imported(lambda x: x * ((x.sum() - x.flip(1).sum()).exp() < 1.1), size=6)
+    surrogate.check_box([-1] * 6, [4] * 6)
+    assert surrogate._guards[-1].is_in(np.full(6, -1.0), np.full(6, 4.0))
 
 
 def test_padding_leaves_the_derivatives_finite():
@@ -209,10 +216,10 @@ def test_a_certificate_past_the_bounds_is_true_or_refused(one_branch):
             alike.output_bounds({"x[0]": (-1, 1)})
 
 
-def test_the_presolve_does_not_narrow_a_box_by_the_branch_that_was_imported(one_branch):
-    m = widened(one_branch, -3)  # The least is at x = -3, where y = 3.
+def test_the_presolve_does_not_narrow_a_box_by_the_branch_that_was_imported():
+    m = widened(imported(lambda x: x.tanh() if x > 0 else x + 10, size=1), -3)
     m.cost.expr = m.x
-    m.tall = pyo.Constraint(expr=m.y >= 1)
+    m.tall = pyo.Constraint(expr=m.x + m.y >= 1.5)  # It holds at x = -3, but tanh needs x >= 0.5.
     m.z = pyo.Var(range(24), bounds=(0, 1))
     m.idle = pyo.Var(range(24))
     m.terms = pyo.Constraint(range(24), rule=lambda m, k: m.idle[k] == m.z[k] * m.x)
