@@ -28,8 +28,10 @@ from idaes_tnn.unit.box import InputBox
 from idaes_tnn.unit.dynamic_grid import Grid, GridRefusal
 from idaes_tnn.unit.dynamic_layout import Layout
 from idaes_tnn.unit.guesses import feed_inputs, run_network, start
+from idaes_tnn.unit.sizes import channel_sizes
 
 Sample = tuple[str, int]  # a channel, and a count of samples from the first time point
+_FAR = 1e6  # times a channel's size
 
 
 class Forecast:
@@ -231,13 +233,19 @@ class Forecast:
         given = [var for key, var in unit.history.items() if key not in steady]
         given += [var for (t, _), var in unit.inputs.items() if t == first]
         surplus = [var for key, var in changes.items() if key not in steady]
+        guess, sizes = unit.history.extract_values(), channel_sizes(unit.config.surrogate)
         with TemporarySubsystemManager(to_fix=given, to_unfix=surplus):
-            if not check_optimal_termination(solver.solve(block)):
-                raise InitializationError(
-                    f"No steady state of the network of {unit.name} was found at the first inlet. "
-                    f"Set the values of {unit.history.name} to a guess, or fix them in place of "
-                    "fix_initial_conditions()."
-                )
+            solved = check_optimal_termination(solver.solve(block))
+        # An integrator's rows hold once the state is so large that rounding hides its change.
+        if not solved or any(
+            abs(value(unit.history[k])) > _FAR * (sizes[k[0]] or 1) for k in steady
+        ):
+            unit.history.set_values(guess, skip_validation=True)
+            raise InitializationError(
+                f"No steady state of the network of {unit.name} was found at the first inlet. "
+                f"Set the values of {unit.history.name} to a guess, or fix them in place of "
+                "fix_initial_conditions()."
+            )
 
 
 def _sample_link(unit: UnitModelBlockData, t: float, name: str) -> EqualityExpression:

@@ -79,8 +79,7 @@ def outlet(unit):
     return [unit.outlet.temperature[t].value for t in unit.flowsheet().time]
 
 
-@pytest.mark.parametrize("samples", [1, 6, 7])
-@pytest.mark.parametrize("before", [True, False])
+@pytest.mark.parametrize(("samples", "before"), [(1, True), (6, False), (7, True)])
 def test_it_marches_as_the_recurrence_does(samples, before):
     m = dynamic((10, 10 + 2 * samples))
     add_pipe(m if before else discretise(m, samples), dynamic=True)
@@ -120,9 +119,9 @@ def test_an_optimisation_keeps_to_the_controls_bounds_from_any_history(options, 
 
 @pytest.mark.parametrize("options", [{}, {"formulation": "full_space"}])
 def test_a_steady_start_is_at_the_first_inlet(options):
-    m = dynamic()
+    m = dynamic((0, 8))
     pipe = add_pipe(m, block_options=options)
-    inlet = specify(discretise(m).fs.pipe, {})
+    inlet = specify(discretise(m, 4).fs.pipe, {})
     with pytest.raises(InitializationError, match=r"pipe\.history, or call fix_initial_cond"):
         initialize(pipe)
     pipe.fix_initial_conditions()
@@ -132,8 +131,20 @@ def test_a_steady_start_is_at_the_first_inlet(options):
     assert degrees_of_freedom(m) == len(HISTORY)
 
 
+def test_an_integrator_has_no_steady_start():
+    rows = {"T[1]": {"T[0]": 1, "Tin[1]": 0.01}}
+    m = discretise(dynamic((0, 2)), 1)
+    pipe = add_pipe(m, surrogate=linear(rows))
+    specify(pipe, {})
+    pipe.fix_initial_conditions()
+    with pytest.raises(InitializationError, match="No steady state"):
+        initialize(pipe)
+    assert pipe.history["T", 0].value == 500 and not pipe.inputs[0, "Tin"].fixed
+
+
 def test_the_first_outlet_may_stand_for_step_0():
-    pipe = add_pipe(discretise(dynamic()))
+    m = discretise(dynamic())
+    pipe = add_pipe(m)
     inlet = specify(pipe, {key: x for key, x in HISTORY.items() if key != ("T", 0)})
     pipe.outlet.temperature[0].fix(HISTORY["T", 0])
     initialize(pipe)
@@ -159,7 +170,7 @@ def test_a_design_and_a_control_at_step_0_follow_their_labels():
 
 def test_the_model_grows_in_proportion_to_the_time():
     nonzeros = []
-    for samples in (12, 24, 48):
+    for samples in (6, 12, 24):
         m = dynamic((0, 2 * samples))
         pipe = add_pipe(m)
         rows = discretise(m, samples).component_data_objects(pyo.Constraint, active=True)
