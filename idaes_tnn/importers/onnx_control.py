@@ -1,0 +1,114 @@
+"""ONNX's branches, loops, sequences and shapes, all of which are gone once the model is traced.
+
+A rule takes ``call(graph, *inputs)``, which runs a subgraph, and then the node's values and
+attributes. It returns a list of values.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import count
+
+import numpy as np
+import torch
+from onnx import GraphProto
+
+from idaes_tnn.graph.core import check_size
+from idaes_tnn.importers.onnx_values import Value
+
+Call = Callable[..., list[Value]]
+
+
+def _derived(result: torch.Tensor, *sources: Value) -> Value:
+    refusal = next((x.refusal for x in sources if x.refusal), "")
+    return Value(result.numpy() if all(x.constant for x in sources) else result, refusal=refusal)
+
+
+def _join(items: Sequence[Value], axis: int, new_axis: int = 1) -> Value:
+    check_size(values=sum(math.prod(x.shape) for x in items))
+    return _derived((torch.stack if new_axis else torch.cat)([x.tensor for x in items], axis), *items)
+
+
+def _split(x: Value, split: Value | None = None, axis: int = 0, keepdims: int = 1) -> list[Value]:
+    check_size(nodes=x.shape[axis] if split is None else split.array.size)
+    if split is None and not keepdims:
+        return [_derived(part, x) for part in x.tensor.unbind(axis)]
+    sizes = 1 if split is None else split.array.tolist()
+    return [_derived(part, x) for part in x.tensor.split(sizes, axis)]
+
+
+def _insert(_: Call, items: Value, x: Value, position: Value | None = None) -> list[Value]:
+    at = len(items.data) if position is None else position.array.item()
+    return [Value([*items.data[:at], x, *items.data[at:]])]
+
+
+def _if(call: Call, test: Value, then_branch: GraphProto, else_branch: GraphProto) -> list[Value]:
+    return call(then_branch if test.tensor.item() else else_branch)
+
+
+def _loop(
+    call: Call, most: Value | None, going: Value | None, *state: Value, body: GraphProto
+) -> list[Value]:
+    counted = going is None or body.output[0].name == body.input[1].name
+    if counted and most is None:
+        raise ValueError("it never ends.")
+    if counted and most is not None and (going is None or going.tensor.item()):
+        check_size(nodes=most.array.item() * len(body.node))
+    test, rows = going or Value(np.array(True)), []
+    for step in count() if most is None else range(most.array.item()):
+        if going is not None and not test.tensor.item():
+            break
+        test, *results = call(body, Value(np.array(step, np.int64)), test, *state)
+        state = tuple(results[: len(state)])
+        rows.append(results[len(state) :])
+    return [*state, *(_join(column, 0) for column in zip(*rows))]
+
+
+def _scan(
+    call: Call,
+    *inputs: Value,
+    body: GraphProto,
+    num_scan_inputs: int,
+    scan_input_axes: Sequence[int] = (),
+    scan_input_directions: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (),
+    scan_output_directions: Sequence[int] = (),
+) -> list[Value]:
+    if None in inputs:
+        raise ValueError("it is supported from opset 9.")
+    state, scanned = inputs[:-num_scan_inputs], inputs[-num_scan_inputs:]
+    zeros = [0] * max(len(inputs), len(body.output))
+    columns = [
+        _split(x, None, axis, 0)[:: -1 if back else 1]
+        for x, axis, back in zip(scanned, scan_input_axes or zeros, scan_input_directions or zeros)
+    ]
+    check_size(nodes=len(columns[0]) * len(body.node))
+    rows = []
+    for items in zip(*columns, strict=True):
+        results = call(body, *state, *items)
+        state = tuple(results[: len(state)])
+        rows.append(results[len(state) :])
+    joined = zip(zip(*rows), scan_output_axes or zeros, scan_output_directions or zeros)
+    return [*state, *(_join(column[:: -1 if back else 1], axis) for column, axis, back in joined)]
+
+
+def _integers(numbers: int | Sequence[int]) -> list[Value]:
+    return [Value(np.array(numbers, np.int64))]
+
+
+RULES: dict[str, Callable[..., list[Value]]] = {
+    "Identity": lambda _, x: [x],
+    "Shape": lambda _, x, start=0, end=None: _integers(x.shape[start:end]),
+    "Size": lambda _, x: _integers(math.prod(x.shape)),
+    "If": _if,
+    "Loop": _loop,
+    "Scan": _scan,
+    "SequenceEmpty": lambda _, dtype=None: [Value([])],
+    "SequenceConstruct": lambda _, *items: [Value(list(items))],
+    "SequenceInsert": _insert,
+    "SequenceAt": lambda _, items, position: [items.data[position.array.item()]],
+    "SequenceLength": lambda _, items: _integers(len(items.data)),
+    "SplitToSequence": lambda _, *args, **options: [Value(_split(*args, **options))],
+    "ConcatFromSequence": lambda _, items, axis, new_axis=0: [_join(items.data, axis, new_axis)],
+}
