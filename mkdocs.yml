@@ -26,6 +26,7 @@ nav:
   - How-to:
       - choosing.md
       - importing.md
+      - onnx.md
       - scikit-learn.md
       - data.md
       - training.md

@@ -27,7 +27,9 @@ def _derived(result: torch.Tensor, *sources: Value) -> Value:
 
 def _join(items: Sequence[Value], axis: int, new_axis: int = 1) -> Value:
     check_size(values=sum(math.prod(x.shape) for x in items))
-    return _derived((torch.stack if new_axis else torch.cat)([x.tensor for x in items], axis), *items)
+    return _derived(
+        (torch.stack if new_axis else torch.cat)([x.tensor for x in items], axis), *items
+    )
 
 
 def _split(x: Value, split: Value | None = None, axis: int = 0, keepdims: int = 1) -> list[Value]:
@@ -44,22 +46,22 @@ def _insert(_: Call, items: Value, x: Value, position: Value | None = None) -> l
 
 
 def _if(call: Call, test: Value, then_branch: GraphProto, else_branch: GraphProto) -> list[Value]:
-    return call(then_branch if test.tensor.item() else else_branch)
+    return call(then_branch if test.array.item() else else_branch)
 
 
 def _loop(
     call: Call, most: Value | None, going: Value | None, *state: Value, body: GraphProto
 ) -> list[Value]:
-    counted = going is None or body.output[0].name == body.input[1].name
-    if counted and most is None:
-        raise ValueError("it never ends.")
-    if counted and most is not None and (going is None or going.tensor.item()):
-        check_size(nodes=most.array.item() * len(body.node))
     test, rows = going or Value(np.array(True)), []
     for step in count() if most is None else range(most.array.item()):
-        if going is not None and not test.tensor.item():
+        if going is not None and not test.array.item():
             break
+        before = test
         test, *results = call(body, Value(np.array(step, np.int64)), test, *state)
+        if going is None or test is before or (test.op == "Constant" and test.array.item()):
+            if most is None:
+                raise ValueError("it never ends.")
+            check_size(nodes=most.array.item() * max(1, len(body.node)))
         state = tuple(results[: len(state)])
         rows.append(results[len(state) :])
     return [*state, *(_join(column, 0) for column in zip(*rows))]

@@ -135,7 +135,9 @@ def _keep(graph: GraphProto, outputs: Sequence[str] | None) -> None:
             needed |= names_read(node)
             # This only pairs a classifier's probabilities with the names of its classes.
             zipped = (node.domain, node.op_type) == ("ai.onnx.ml", "ZipMap")
-            nodes.append(onnx.helper.make_node("Identity", node.input, node.output) if zipped else node)
+            nodes.append(
+                onnx.helper.make_node("Identity", node.input, node.output) if zipped else node
+            )
     for field in ("node", "output", "value_info"):
         graph.ClearField(field)
     graph.node.extend(reversed(nodes))

@@ -40,6 +40,8 @@ OPERATIONS = {*_RULES, *_MOVES, *_FUNCTIONS, *RESHAPES, *onnx_control.RULES, "Ex
 _COPIES = 5  # How many values a model may compute for each that a graph holds, as some only move.
 _SHORT = 4096  # A longer constant does not set a shape.
 
+_untyped = helper.make_empty_tensor_value_info
+
 Scope = MutableMapping[str, Value]
 
 
@@ -112,7 +114,9 @@ class Interpreter(torch.nn.Module):
                 ) from error
             scope.update(zip(node.output, results))
             for name in node.output[len(results) :]:
-                refusal = f"Cannot import {name!r}: only the first output of {node.op_type} is read."
+                refusal = (
+                    f"Cannot import {name!r}: only the first output of {node.op_type} is read."
+                )
                 scope[name] = Value(results[0].data, refusal=refusal)
         return [scope[x.name] for x in graph.output]
 
@@ -160,6 +164,8 @@ class Interpreter(torch.nn.Module):
                 attributes = {"axis": 1, "flatten": True} | attributes
             outputs = _RULES[op](*(x and x.tensor for x in args), **attributes)
             outputs = outputs if isinstance(outputs, tuple) else [outputs]
+        # Only real numbers can depend on the input: the tracer has folded any test of it.
+        outputs = [x if constant or x.is_floating_point() else x.numpy() for x in outputs]
         return [fuse(Value(x, op, args, attributes, refusal)) for x in outputs]
 
     def _shapes(self, node: NodeProto, given: Mapping[str, Value]) -> list[list[int]]:
@@ -187,7 +193,9 @@ class Interpreter(torch.nn.Module):
     def _evaluate(self, node: NodeProto, feeds: Mapping[str, Array]) -> list[Array]:
         if node.op_type == "Dropout":
             onnx_ops_maths.dropout(*(feeds.get(name) for name in node.input))
-        results = ReferenceEvaluator(node, opsets=self._opsets).run(None, dict(feeds))
+        names = [*feeds], [*filter(None, node.output)]
+        graph = helper.make_graph([node], "node", *(map(_untyped, side) for side in names))
+        results = ReferenceEvaluator(graph, self._opsets).run(None, dict(feeds))
         return [np.asarray(x) for x in results]
 
     def _move(
@@ -209,13 +217,13 @@ class Interpreter(torch.nn.Module):
         plain.output.extend(node.output)
         plain.attribute.extend(x for x in node.attribute if x.name != "value")
         moved = [torch.from_numpy(x.astype(np.int64)) for x in self._evaluate(plain, feeds)]
-        if len(parts) == 2 and all(index.all() for index in moved):
-            return [like.take(index - 1) for index in moved]
-        return [torch.cat(parts).take(index) for index in moved]
+        alone = len(parts) == 2 and all(index.all() for index in moved)
+        source, first = (like, 1) if alone else (torch.cat(parts), 0)
+        return [source.take(at - first) if at.numel() else like.new_zeros(at.shape) for at in moved]
 
     def _body(self, node: NodeProto, given: Mapping[str, Value]) -> GraphProto:
         inputs = [helper.make_value_info(name, x.type) for name, x in given.items()]
-        outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+        outputs = [_untyped(name) for name in node.output if name]
         graph = helper.make_graph([node], "body", inputs, outputs)
         model = helper.make_model(graph, opset_imports=self._model.opset_import)
         body = inliner.inline_selected_functions(

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -20,15 +21,15 @@ except ImportError as error:
 
 from idaes_tnn.common.choices import check_known
 from idaes_tnn.common.labels import GivenBounds, checked_bounds, checked_labels
-from idaes_tnn.graph import Array, Graph
+from idaes_tnn.graph import Array
 from idaes_tnn.graph.core import check_size
 from idaes_tnn.importers import onnx_files
-from idaes_tnn.importers.agreement import Trials, disagreement, output_sizes
+from idaes_tnn.importers.agreement import Trials
 from idaes_tnn.importers.base import Imported
 from idaes_tnn.importers.onnx_interpreter import Interpreter
 from idaes_tnn.importers.onnx_support import check_operations
-from idaes_tnn.importers.pytorch import Labels, flat_labels, trial_points
-from idaes_tnn.importers.torch_tracing import Traced, trace
+from idaes_tnn.importers.pytorch import Labels, check_agreement, flat_labels, trial_points
+from idaes_tnn.importers.torch_tracing import Forward, Traced, trace
 
 Feeds = dict[str, Array]
 
@@ -49,11 +50,15 @@ def import_onnx(
     inputs = _input_labels(input_labels, free)
     bounds = None if input_bounds is None else checked_bounds(input_bounds, inputs)
     at = trial_points(torch.full((len(inputs),), 0.5), bounds)
-    traced = trace_model(model, free, fixed, at)
-    outputs = flat_labels(output_labels, "output_labels", "y", traced.graph.n_outputs)
-    at, theirs = _run(model, free, fixed, at)
-    _check(traced.graph, at, theirs, outputs, traced.precision, bounds is not None)
-    return Imported(traced.graph, inputs, outputs, bounds, [])
+    graph, precision, guards = trace_model(model, free, fixed, at)
+    outputs = flat_labels(output_labels, "output_labels", "y", graph.n_outputs)
+    # Points that the coarsest input's type holds exactly, so that their cast is no error.
+    coarsest = min((like.dtype for like in free.values()), key=lambda dtype: dtype.itemsize)
+    example = torch.from_numpy(np.zeros(len(inputs), coarsest))
+    finite = 2 if bounds is None else at.typical
+    runtime = _runtime(model, free, fixed)
+    check_agreement(graph, runtime, example, at, outputs, precision, finite, guards)
+    return Imported(graph, inputs, outputs, bounds, guards)
 
 
 def trace_model(model: onnx.ModelProto, free: Feeds, fixed: Feeds, at: Trials) -> Traced:
@@ -61,14 +66,17 @@ def trace_model(model: onnx.ModelProto, free: Feeds, fixed: Feeds, at: Trials) -
     interpreter = Interpreter(model)
 
     def forward(x: torch.Tensor) -> torch.Tensor:
-        parts = x.split([like.size for like in free.values()])
-        feeds = {
-            name: part.reshape(like.shape).to(getattr(torch, like.dtype.name))
-            for (name, like), part in zip(free.items(), parts)
-        }
-        return torch.cat([y.double().reshape(-1) for y in interpreter(feeds | fixed)])
+        return torch.cat([y.double().reshape(-1) for y in interpreter(_feeds(x, free) | fixed)])
 
     return trace(forward, torch.tensor(at.points[0]), interpreter, at)
+
+
+def _feeds(x: torch.Tensor, free: Feeds) -> dict[str, torch.Tensor]:
+    parts = x.split([like.size for like in free.values()])
+    return {
+        name: part.reshape(like.shape).to(getattr(torch, like.dtype.name))
+        for (name, like), part in zip(free.items(), parts)
+    }
 
 
 def _inputs(
@@ -136,52 +144,32 @@ def _input_labels(given: Labels, free: Feeds) -> list[str]:
     return flat_labels(given, "input_labels", "x", count)
 
 
-def _run(model: onnx.ModelProto, free: Feeds, fixed: Feeds, at: Trials) -> tuple[Trials, Array]:
-    """The trial points as the inputs' types hold them, and ONNX Runtime's outputs there."""
+def _runtime(model: onnx.ModelProto, free: Feeds, fixed: Feeds) -> Forward:
+    """The model in ONNX Runtime, node by node as it is written."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    ends = np.cumsum([like.size for like in free.values()])
-    with np.errstate(over="ignore"):
-        columns = {
-            name: part.astype(like.dtype).reshape(-1, *like.shape)
-            for (name, like), part in zip(free.items(), np.split(at.points, ends, axis=1))
-        }
-    rows = [{name: x[k, ...] for name, x in columns.items()} for k in range(len(at.points))]
-    try:
+    with _in_runtime():
         session = onnxruntime.InferenceSession(
             model.SerializeToString(), options, providers=["CPUExecutionProvider"]
         )
-        results = [session.run(None, row | fixed) for row in rows]
+
+    def forward(x: torch.Tensor) -> torch.Tensor:
+        feeds = {name: part.numpy() for name, part in _feeds(x, free).items()}
+        with _in_runtime():
+            results = session.run(None, feeds | fixed)
+        return torch.from_numpy(np.concatenate(results, axis=None, dtype=float))
+
+    return forward
+
+
+@contextmanager
+def _in_runtime() -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # Its errors have no other base.
         raise ValueError(
             f"ONNX Runtime {onnxruntime.__version__} cannot run the model, so the import cannot "
-            f"be checked: {str(error).strip()} Export it in float32 with an earlier opset, or "
-            "upgrade onnxruntime."
+            "be checked. Export it in float32 with an earlier opset, or upgrade onnxruntime. It "
+            f"says: {str(error).strip()}"
         ) from error
-    points, theirs = (
-        np.array([np.concatenate(list(parts), axis=None) for parts in table], dtype=float)
-        for table in ([row.values() for row in rows], results)
-    )
-    return at._replace(points=points), theirs
-
-
-def _check(
-    graph: Graph, at: Trials, theirs: Array, labels: list[str], precision: float, bounded: bool
-) -> None:
-    if np.isfinite(theirs[: at.typical]).all(axis=1).sum() < (at.typical if bounded else 2):
-        raise ValueError(
-            "The model gives NaN or infinity at trial inputs. Check its weights and masks, and "
-            "give input_bounds within which it is defined."
-        )
-    if theirs.shape[1] != len(labels):
-        found: str | None = f"in size: it has {len(labels)} outputs, not {theirs.shape[1]}"
-    else:
-        size = output_sizes(theirs[: at.typical])
-        found = disagreement(graph, at, theirs, size, precision, labels)
-    if found:
-        raise ValueError(
-            f"The imported network differs from ONNX Runtime's run of the model {found}. Its "
-            "result may rest on rounding: check that input_bounds are in the model's units, or "
-            "export it in float64."
-        )

@@ -31,10 +31,10 @@ def _gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    a, weight = a.T if transA else a, b if transB else b.T
-    if c is not None and alpha == beta == 1 and c.shape == weight.shape[:1]:
-        return F.linear(a, weight, c)
-    product = F.linear(a, weight) * alpha
+    a, b = a.mT if transA else a, b.mT if transB else b
+    if c is not None and alpha == beta == 1 and c.shape == b.shape[1:]:
+        return F.linear(a, b.T, c)
+    product = a @ b * alpha
     return product if c is None else product + c * beta
 
 
@@ -86,7 +86,11 @@ def _windows(
 ) -> tuple[Ints, Ints, list[tuple[int, int]]]:
     """For each spatial axis: the stride, the dilation, and the padding before and after."""
     rank = len(kernel_shape)
-    strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0] * 2 * rank
+    strides, dilations, pads = (
+        strides or [1] * rank,
+        dilations or [1] * rank,
+        pads or [0] * 2 * rank,
+    )
     if not auto_pad.startswith("SAME"):
         return strides, dilations, list(zip(pads[:rank], pads[rank:]))
     axes = zip(x.shape[2:], kernel_shape, strides, dilations)
@@ -105,7 +109,9 @@ def _convolution(
 ) -> Tensor:
     strides, gaps, margins = _windows(x, **options | {"kernel_shape": weight.shape[2:]})
     none = [0] * len(strides)
-    return torch.convolution(_padded(x, margins), weight, bias, strides, none, gaps, False, none, group)
+    return torch.convolution(
+        _padded(x, margins), weight, bias, strides, none, gaps, False, none, group
+    )
 
 
 def _transposed_convolution(
@@ -127,7 +133,9 @@ def _transposed_convolution(
     if auto_pad.startswith("SAME") and not output_shape:
         output_shape = [n * step for n, step in zip(x.shape[2:], strides)]
     if output_shape:
-        totals = [n + more - wanted for n, more, wanted in zip(full, extra, output_shape[-len(none) :])]
+        totals = [
+            n + more - wanted for n, more, wanted in zip(full, extra, output_shape[-len(none) :])
+        ]
         margins = [_share(total, auto_pad) if total > 0 else (0, total) for total in totals]
     y = torch.convolution(x, weight, None, strides, none, gaps, True, none, group)
     y = _padded(y, [(-before, more - after) for (before, after), more in zip(margins, extra)])
@@ -184,8 +192,13 @@ def _resize(
     node = helper.make_node("Resize", ["x", "", *[""] * by_size, "to"], ["y"], **options)
     for axis, to in zip(axes or range(x.ndim), wanted.numpy()):
         if to != (x.shape[axis] if by_size else 1):
-            check_size(values=x.shape[axis] * int(max(x.shape[axis], to * (by_size or x.shape[axis]))))
-            feeds = {"x": np.eye(x.shape[axis]), "to": np.array([x.shape[axis] if by_size else 1, to], to.dtype)}
+            check_size(
+                values=x.shape[axis] * int(max(x.shape[axis], to * (by_size or x.shape[axis])))
+            )
+            feeds = {
+                "x": np.eye(x.shape[axis]),
+                "to": np.array([x.shape[axis] if by_size else 1, to], to.dtype),
+            }
             (matrix,) = ReferenceEvaluator(node).run(None, feeds)
             x = (x.movedim(axis, -1) @ x.new_tensor(matrix)).movedim(-1, axis)
     return x

@@ -38,7 +38,9 @@ def _product(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
     return reduce(lambda y, axis: y.prod(axis, keep), reversed(axes), x)
 
 
-def _softmax(how: Callable[..., Tensor], x: Tensor, axis: int = -1, flatten: bool = False) -> Tensor:
+def _softmax(
+    how: Callable[..., Tensor], x: Tensor, axis: int = -1, flatten: bool = False
+) -> Tensor:
     """Until opset 13, it is over all the axes from ``axis`` on."""
     return how(x.flatten(axis), -1).reshape(x.shape) if flatten else how(x, axis)
 
@@ -49,12 +51,16 @@ def _cumsum(x: Tensor, axis: Tensor, exclusive: int = 0, reverse: int = 0) -> Te
     return total - x if exclusive else total
 
 
-def _clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
+def _clip(
+    x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None
+) -> Tensor:
     x = x if min is None else x.clamp_min(min)
     return x if max is None else x.clamp_max(max)
 
 
-def _selu(x: Tensor, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Tensor:
+def _selu(
+    x: Tensor, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
+) -> Tensor:
     return F.elu(x, alpha) * gamma
 
 

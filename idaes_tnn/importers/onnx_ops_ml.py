@@ -36,7 +36,9 @@ def _linear(
     check_choice("post_transform", post_transform, _TRANSFORMS)
     x = _rows(x)
     weight = x.new_tensor(coefficients).reshape(-1, x.shape[1])
-    return _TRANSFORMS[post_transform](F.linear(x, weight, x.new_tensor(intercepts).expand(len(weight))))
+    return _TRANSFORMS[post_transform](
+        F.linear(x, weight, x.new_tensor(intercepts).expand(len(weight)))
+    )
 
 
 def _classifier(x: Tensor, coefficients: Numbers, **options: str) -> tuple[Tensor, Tensor]:

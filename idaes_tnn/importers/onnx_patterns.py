@@ -138,7 +138,9 @@ def _folded_norm(value: Value) -> Value | None:
                     and _near(value, -other_sign * other_gain * mean.weight, sign * gain)
                 ):
                     rest = (s * x.tensor for i, (s, x) in enumerate(terms) if i not in (k, j))
-                    return Value(sum(rest, _whole_norm(deviation, sign * gain)), refusal=value.refusal)
+                    return Value(
+                        sum(rest, _whole_norm(deviation, sign * gain)), refusal=value.refusal
+                    )
     return None
 
 
@@ -174,7 +176,11 @@ def _deviation(value: Value) -> _Deviation | None:
         mean = mean if mean and mean.axes == squares.axes else None
     else:  # The mean square, less the square of the mean.
         mean = (base := _base(second)) and _reduction(base, "ReduceMean")
-        if not mean or mean[:2] != (x, squares.axes) or not _near(value, mean.weight**2, squares.weight):
+        if (
+            not mean
+            or mean[:2] != (x, squares.axes)
+            or not _near(value, mean.weight**2, squares.weight)
+        ):
             return None
     weight *= squares.weight
     if weight <= 0 or eps <= 0:
@@ -227,7 +233,9 @@ def _reduction(value: Value, op: str) -> _Reduction | None:
     if not axes or (1,) * (rank - len(shape)) + shape != kept:
         return None
     if kind != op:
-        weight *= math.prod(source.shape[axis] for axis in axes) ** (1 if op == "ReduceMean" else -1)
+        weight *= math.prod(source.shape[axis] for axis in axes) ** (
+            1 if op == "ReduceMean" else -1
+        )
     return _Reduction(source, axes, weight)
 
 

@@ -52,7 +52,9 @@ def check_operations(model: onnx.ModelProto, inputs: Iterable[str]) -> None:
             refused[_LABEL] = None
             spoilt.add(node.output[0])
     if refused:
-        advice = [text for starts, text in _ADVICE.items() if any(x.startswith(starts) for x in refused)]
+        advice = [
+            text for starts, text in _ADVICE.items() if any(x.startswith(starts) for x in refused)
+        ]
         if usable := [name for name in outputs if name not in spoilt]:
             advice.append(f"The rest of the model is imported by outputs={usable}.")
         raise TraceError(

@@ -37,7 +37,11 @@ class Value:
 
     @property
     def dtype(self) -> np.dtype:
-        return np.dtype(str(self.data.dtype).removeprefix("torch.")) if not self.constant else self.data.dtype
+        return (
+            np.dtype(str(self.data.dtype).removeprefix("torch."))
+            if not self.constant
+            else self.data.dtype
+        )
 
     @property
     def is_float(self) -> bool:
