@@ -13,6 +13,8 @@ can explain them, and otherwise on the readings. The history then stays one that
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import block_diag
@@ -26,6 +28,7 @@ _OF_NOISE, _OF_SPAN = 0.25, 1e-3
 _SENSITIVE = 5.0  # the amplification of a change in the states, in spans, that no plant has
 _WEAKEST = 0.01  # a control with less effect than this in a step, in spans, explains no error
 _MOST_DOUBT = 1e3  # spans: an unstable state that is not measured would overflow the covariance
+_STEEPEST = 1e30  # past this, the powers of a slope overflow
 _LONGEST_STEP = 0.25  # spans, in Newton's method
 
 
@@ -83,8 +86,10 @@ class Estimator:
         NaN is a missing reading. The first sample must be whole, and fills the history.
         """
         now = sample.copy() if self.now is None else np.where(np.isnan(sample), self.now, sample)
+        history = None
         with np.errstate(all="ignore"):
-            history = None if self.history is None else self._filter(self.history, sample, now)
+            with suppress(np.linalg.LinAlgError):  # A wild reading has overflowed the network.
+                history = None if self.history is None else self._filter(self.history, sample, now)
             if history is None:  # There is no past, or none that the network can go on from.
                 history = self._begin(now)
         self.history, self.now = history, now
@@ -96,7 +101,7 @@ class Estimator:
         moved, rest = np.arange(signals.u.stop), now.copy()
         self._bias = np.zeros(len(self._bias))
         self._covariance = np.zeros((self._read.shape[1],) * 2)
-        if np.isfinite(slopes := self.slopes(now[None])).all():
+        if abs(slopes := self.slopes(now[None])).max() < _STEEPEST:
             ways, sensitive = self._ways(slopes)
             shifts = self._shift(ways) * span
             for _ in range(4 * bool(shifts.any() and self._gain)):

@@ -147,7 +147,7 @@ class Problem:
         if not any(not var.fixed and var.model() is self.model for var in read):
             raise TypeError(
                 "The objective must return one expression in the plan's states or controls, such "
-                f"as plan[{self._signals.controls[0]!r}].sum(), not this {type(cost).__name__}."
+                f"as sum(plan[{self._signals.controls[0]!r}]), not this {type(cost).__name__}."
             )
         for var in read:
             if not var.fixed and var.model() is not self.model:

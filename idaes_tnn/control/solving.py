@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import pyomo.environ as pyo
 from pyomo.contrib.solver.common.results import TerminationCondition
 
+from idaes_tnn.common.labels import is_finite_number
 from idaes_tnn.control.problem import Problem
 from idaes_tnn.solvers.problem import Options
 from idaes_tnn.solvers.repeated import RepeatedSolver
 
 # The model is scaled, and starts near its optimum.
-_LOCAL: Options = {"tol": 1e-6, "mu_init": 1e-3, "max_iter": 150, "nlp_scaling_method": "none"}
+_LOCAL: Options = {"tol": 1e-5, "mu_init": 1e-3, "max_iter": 150, "nlp_scaling_method": "none"}
 # Where a limit cannot be held, its price magnifies the network's curvature, and the solver crawls.
 # It stops once a feasible plan has ceased to gain.
 _LOCAL |= {
@@ -71,7 +72,7 @@ def _solve(
     message = f"The solver ended with {ending}."
     if pyo.check_optimal_termination(results):
         status = "optimal"
-    elif len(results.solution) and math.isfinite(results.problem.upper_bound or 0.0):
+    elif len(results.solution) and is_finite_number(results.problem.upper_bound):
         status = "feasible"  # A global solver has a point that it has verified.
     else:
         late = ending == pyo.TerminationCondition.maxTimeLimit

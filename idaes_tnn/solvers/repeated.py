@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -50,6 +50,7 @@ class RepeatedSolver:
         self._fixed = ComponentSet(v for x in parts for v in identify_variables(x) if v.fixed)
         self._parameters = ComponentSet(p for x in parts for p in identify_mutable_parameters(x))
         self._compile()
+        self._solver(-math.inf)(self._options)  # It takes no step, but prepares the networks.
 
     def _compile(self) -> None:
         """A fixed variable is compiled as a free one, and each solve holds it by its bounds."""
@@ -64,6 +65,14 @@ class RepeatedSolver:
         self._later = [self._successors(parts) for parts in (self._nlp.variables, self._nlp.rows)]
         self._last: LocalSolution | None = None
 
+    def _solver(self, deadline: float) -> Callable[..., LocalSolution]:
+        """The program's ``solve``, with the model's present values and bounds."""
+        variables = self._nlp.variables
+        start = np.array([var.value or 0.0 for var in variables], dtype=float)
+        ends = [(var.value,) * 2 if var.fixed else interval(*var.bounds) for var in variables]
+        lower, upper = np.array(ends, dtype=float).T
+        return partial(self._nlp.solve, start, lower, upper, deadline=deadline, repair=False)
+
     def _successors(self, parts: Sequence[ComponentData]) -> list[int]:
         place = {id(part): k for k, part in enumerate(parts)}
         return [place.get(id(self._next.get(id(part))), k) for k, part in enumerate(parts)]
@@ -75,11 +84,7 @@ class RepeatedSolver:
         """
         if [parameter.value for parameter in self._parameters] != self._compiled_at:
             self._compile()
-        variables = self._nlp.variables
-        start = np.array([var.value for var in variables], dtype=float)
-        ends = [(var.value,) * 2 if var.fixed else interval(*var.bounds) for var in variables]
-        lower, upper = np.array(ends, dtype=float).T
-        solve = partial(self._nlp.solve, start, lower, upper, deadline=deadline, repair=False)
+        solve = self._solver(deadline)
         found = None if self._last is None else solve(_WARM | self._options, earlier=self._last)
         if found is None or not (found.converged or time.perf_counter() >= deadline):
             found = solve(self._options)
@@ -90,6 +95,6 @@ class RepeatedSolver:
                 found, duals=found.duals[rows], at_lower=at_lower, at_upper=at_upper
             )
         if np.isfinite(found.x).all():
-            for var, number in zip(variables, found.x.tolist()):
+            for var, number in zip(self._nlp.variables, found.x.tolist()):
                 var.set_value(number, skip_validation=True)
         return found

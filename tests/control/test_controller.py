@@ -110,6 +110,18 @@ def test_a_missing_reading_is_predicted_or_held(gap):
     assert list(result.plan["d"]) == [0.2] * 4
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("wild", [1e9, -1e300])
+def test_a_wild_reading_gives_a_move_within_the_limits(wild):
+    surrogate = linear([1.2, -0.6], 0.4, 2, bend=1.0)
+    options = {"move_limits": {"u": 0.5}, "solver_options": {"max_iter": 20}}
+    controller, last = Controller(surrogate, set_points={"y": 0}, **options), 0.0
+    for reading in (0, wild, 0, 0):
+        move = controller.step({"y": reading, "u": last}).move["u"]
+        assert abs(move - last) <= 0.5
+        last = move
+
+
 def test_a_given_history_is_used():
     surrogate = linear([1.2, -0.6], 0.4, 2)
     controller = Controller(surrogate, set_points={"y": 0}, bias_gain=0)

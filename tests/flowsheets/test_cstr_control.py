@@ -44,7 +44,9 @@ def test_the_plan_is_that_of_collocation_written_by_hand(set_point):
     m = control.build(None)
     m.set_point = set_point
     pyo.assert_optimal_termination(pyo.SolverFactory("tnn_local").solve(m))
-    controller = control.make_controller(control.true_model(), set_points={"C": set_point})
+    controller = control.make_controller(
+        control.true_model(), set_points={"C": set_point}, solver_options={"tol": 1e-8}
+    )
     plan = controller.step(dict(zip(["C", "T", "Tc"], steady_state(control.START)))).plan
     assert list(plan["Tc"]) == pytest.approx([m.x["Tc", k].value for k in plan.index], abs=0.01)
 
