@@ -8,14 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from idaes_tnn.bounds.basis import Basis, basis
+from idaes_tnn.bounds.ellipsoids import MAX_WIDTH
 from idaes_tnn.bounds.enclosure import Enclosure, cover
 from idaes_tnn.bounds.orders import DECAY, NONLINEAR, choose_basis
+from idaes_tnn.bounds.preparation import prepared
 from idaes_tnn.bounds.propagation import Propagation
-from idaes_tnn.graph import Array, Graph
+from idaes_tnn.graph import Array, Graph, Node
 from idaes_tnn.graph.node import INTERVAL_SCOPE
 from idaes_tnn.maths.rounding import UP
 
 _THIN = 1e-9
+_ENTRIES = 2**21  # of one tensor's shape matrices, over the boxes that are bounded together
 # The ramps of an interval's width swing widely, yet move the outputs little. So their part of the
 # sensitivity is at most this share of the network's.
 _INTERVAL_SHARE = 0.25
@@ -25,8 +28,9 @@ class Bounder:
     """Encloses one graph over any boxes. It can be pickled, and shared between threads."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+        self.graph = graph = prepared(graph)
         self._propagation = Propagation(graph)
+        self._at_once = max(1, _ENTRIES // max(x.size * _side(x) for x in graph.nodes))
 
     def enclose(
         self,
@@ -46,7 +50,9 @@ class Bounder:
                 terms = choose_basis(self.graph, free, sensitivity)
             else:
                 terms = basis((1,) * len(free), order)
-            return self._enclose(terms, free, low, high)
+            cuts = range(self._at_once, len(low), self._at_once)
+            batches = zip(np.split(low, cuts), np.split(high, cuts))
+            return [found for batch in batches for found in self._enclose(terms, free, *batch)]
 
     def _enclose(self, terms: Basis, free: Array, lower: Array, upper: Array) -> list[Enclosure]:
         exponents = np.zeros((terms.size, self.graph.n_inputs), dtype=np.int64)
@@ -56,7 +62,7 @@ class Bounder:
         for node, model in zip(self.graph.nodes, self._propagation.run(terms, free, lower, upper)):
             if node.op in NONLINEAR:
                 # What is dropped resembles the highest terms that are kept.
-                highest = model.poly[:, :, top:]
+                highest = model.poly[:, :, top : terms.size]
                 magnitude = np.sqrt(np.einsum("brmc,brmc->bm", highest, highest))
                 # A root of it grows as the box does, so no one node that blows up decides.
                 total = magnitude.sum(axis=1, keepdims=True)
@@ -79,13 +85,18 @@ class Bounder:
 def node_ranges(graph: Graph, lower: ArrayLike, upper: ArrayLike) -> list[tuple[Array, Array]]:
     """Bounds on every node over one box, each shaped like its node."""
     low, high, free = _checked(graph, lower, upper)
-    terms, shifted = choose_basis(graph, free), Propagation(graph)
+    terms, plan = choose_basis(graph, free), Propagation(graph)
     with np.errstate(all="ignore"):
-        ranges = [model.range for model in shifted.run(terms, free, low, high)]
-        if hidden := shifted.shifted_nodes():
-            plain = Propagation(graph, shift_scores=False).run(terms, free, low, high)
+        ranges = [model.range for model in plan.run(terms, free, low, high)]
+        if hidden := plan.hidden_nodes():
+            plain = Propagation(graph, shortcuts=False).run(terms, free, low, high)
             ranges = [x.range if k in hidden else ranges[k] for k, x in enumerate(plain)]
     return [(a.reshape(n.shape), b.reshape(n.shape)) for n, (a, b) in zip(graph.nodes, ranges)]
+
+
+def _side(node: Node) -> int:
+    """Of a row's shape matrix."""
+    return node.shape[-1] if node.shape and node.shape[-1] <= MAX_WIDTH else 1
 
 
 def _checked(graph: Graph, lower: ArrayLike, upper: ArrayLike) -> tuple[Array, Array, Array]:

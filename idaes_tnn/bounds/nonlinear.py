@@ -22,11 +22,16 @@ _CURVE_PRICE = 0.75  # what a ReLU's curve costs beyond its miss, as a share of 
 
 
 def elementwise(name: str, x: TaylorModel) -> TaylorModel:
+    return TaylorModel.completed(x.basis, substituted(name, x))
+
+
+def substituted(name: str, x: TaylorModel) -> Arrays:
     """``f(x) = g(t) ± e``, with ``t`` the argument scaled to its range and ``g`` a polynomial.
 
     With ``t = p + d``, ``g(t) = g(p) + g'(s) d`` for some ``s`` between them. The constant term of
     ``g'`` keeps the noise symbols of ``d``, and the rest of it is bounded. For a ReLU also
     ``relu(p + d) = relu(p) + d / 2 ± |d| / 2``, so a curve need follow only the polynomial ``p``.
+    Of ``d`` it needs only the bound ``REMAINDER``: each generator is just multiplied by the slope.
     """
     lower, upper, remainder = x.lower.ravel(), x.upper.ravel(), x.remainder.ravel()
     centre, radius = middle(lower, upper)
@@ -41,7 +46,7 @@ def elementwise(name: str, x: TaylorModel) -> TaylorModel:
     data = _substitute(x.data, centre, radius, series, rest, halved, x.basis.products)
     known = np.array(approximation.RULES[name].range(lower, upper))
     data.bounds[:, :, LOWER], data.bounds[:, :, UPPER] = known.reshape(2, x.boxes, x.rows, x.width)
-    return TaylorModel.completed(x.basis, data)
+    return data
 
 
 def relu_curve(x: TaylorModel) -> tuple[Array, Array, Array, Array]:

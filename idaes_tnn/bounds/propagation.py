@@ -13,6 +13,8 @@ from idaes_tnn.bounds.condensation import choose_condensations
 from idaes_tnn.bounds.enclosure import cover
 from idaes_tnn.bounds.model import TaylorModel
 from idaes_tnn.bounds.norms import Range, norm_ranges
+from idaes_tnn.bounds.perceptrons import find_perceptrons, perceptron
+from idaes_tnn.bounds.symbols import KinkSymbols
 from idaes_tnn.graph import Array, Graph, Node, forward
 
 
@@ -94,15 +96,17 @@ RULES: dict[str, Callable[..., TaylorModel]] = {
 
 
 class Propagation:
-    """The plan for one graph: which products are attention scores, and where to condense."""
+    """The plan for one graph: its attention scores, its wide layers, and where to condense."""
 
-    def __init__(self, graph: Graph, shift_scores: bool = True) -> None:
+    def __init__(self, graph: Graph, shortcuts: bool = True) -> None:
         self.graph = graph
         self.scores = {
             position: path
             for position, node in enumerate(graph.nodes)
-            if shift_scores and node.op == "matmul" and (path := self._path_to_softmax(position))
+            if shortcuts and node.op == "matmul" and (path := self._path_to_softmax(position))
         }
+        self.perceptrons = find_perceptrons(graph) if shortcuts else {}
+        self._skipped = {k for layer in self.perceptrons.values() for k in layer.hidden}
         self.forks, norms = choose_condensations(graph)
         self._options: dict[int, dict[str, object]] = {k: {"condense": True} for k in norms}
         for k, node in enumerate(graph.nodes):
@@ -110,13 +114,14 @@ class Propagation:
                 convex = graph.nodes[node.args[0]].op == "softmax"
                 self._options[k] = {"convex": convex, "path": self.scores.get(k, ())}
         self.known = norm_ranges(graph)
-        for position in self.shifted_nodes():
+        for position in self.hidden_nodes():
             self.known.pop(position, None)
 
     def run(self, basis: Basis, free: Array, lower: Array, upper: Array) -> Iterator[TaylorModel]:
         """Yield each node's model over ``(boxes, inputs)``. The basis is in the ``free`` inputs.
 
-        See ``shifted_nodes`` for an exception. Call it with floating-point warnings off.
+        See ``hidden_nodes`` for exceptions. All but the last may have ``KinkSymbols`` after the
+        basis's terms. Call it with floating-point warnings off.
         """
         centre, radius = cover(lower, upper)
         poly = np.zeros((len(lower), 1, basis.size, self.graph.n_inputs))
@@ -125,18 +130,30 @@ class Propagation:
         radius[:, free] = 0.0
         inputs = TaylorModel.of(basis, poly, radius[:, None], (lower[:, None], upper[:, None]))
 
+        symbols = KinkSymbols(basis, sum(x.has_symbols for x in self.perceptrons.values()))
+
         def bound(position: int, node: Node, *arguments: TaylorModel) -> TaylorModel:
-            model = RULES[node.op](node, *arguments or [inputs], **self._options.get(position, {}))
+            if position in self._skipped:
+                return arguments[0]
+            given = [symbols.extended(x) for x in arguments or [inputs]]
+            if position in self.perceptrons:
+                model = perceptron(given[0], self.perceptrons[position], symbols)
+            else:
+                model = RULES[node.op](node, *given, **self._options.get(position, {}))
+            if position == len(self.graph.nodes) - 1:
+                model = symbols.removed(model)
             if position in self.known:
                 model = _within(node, model, self.known[position])
             return model.condensed() if position in self.forks else model
 
         return self.graph.walk(bound, inputs)
 
-    def shifted_nodes(self) -> set[int]:
-        """The nodes whose models ``run`` gives only up to a function common to each row."""
-        paths = self.scores.values()
-        return {step.args[0] for path in paths for step in path}
+    def hidden_nodes(self) -> set[int]:
+        """The nodes whose own models ``run`` does not give.
+
+        Scores come only up to a function common to each row. A wide layer gives its argument's.
+        """
+        return self._skipped | {step.args[0] for path in self.scores.values() for step in path}
 
     def _path_to_softmax(self, position: int) -> list[Node]:
         """The nodes up to a softmax that alone reads this product, if it ignores a row's shift."""
