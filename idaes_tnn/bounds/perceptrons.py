@@ -77,7 +77,7 @@ def _units(x: TaylorModel, layer: Perceptron) -> Array:
     """For each row, distinct units among which is every one that can be other than 0."""
     if layer.function != "relu":
         return np.tile(np.arange(len(layer.inner)), (x.rows, 1))
-    # A basis is sorted by degree, so its first terms are the linear ones of the variables of weight 1.
+    # A basis is sorted by degree, so it starts with the linear terms of the variables of weight 1.
     coarse = truncated(x, basis((1,) * x.basis.weights.count(1), 1))
     upper = linear.affine(coarse, layer.inner.T, layer.inner_bias).upper.max(axis=0)
     return np.argsort(-upper, axis=1)[:, : max(1, (upper > 0).sum(axis=1).max())]

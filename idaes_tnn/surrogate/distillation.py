@@ -11,7 +11,7 @@ from scipy.stats import qmc
 from tqdm.auto import tqdm
 
 from idaes_tnn.common.labels import Bounds
-from idaes_tnn.graph import Array, Graph, evaluate
+from idaes_tnn.graph import Array, Graph, GraphBuilder, evaluate, inline
 from idaes_tnn.learning import settings
 from idaes_tnn.learning.layout import TokenLayout
 from idaes_tnn.learning.scaling import Rows
@@ -21,6 +21,9 @@ from idaes_tnn.surrogate.provenance import DEVIATIONS, Provenance
 _LEAST_RUNS, _MOST_RUNS = 16, 1_000_000
 _OVERHANG = 0.05  # So much of each input's points lie on each of its bounds, where optima do.
 _CHUNK = 256
+# With more fixed inputs, such as a long history, the twin is not trained to read them. Its weights
+# are then no start for a table in which they vary, so they are not kept.
+_FEW_FIXED = 16
 
 
 def distilled(
@@ -40,18 +43,28 @@ def distilled(
     lower, upper = np.array(list(box.values())).T
     held = max(round(config.validation_share * runs), _LEAST_RUNS)
     table = simulate(original, inputs, outputs, (lower, upper), runs + 2 * held, config)
-    fitted, unseen, test = np.split(table, [runs, runs + held])
+    free = lower < upper
+    read = free if free.any() and (~free).sum() > _FEW_FIXED else np.ones(len(free), dtype=bool)
+    kept = np.append(read, np.ones(len(outputs), dtype=bool))
+    fitted, unseen, _ = np.split(table[:, kept], [runs, runs + held])
 
     from idaes_tnn.learning.learner import learn
     from idaes_tnn.learning.lesson import Lesson
 
     rows, steps = (Rows.alike(fitted), Rows.alike(unseen)), _is_causal(original, table[:8])
-    learnt = learn(Lesson(inputs, outputs, *rows, (lower, upper), marked, config, steps=steps))
-    points, expected = np.hsplit(test, [len(inputs)])
-    errors = abs(evaluate(learnt.graph, points) - expected)
+    labels, ends = np.array(inputs)[read].tolist(), (lower[read], upper[read])
+    learnt = learn(Lesson(labels, outputs, *rows, ends, marked, config, steps=steps))
+    graph, snapshot = learnt.graph, learnt.snapshot if read.all() else None
+    if not read.all():
+        builder = GraphBuilder(len(inputs))
+        graph = builder.build(
+            inline(builder, graph, builder.gather(builder.input, np.flatnonzero(read)))
+        )
+    points, expected = np.hsplit(table[runs + held :], [len(inputs)])
+    errors = abs(evaluate(graph, points) - expected)
     found = np.square(errors).mean(axis=0) ** 0.5, errors.max(axis=0), expected.std(axis=0)
     deviation = pd.DataFrame(dict(zip(DEVIATIONS, found)), outputs)
-    return learnt.graph, marked, Provenance(learnt.snapshot, deviation)
+    return graph, marked, Provenance(snapshot, deviation)
 
 
 def simulate(

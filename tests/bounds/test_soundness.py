@@ -1,9 +1,8 @@
 """No point of a box lies outside its bounds, for every operation and for whole networks."""
 
-import itertools
-
 import numpy as np
 import pytest
+from enclosures import assert_encloses, sample
 from exact import evaluate_exactly, exact
 from graphs import CASES, N_INPUTS, make
 
@@ -12,21 +11,6 @@ from idaes_tnn.bounds.basis import basis
 from idaes_tnn.graph import evaluate, evaluate_nodes
 
 RADII = np.array([0.0, 1e-12, 1e-6, 1e-3, 0.02, 0.1, 0.4, 2.0, 50.0])
-
-
-def sample(rng, lower, upper, count=150):
-    corners = np.array(list(itertools.product([0.0, 1.0], repeat=len(lower))))
-    shares = np.vstack([corners, rng.random((count, len(lower)))])
-    return np.clip(lower + shares * (upper - lower), lower, upper)
-
-
-def assert_encloses(enclosure, points, values):
-    t = (points.astype(np.longdouble) - enclosure.centre) / np.where(
-        enclosure.radius > 0, enclosure.radius, 1
-    )
-    poly = (t[:, None] ** enclosure.exponents).prod(axis=-1) @ enclosure.coefficients
-    assert (np.abs(values - poly) <= enclosure.remainder).all()
-    assert (enclosure.lower <= values).all() and (values <= enclosure.upper).all()
 
 
 @pytest.mark.parametrize("order", [1, 2, 5])
