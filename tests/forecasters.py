@@ -37,6 +37,15 @@ def forecaster(seed=0, **settings):
     return model
 
 
+def small_patchtst():
+    """One channel, from six steps to three."""
+    torch.manual_seed(0)
+    sizes = {"d_model": 4, "num_attention_heads": 1, "num_hidden_layers": 1, "ffn_dim": 4}
+    steps = {"context_length": 6, "prediction_length": 3, "patch_length": 2, "patch_stride": 2}
+    config = transformers.PatchTSTConfig(**sizes, **steps, loss="mse")
+    return transformers.PatchTSTForPrediction(config).eval()
+
+
 def arguments(config):
     """The least that ``from_huggingface`` needs for a model."""
     length = config.context_length + max(config.lags_sequence)

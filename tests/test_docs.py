@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 import pytest
+from forecasters import small_patchtst
 from markdown_it import MarkdownIt
 from pyomo.contrib.pynumero.asl import AmplInterface
 
@@ -111,6 +112,9 @@ def supply(page, stack):
         case "command-line.md":
             runs(30, seed=0).to_csv("runs.csv", index=False)
             runs(10, seed=1).to_csv("new_runs.csv", index=False)
+            small_patchtst().save_pretrained("forecaster")
+            load = 10 + np.random.default_rng(0).normal(size=40)
+            pd.DataFrame({"Time": range(40), "load": load}).to_csv("log.csv", index=False)
         case "suggesting.md":
             runs(30, seed=0).to_csv("runs.csv", index=False)
             more = from_long(runs(5, seed=1), run="Run", position="Length", channels=CHANNELS)

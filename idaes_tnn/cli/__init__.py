@@ -41,7 +41,8 @@ def _run(words: list[str]) -> Reply:
         if options.command == "demo":
             return import_module(f"{__name__}.demo").run(options)
         with _chatter_to_stderr():
-            return import_module(f"{__name__}.{options.command}").run(options)
+            module = "importing" if options.command == "import" else options.command  # a keyword
+            return import_module(f"{__name__}.{module}").run(options)
     except KeyboardInterrupt:
         return _failure(Exit.INTERRUPTED, "Interrupted.")
     except BrokenPipeError:

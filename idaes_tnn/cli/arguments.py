@@ -88,19 +88,22 @@ _OPTIONAL_VALUES: dict[str, dict[str, Any]] = {
     "certifiable": {"nargs": "?", "const": True, "metavar": "WEIGHT"},
     "nonnegative": {"action": _Names, "nargs": "*", "metavar": "NAME"},
 }
+_NAMES: dict[str, Any] = {"action": _Names, "nargs": "+", "default": [], "metavar": "NAME"}
+_MANY: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
 
 
 def parse(words: list[str]) -> argparse.Namespace:
     """The options. A mistake raises ``ValueError``; help and the version raise ``SystemExit``."""
     parser = _Parser(
         prog="idaes-tnn",
-        description="Train a transformer on a table, validate it, and find its certified optimum.",
+        description="Train or import a transformer, validate it, and find its certified optimum.",
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, add_flags, text in (
         ("info", _info, "describe a surrogate, or a data file as it is read"),
         ("train", _train, "train a surrogate on a data file"),
+        ("import", _import, "make a surrogate of a HuggingFace, Keras or ONNX model"),
         ("distil", _distil, "fit a small certifiable twin to a surrogate"),
         ("intervals", _intervals, "add calibrated intervals to a surrogate's outputs"),
         ("validate", _validate, "measure a surrogate on data that it has not seen"),
@@ -108,7 +111,7 @@ def parse(words: list[str]) -> argparse.Namespace:
         ("suggest", _suggest, "write the next runs of a simulator, around the optimum"),
         ("demo", _demo, "run a case study"),
     ):
-        command = commands.add_parser(name, help=text, description=f"{text.capitalize()}.")
+        command = commands.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
         if name in words:
             add_flags(command)
         if name != "demo":
@@ -169,6 +172,30 @@ def _train(command: argparse.ArgumentParser) -> None:
     add("--weights", metavar="COLUMN", help="of each row; a window takes the least of its rows'")
 
 
+def _import(command: argparse.ArgumentParser) -> None:
+    _table(command, labelled=True)
+    add = command.add_argument
+    add("source", metavar="SOURCE", help="a HuggingFace name or folder, or a .keras or .onnx file")
+    add("-o", "--out", "--output", required=True, metavar="FILE", help="where to save it")
+    add("--overwrite", action="store_true", help="replace a file that exists")
+    add("--inputs", **_NAMES, help="Keras, ONNX: their labels, in order (default: x[0], ...)")
+    add("--outputs", **_NAMES, help="likewise; of a forecaster, the labels or channels to keep")
+    add("--bounds", **_MANY, metavar="LABEL=LOW:HIGH", help="of an input, or a whole channel")
+    add("--data", metavar="FILE", help="training rows, which give the bounds and fit the domains")
+    add("--settings", metavar="FILE", help="JSON, of the importer's further arguments in Python")
+    _quiet(command)
+    add = command.add_argument_group("a forecaster, whose channels --channels names").add_argument
+    add("--horizon", type=_COUNT, metavar="N", help="forecast steps (default: the model's)")
+    add("--context-length", type=_COUNT, metavar="N", help="past steps (default: the model's)")
+    add(
+        "--history",
+        choices=["free", "constant"],
+        help="an input for each past step (default), or one",
+    )
+    add("--quantiles", type=_SHARE, **_MANY, metavar="X", help="further outputs, as 'y[1].q0.9'")
+    add("--revision", metavar="NAME", help="a branch, tag or commit on the hub")
+
+
 def _distil(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("surrogate", metavar="SURROGATE", help="the original: a saved surrogate")
@@ -205,9 +232,16 @@ def _quiet(command: argparse.ArgumentParser) -> None:
 
 def _box(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    many: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
-    add("--fix", **many, metavar="LABEL=VALUE", help="fix an input, or every step of a channel")
-    add("--bounds", **many, metavar="LABEL=LOW:HIGH", help="narrow the range of one, likewise")
+    add("--fix", **_MANY, metavar="LABEL=VALUE", help="fix an input, or every step of a channel")
+    add("--bounds", **_MANY, metavar="LABEL=LOW:HIGH", help="narrow the range of one, likewise")
+    group = command.add_argument_group("inputs from a data file")
+    add = group.add_argument
+    add("--fix-from", metavar="FILE", help="a log that ends at step 0, or a wide table's last row")
+    add("--free", **_NAMES, help="inputs or channels that the file does not fix")
+    add("--time", metavar="COLUMN", help="sorts the rows; by default the last is the latest")
+    add("--channels", **_NAMES, help="NAME=COLUMN, where a channel's column has another name")
+    add("--delay", type=_WHOLE, metavar="N", help="rows from a control to its effect (default: 0)")
+    _reading(group)
 
 
 def _validate(command: argparse.ArgumentParser) -> None:
@@ -241,12 +275,11 @@ def _table(command: argparse.ArgumentParser, labelled: bool = False) -> None:
     )
     add = group.add_argument
     command.set_defaults(weights=None)
-    names: dict[str, Any] = {"action": _Names, "nargs": "+", "default": [], "metavar": "NAME"}
     if labelled:
         command.set_defaults(inputs=[], outputs=[], history=None, horizon=None)
     else:
-        add("--inputs", **names, help="wide: columns or channels; by default, steps up to 0")
-        add("--outputs", **names, help="wide: columns or channels; by default, steps above 0")
+        add("--inputs", **_NAMES, help="wide: columns or channels; by default, steps up to 0")
+        add("--outputs", **_NAMES, help="wide: columns or channels; by default, steps above 0")
         add("--history", type=_COUNT, metavar="N", help="known steps in a window (default: 1)")
         add("--horizon", type=_COUNT, metavar="N", help="forecast steps (long: all by default)")
     add("--run", metavar="COLUMN", help="names each row's run")
@@ -254,14 +287,19 @@ def _table(command: argparse.ArgumentParser, labelled: bool = False) -> None:
     order.add_argument("--position", metavar="COLUMN", help="long: the position in the run")
     order.add_argument("--time", metavar="COLUMN", help="log: the time of each sample")
     order.add_argument("--log", action="store_true", help="log: evenly spaced rows, in order")
-    add("--channels", **names, help="the columns to forecast; NAME=COLUMN renames one")
-    add("--controls", **names, help="the columns that can be chosen at each step")
-    add("--static", **names, help="long: inputs that are constant within a run")
+    add("--channels", **_NAMES, help="the columns to forecast; NAME=COLUMN renames one")
+    add("--controls", **_NAMES, help="the columns that can be chosen at each step")
+    add("--static", **_NAMES, help="long: inputs that are constant within a run")
     add("--stride", type=_COUNT, metavar="N", help="samples between windows (default: 1)")
     add("--delay", type=_WHOLE, metavar="N", help="rows from a control to its effect (default: 0)")
+    _reading(group)
+
+
+def _reading(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
     add("--sheet", metavar="NAME", help="of a workbook that has several tables")
     add("--decimal", choices=[".", ","], metavar="MARK", help=". or , where a file leaves doubt")
-    add("--names", **names, help="of all the columns, in a file that has no header")
+    add("--names", **_NAMES, help="of all the columns, in a file that has no header")
     add("--encoding", metavar="NAME", help="such as gbk, if neither Unicode nor Windows-1252")
 
 
@@ -293,13 +331,16 @@ def _suggest(command: argparse.ArgumentParser) -> None:
     _optimize(command)
     command.set_defaults(time_limit=60.0)  # The best point so far serves: no proof is needed.
     add = command.add_argument_group("the runs").add_argument
-    add("-o", "--out", required=True, metavar="FILE", help="the table: CSV, or .tsv or .xlsx")
+    add("-o", "--out", required=True, metavar="FILE", help="CSV (see --decimal), .tsv or .xlsx")
     add("--overwrite", action="store_true", help="replace a file that exists")
     add("--count", type=_COUNT, metavar="N", help="(default: two for each free input, and one)")
     add("--radius", type=_RADIUS, metavar="X", help="of the steps, in inputs' ranges (0.05)")
-    files: dict[str, Any] = {"action": "extend", "nargs": "+", "default": [], "metavar": "FILE"}
-    add("--avoid", **files, help="earlier tables, whose failed or unfinished runs are avoided")
-    add("--decimal", choices=[".", ","], metavar="MARK", help="a comma also brings semicolons")
+    add(
+        "--avoid",
+        **_MANY,
+        metavar="FILE",
+        help="earlier tables, for their failed or unfinished runs",
+    )
     add("--seed", type=_WHOLE, metavar="N", help="(default: 0)")
 
 

@@ -1,4 +1,4 @@
-"""Reads ``--bounds`` and ``--fix``, which ``optimize`` and ``distil`` share."""
+"""Reads ``--bounds`` and ``--fix``, which several subcommands share."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ import warnings
 from argparse import Namespace
 from collections.abc import Collection, Mapping
 
+from idaes_tnn.cli.history import fixed_from
 from idaes_tnn.common.choices import check_known
 from idaes_tnn.common.labels import split_label
 from idaes_tnn.modeling.inputs import is_outside
 
 Range = tuple[float, float]
+_OPEN = -math.inf, math.inf
 
 
 def read_box(
@@ -25,7 +27,22 @@ def read_box(
         fixed[label] = _number(given, f"--fix {text}")
         if label in narrowed and is_outside(fixed[label], *narrowed[label]):
             raise ValueError(f"--fix {text} lies outside --bounds {asked[label][0]}.")
-    return narrowed, fixed
+    from_file = fixed_from(options, list(ranges), fixed)
+    for label in from_file:
+        if label in asked and asked[label][0].rpartition("=")[0].strip() == label:
+            raise ValueError(f"--fix-from fixes {label}, so --bounds needs --free {label} too.")
+        narrowed.pop(label, None)  # A channel's bounds are for its steps that are still to choose.
+    return narrowed, from_file | fixed
+
+
+def read_bounds(
+    texts: list[str], inputs: Collection[str], default: Mapping[str, Range]
+) -> dict[str, Range]:
+    """New bounds for every input. A side that is not given is that of ``default``, or open."""
+    bounds = {label: default.get(label, _OPEN) for label in inputs}
+    for label, (text, given) in _assigned(texts, inputs, "--bounds").items():
+        bounds[label] = _range(text, given, bounds[label])
+    return bounds
 
 
 def _assigned(texts: list[str], inputs: Collection[str], flag: str) -> dict[str, tuple[str, str]]:
@@ -54,15 +71,19 @@ def _number(text: str, where: str) -> float:
     raise ValueError(f"{where}: {text!r} is not a finite number with a decimal point, as 0.43 is.")
 
 
-def _narrowed(trained_range: Range, label: str, text: str, given: str, fix: str) -> Range:
-    """Intersect an input's bounds with ``LOWER:UPPER``, either side of which may be empty."""
+def _range(text: str, given: str, ends: Range) -> Range:
+    """``LOWER:UPPER``, with ``ends`` for a side that is empty."""
     if len(sides := given.split(":")) != 2:
         raise ValueError(f"--bounds takes LABEL=LOWER:UPPER, not {text!r}.")
-    ends = (-math.inf, math.inf)
     low, high = (_number(s, f"--bounds {text}") if s.strip() else e for s, e in zip(sides, ends))
-    least, most = trained_range
     if low > high:
         raise ValueError(f"--bounds {text}: the lower bound exceeds the upper.")
+    return low, high
+
+
+def _narrowed(trained_range: Range, label: str, text: str, given: str, fix: str) -> Range:
+    """Intersect an input's bounds with ``LOWER:UPPER``."""
+    (low, high), (least, most) = _range(text, given, _OPEN), trained_range
     trained = f"the trained range of {label}, {least:g} to {most:g}"
     if low > most or high < least:
         raise ValueError(f"--bounds {text} lies outside {trained}. {fix}")

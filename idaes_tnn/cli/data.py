@@ -68,7 +68,7 @@ def for_training(options: Namespace, gaps: Gaps = None) -> Labelled:
             raise ValueError("Name the columns to forecast with --channels.")
         if not (options.position or options.horizon):
             raise ValueError("A log needs --horizon, the number of steps to forecast.")
-        names = {role: _renamed(options, role) for role in ("channels", "controls", "static")}
+        names = {role: renamed(options, role) for role in ("channels", "controls", "static")}
         wide = _windows(options, names, options.history or 1, options.horizon)
         return wide, *labels_of(wide)
     table = open_table(options, [*options.inputs, *options.outputs])
@@ -148,7 +148,7 @@ def for_surrogate(
         raise ValueError("The surrogate forecasts no steps, so it needs a wide table.")
     moved = {name for name, step in parts[: len(inputs)] if step is not None and step > 0}
     names: dict[str, dict[str, str]] = {"channels": {}, "controls": {}, "static": {}}
-    given = {name: column for role in names for name, column in _renamed(options, role).items()}
+    given = {name: column for role in names for name, column in renamed(options, role).items()}
     if unknown := sorted(set(given) - {name for name, _ in parts}):
         raise ValueError(f"The surrogate has no channel or control called {unknown[0]!r}.")
     for name, step in parts:
@@ -175,7 +175,8 @@ def _stepped_labels(table: Table) -> list[str]:
     return labels
 
 
-def _renamed(options: Namespace, role: str) -> dict[str, str]:
+def renamed(options: Namespace, role: str) -> dict[str, str]:
+    """The column of each name that a flag such as ``--channels`` gives."""
     pairs = [[part.strip() for part in word.split("=", 1)] for word in getattr(options, role)]
     checked_labels([pair[0] for pair in pairs], f"--{role}")
     return {pair[0]: pair[-1] for pair in pairs}

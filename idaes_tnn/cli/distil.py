@@ -15,7 +15,9 @@ from idaes_tnn.modeling.inputs import is_outside, surrogate_bounds
 
 
 def run(options: Namespace) -> Reply:
-    check_targets([options.out], [options.surrogate], options.overwrite)
+    check_targets(
+        [options.out], [options.surrogate, *filter(None, [options.fix_from])], options.overwrite
+    )
     original = TransformerSurrogate.load_from_file(options.surrogate)
     settings = training_settings(options) | ({"runs": options.runs} if options.runs else {})
     twin = original.distil(box := _box(original, options), **settings)

@@ -11,9 +11,9 @@ import pandas as pd
 
 import idaes_tnn
 from idaes_tnn.cli import data
-from idaes_tnn.cli.outcome import Reply, shown
+from idaes_tnn.cli.outcome import MOST_ROWS, Reply, shown
 from idaes_tnn.common.choices import listing
-from idaes_tnn.common.labels import point_labels
+from idaes_tnn.common.labels import point_labels, split_label
 from idaes_tnn.tables.reading import Table
 
 
@@ -22,7 +22,8 @@ def run(options: Namespace) -> Reply:
     if path.is_file():  # A pipe can be read only once.
         with path.open("rb") as stream:
             if stream.read(64).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
-                return _surrogate(options.data)
+                surrogate = idaes_tnn.TransformerSurrogate.load_from_file(options.data)
+                return describe(surrogate, options.data)
     if data.is_stepped(options) or options.inputs or options.outputs or options.controls:
         wide, inputs, outputs = data.for_training(options)
         text, result, _ = _table(Table(wide))
@@ -31,15 +32,15 @@ def run(options: Namespace) -> Reply:
     return _table(data.open_table(options))
 
 
-def _surrogate(path: str) -> Reply:
-    surrogate = idaes_tnn.TransformerSurrogate.load_from_file(path)
+def describe(surrogate: idaes_tnn.TransformerSurrogate, path: str) -> Reply:
     inputs, outputs = surrogate.input_labels(), surrogate.output_labels()
     ranges = surrogate.input_bounds() or dict.fromkeys(inputs, (-math.inf, math.inf))
     bounds = pd.DataFrame([ranges[label] for label in inputs], inputs, ["lower", "upper"])
     domains, level = surrogate.domains, surrogate.level
     named = outputs if level is None else point_labels(outputs)
     text = (
-        f"A surrogate with {len(inputs)} inputs and {len(named)} outputs.\n\n{shown(bounds)}\n\n"
+        f"A surrogate with {len(inputs)} inputs and {len(named)} outputs.\n\n"
+        f"{shown(_brief(bounds))}\n\n"
         f"Outputs: {', '.join(named)}\nDomains: {', '.join(domains) or 'none'}"
     )
     if level is not None:
@@ -50,6 +51,17 @@ def _surrogate(path: str) -> Reply:
         twin = twin_reply(path, surrogate.deviation)
         text, details = f"{text}\n\n{twin.text}", {**details, **twin.data}
     return Reply(text, result | details)
+
+
+def _brief(bounds: pd.DataFrame) -> pd.DataFrame:
+    """Of a long table, one row for all the steps of a channel that share their bounds."""
+    if len(bounds) <= MOST_ROWS:
+        return bounds
+    rows = {}
+    for _, steps in bounds.groupby(lambda label: split_label(label)[0], sort=False):
+        for _, run in steps.groupby((steps != steps.shift()).any(axis=1).cumsum()):
+            rows[" to ".join(dict.fromkeys(run.index[[0, -1]]))] = run.iloc[0]
+    return pd.DataFrame(rows).T
 
 
 def intervals_line(label: str, level: float) -> str:

@@ -13,7 +13,7 @@ from idaes.core.surrogate.surrogate_block import SurrogateBlock
 from idaes_tnn import TransformerSurrogate, check_solution
 from idaes_tnn.cli.box import read_box
 from idaes_tnn.cli.expressions import expression, relations
-from idaes_tnn.cli.outcome import Exit, Reply, shown
+from idaes_tnn.cli.outcome import MOST_ROWS, Exit, Reply, shown
 from idaes_tnn.common.labels import companions, interval, point_labels, split_label
 from idaes_tnn.modeling.inputs import start_value
 from idaes_tnn.surrogate.provenance import twin_notice
@@ -117,8 +117,11 @@ def _text(m: pyo.ConcreteModel, data: dict[str, Any], options: Namespace) -> str
         index=list(data["inputs"]),
         columns=["input", "lower", "upper", ""],
     )
+    table, free = shown(inputs), inputs[inputs[""] == ""]
+    if (fixed := len(inputs) - len(free)) > MOST_ROWS:
+        table = f"{shown(free)}\n" * (not free.empty) + f"{fixed:,} inputs are fixed: see --json."
     outputs = _outputs(data["outputs"])
-    return "\n\n".join(["\n".join(lines), shown(inputs), shown(outputs), data["check"]["message"]])
+    return "\n\n".join(["\n".join(lines), table, shown(outputs), data["check"]["message"]])
 
 
 def _outputs(values: dict[str, float]) -> pd.DataFrame:

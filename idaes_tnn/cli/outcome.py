@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     import pandas as pd
 
+MOST_ROWS = 40  # of a table of inputs, before its text is shortened
+
 
 class Exit(IntEnum):
     """The exit codes. docs/command-line.md says what each means."""

@@ -19,7 +19,8 @@ _SHOWN = 20  # rows
 
 
 def run(options: Namespace) -> Reply:
-    check_targets([options.out], [options.surrogate, *options.avoid], options.overwrite)
+    read = [options.surrogate, *options.avoid, *filter(None, [options.fix_from])]
+    check_targets([options.out], read, options.overwrite)
     surrogate = TransformerSurrogate.load_from_file(options.surrogate)
     inputs, outputs = surrogate.input_labels(), point_labels(surrogate.output_labels())
     if (options.count or 0) > MAX_COUNT:

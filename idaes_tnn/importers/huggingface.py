@@ -44,6 +44,24 @@ _REFUSED = {
 _TRIALS = 4
 
 
+def prepared(
+    source: PreTrainedModel | str | PathLike[str],
+    revision: str | None,
+    forecast: dict[str, Any],
+    features: dict[str, Any],
+) -> tuple[ModelSource, TimeSeriesTransformer | PatchTST | Traced]:
+    """The checkpoint and its importer, which knows the labels. No weight is read."""
+    checkpoint = ModelSource(source, revision)
+    if checkpoint.model_type not in IMPORTERS:
+        reason = _REFUSED.get(checkpoint.model_type, "from_torch may be able to trace it.")
+        raise ValueError(
+            f"The model type {checkpoint.model_type!r} is not supported. {reason} from_huggingface "
+            f"takes: {', '.join(kind.architecture.name for kind in IMPORTERS.values())}."
+        )
+    kind = IMPORTERS[checkpoint.model_type]
+    return checkpoint, kind(checkpoint.config(kind.architecture), forecast, features)
+
+
 def import_model(
     source: PreTrainedModel | str | PathLike[str],
     revision: str | None,
@@ -53,16 +71,8 @@ def import_model(
     training_data: pd.DataFrame | None,
 ) -> Imported:
     """The parts of a surrogate. Every argument is checked before the weights are read."""
-    checkpoint = ModelSource(source, revision)
-    if checkpoint.model_type not in IMPORTERS:
-        reason = _REFUSED.get(checkpoint.model_type, "from_torch may be able to trace it.")
-        raise ValueError(
-            f"The model type {checkpoint.model_type!r} is not supported. {reason} from_huggingface "
-            f"takes: {', '.join(kind.architecture.name for kind in IMPORTERS.values())}."
-        )
-    kind = IMPORTERS[checkpoint.model_type]
-    importer = kind(checkpoint.config(kind.architecture), forecast, features)
-    labels = importer.input_labels
+    checkpoint, importer = prepared(source, revision, forecast, features)
+    kind, labels = type(importer), importer.input_labels
     bounds = None if training_data is None else data_bounds(training_data, labels)
     if input_bounds is not None:
         bounds = checked_bounds(input_bounds, labels, bounds)

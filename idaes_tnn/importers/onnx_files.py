@@ -51,6 +51,18 @@ def load(source: str | os.PathLike[str], outputs: Sequence[str] | None) -> Model
     return model
 
 
+def external_files(source: str | os.PathLike[str]) -> set[Path]:
+    """The data files that a model names, none of which is opened. ``load`` reports any damage."""
+    path = Path(source)
+    check_bytes(str(path), path.stat().st_size, LARGEST_WEIGHTS)
+    try:
+        tensors = _tensors(onnx.load_model_from_string(path.read_bytes()))
+        entries = [entry for tensor in tensors for entry in tensor.external_data]
+    except DecodeError:
+        return set()
+    return {path.parent / str(entry.value) for entry in entries if entry.key == "location"}
+
+
 def opsets(model: ModelProto) -> dict[str, int]:
     return {"" if x.domain == "ai.onnx" else x.domain: x.version for x in model.opset_import}
 

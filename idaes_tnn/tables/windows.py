@@ -166,6 +166,22 @@ def cut(
     return wide
 
 
+def last_rows(table: Table, time: str | None, count: int) -> Table:
+    """The latest ``count`` samples of a log, oldest first. Without ``time``, they are the last."""
+    if len(table.index) < count:
+        raise ValueError(
+            f"{table.name} has {len(table.index):,} rows, and the history needs {count:,}. Give "
+            "more, or import the model with a shorter context."
+        )
+    if time is not None:
+        runs = _Runs(table, None)
+        runs.sort(time, is_log=True)
+        return Table(table.frame.iloc[runs.rows[-count:]])
+    latest = Table(table.frame.iloc[-count:])
+    _Runs(latest, None).check_unbroken()
+    return latest
+
+
 def _named(columns: Columns, what: str) -> dict[str, str]:
     names = checked_labels(columns, what)
     return dict(columns) if isinstance(columns, Mapping) else dict(zip(names, names))
