@@ -101,7 +101,7 @@ class Controller:
         self._tracked = [*states, *controls]
         self._weights = numbers(weights, self._tracked, "weights", span[: u.stop] ** -2.0)
         self._set_points = _merged({}, trajectories(set_points, self._tracked, "set_points"))
-        named = list(parameters.keys()) if hasattr(parameters, "keys") else []
+        named = list(parameters) if isinstance(parameters, Mapping | pd.DataFrame) else []
         checked_labels([*signals.names, *named], "The names of the signals and the parameters")
         self._parameters = _parameters(parameters, named)
         if objective is not None and not callable(objective):

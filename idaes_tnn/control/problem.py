@@ -184,7 +184,7 @@ class Problem:
                 for state in states
             ]
         ).T
-        price = 0
+        price = 0.0
         for k, excess in zip(limited, self._excess.T):
             lower, upper, span = (float(x[k]) for x in (limits.lower, limits.upper, limits.span))
             low, high = self._outputs[:, self._sides[:, k]].T
