@@ -45,7 +45,8 @@ class PaddingBuilder(GraphBuilder):
         if isinstance(y, Tensor):
             rows = [self.reshape(self.broadcast(v, shape), (-1, shape[-1])) for v in (x, y)]
             return self.gather(self.concatenate(rows, 0), positions + chosen.size * ~chosen)
-        holes = self.holes(x) if self._is_followed(x) else np.zeros(shape)
+        lost = isinstance(x, Tensor) and not self._is_followed(x)
+        holes = np.zeros(shape) if lost else self.holes(x)
         if (holes[chosen] == -np.inf).any():  # A mask stays whole, for a softmax to read.
             holes = np.where(holes == -np.inf, 0.0, holes)
         if (dropped := (holes != 0) & ~chosen).any():
