@@ -69,7 +69,9 @@ def add_outlet(
     """``by_phase`` says that the network splits the phases, so that no flash is the default."""
     flash = unit.config.has_phase_equilibrium
     if (flash := flash.get(port) if isinstance(flash, dict) else flash) is None:
-        pairs = getattr(_resolved(unit, package), "phase_equilibrium_list", None)
+        resolved = _resolved(unit, package)
+        # Some packages list their equilibria even when set to one phase.
+        pairs = len(resolved.phase_list) > 1 and getattr(resolved, "phase_equilibrium_list", None)
         flash = not by_phase and bool(pairs)
     _add_state(unit, port, package, defined_state=False, has_phase_equilibrium=flash)
     names = first_state(unit, port).define_state_vars()
