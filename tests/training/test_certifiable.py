@@ -9,6 +9,7 @@ import torch
 
 from idaes_tnn import TransformerSurrogate, TransformerTrainer
 from idaes_tnn.bounds import Bounder
+from idaes_tnn.graph import GraphBuilder, evaluate
 from idaes_tnn.learning.certifiable import TIGHT
 from idaes_tnn.physics import batch
 from tests.training_tables import curved
@@ -109,6 +110,23 @@ def test_a_twin_knows_how_far_it_is_from_its_original(original):
     twin.save(stream := io.StringIO())
     loaded = TransformerSurrogate.load(io.StringIO(stream.getvalue()))
     assert loaded.deviation.equals(twin.deviation) and "distilled" in repr(loaded)
+
+
+def test_a_twin_of_a_long_history_is_fitted_to_its_free_inputs():
+    rng, builder = np.random.default_rng(0), GraphBuilder(300)
+    hidden = builder.elementwise("tanh", builder.affine(builder.input, rng.normal(size=(4, 300)) / 3))
+    labels = [f"y[{k}]" for k in range(-299, 1)]
+    graph = builder.build(builder.affine(hidden, rng.normal(size=(1, 4))))
+    box = {label: (0.1, 0.1) for label in labels} | {"y[-150]": (-1, 1), "y[0]": (0, 2)}
+    twin = TransformerSurrogate(graph, labels, ["y[1]"]).distil(
+        box, runs=256, epochs=30, architecture="mlp", certifiable=False
+    )
+    twin.save(stream := io.StringIO())
+    twin = TransformerSurrogate.load(io.StringIO(stream.getvalue()))
+    points = rng.uniform(*np.array([*box.values()]).T, (100, 300))
+    found, expected = evaluate(twin.graph, points), evaluate(graph, points)
+    assert twin.input_labels() == labels and (found - expected).std() < 0.05 * expected.std()
+    assert len(stream.getvalue()) < 50_000
 
 
 @pytest.mark.parametrize(
