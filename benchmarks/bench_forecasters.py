@@ -54,7 +54,9 @@ def imported(model: str, context: int) -> TransformerSurrogate:
     bounds = {f"y[{step}]": (0.0, 10.0) for step in range(1 - context, 1)}
     options = {"context_length": context, "horizon": HORIZON, "input_bounds": bounds}
     try:
-        return TransformerSurrogate.from_huggingface(MODELS[model], ["y"], history="free", **options)
+        return TransformerSurrogate.from_huggingface(
+            MODELS[model], ["y"], history="free", **options
+        )
     except (ImportError, OSError) as error:
         raise Unavailable(str(error)) from error
 

@@ -4,27 +4,18 @@ import io
 import json
 import sys
 
-import huggingface_hub
 import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 import pytest
 import torch
-from forecasters import forecast_table
+from forecasters import fetch, forecast_table
 from idaes.core.surrogate.surrogate_block import SurrogateBlock
 
 from idaes_tnn import TransformerSurrogate
 
 CHRONOS, TTM = "amazon/chronos-bolt-tiny", "ibm-granite/granite-timeseries-ttm-r2"
 read = TransformerSurrogate.from_huggingface
-
-
-def fetch(name, package):
-    pytest.importorskip(package)
-    try:
-        return huggingface_hub.hf_hub_download(name, "model.safetensors")
-    except Exception as error:
-        pytest.skip(f"The hub cannot be reached: {error}")
 
 
 @pytest.fixture(scope="module")

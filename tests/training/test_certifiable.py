@@ -114,10 +114,12 @@ def test_a_twin_knows_how_far_it_is_from_its_original(original):
 
 def test_a_twin_of_a_long_history_is_fitted_to_its_free_inputs():
     rng, builder = np.random.default_rng(0), GraphBuilder(300)
-    hidden = builder.elementwise("tanh", builder.affine(builder.input, rng.normal(size=(4, 300)) / 3))
+    hidden = builder.elementwise(
+        "tanh", builder.affine(builder.input, rng.normal(size=(4, 300)) / 3)
+    )
     labels = [f"y[{k}]" for k in range(-299, 1)]
     graph = builder.build(builder.affine(hidden, rng.normal(size=(1, 4))))
-    box = {label: (0.1, 0.1) for label in labels} | {"y[-150]": (-1, 1), "y[0]": (0, 2)}
+    box = dict.fromkeys(labels, (0.1, 0.1)) | {"y[-150]": (-1, 1), "y[0]": (0, 2)}
     twin = TransformerSurrogate(graph, labels, ["y[1]"]).distil(
         box, runs=256, epochs=30, architecture="mlp", certifiable=False
     )
