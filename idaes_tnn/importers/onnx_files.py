@@ -18,6 +18,9 @@ from idaes_tnn.graph.core import check_size
 from idaes_tnn.importers.base import LARGEST_WEIGHTS, check_bytes
 
 OLDEST_OPSET = 7  # Earlier ones broadcast by other rules, and ONNX Runtime does not run them.
+_FOREIGN = "nonstandard"
+# TensorFlow's GELU has this, and tf2onnx leaves it in the file.
+_ERFC = "Erfc (x) => (y) { one = Constant<value = float {1}>() erf = Erf(x) y = Sub(one, erf) }"
 
 
 def load(source: str | os.PathLike[str], outputs: Sequence[str] | None) -> ModelProto:
@@ -34,6 +37,7 @@ def load(source: str | os.PathLike[str], outputs: Sequence[str] | None) -> Model
     try:
         model = onnx.load_model_from_string(path.read_bytes())
         _load_tensors(model, path)
+        _set_apart(model)
         onnx.checker.check_model(model)
         check_size(nodes=_inlined_size(model))
         model = inliner.inline_local_functions(model, convert_version=True)
@@ -119,6 +123,24 @@ def _load_tensors(model: ModelProto, path: Path) -> None:
         size += where.length or file.stat().st_size
         check_bytes(f"The external data of {path}", size, LARGEST_WEIGHTS)
         external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+
+
+def _set_apart(model: ModelProto) -> None:
+    """Give a domain to operations that only claim to be ONNX's. The checker stops at the first."""
+    local = {(f.domain, f.name) for f in model.functions}
+    foreign = [
+        node
+        for node in all_nodes(model.graph.node)
+        if node.domain in ("", "ai.onnx.ml")
+        and not (onnx.defs.has(node.op_type, node.domain) or (node.domain, node.op_type) in local)
+    ]
+    for node in foreign:
+        node.domain = _FOREIGN
+    if foreign:
+        header = f'<domain: "{_FOREIGN}", opset_import: ["": {opsets(model).get("", 13)}]>'
+        model.functions.append(onnx.parser.parse_function(header + _ERFC))
+        model.opset_import.add(domain=_FOREIGN, version=1)
+        model.ir_version = max(model.ir_version, 8)  # The first with functions.
 
 
 def _inlined_size(model: ModelProto) -> int:

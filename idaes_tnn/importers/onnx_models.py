@@ -139,7 +139,8 @@ def _input_labels(given: Labels, free: Feeds) -> list[str]:
         shapes = ", ".join(f"{name!r} {list(x.shape)}" for name, x in free.items())
         raise ValueError(
             f"input_labels has {len(given)} names, but the network needs {count}, for {shapes}. "
-            "If that is a batch of several, export the model with a batch of 1 or a dynamic one."
+            "Hold an input fixed with constants. If that is a batch of several, export the model "
+            "with a batch of 1 or a dynamic one."
         )
     return flat_labels(given, "input_labels", "x", count)
 

@@ -182,7 +182,7 @@ def _resize(
 ) -> Tensor:
     """Axis by axis, each with the matrix that ONNX's own evaluator makes of the identity."""
     if scales is None and sizes is None:
-        raise ValueError("it is supported from opset 11.")
+        return _upsample(x, roi, **options)  # Until opset 11, the second input is the scales.
     if options.get("coordinate_transformation_mode") == "tf_crop_and_resize":
         raise ValueError("it is not supported with a crop.")
     if options.get("keep_aspect_ratio_policy", "stretch") != "stretch":
@@ -202,6 +202,11 @@ def _resize(
             (matrix,) = ReferenceEvaluator(node).run(None, feeds)
             x = (x.movedim(axis, -1) @ x.new_tensor(matrix)).movedim(-1, axis)
     return x
+
+
+def _upsample(x: Tensor, scales: Tensor | Sequence[float] | None, mode: str = "nearest") -> Tensor:
+    old = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor", "mode": mode}
+    return _resize(x, None, torch.as_tensor(scales), None, (), **old)
 
 
 _ACTIVATIONS = (
@@ -306,5 +311,6 @@ RULES: dict[str, Rule] = {
     "GlobalAveragePool": lambda x: x.mean([*range(2, x.ndim)], keepdim=True),
     "GlobalMaxPool": lambda x: x.amax([*range(2, x.ndim)], keepdim=True),
     "Resize": _resize,
+    "Upsample": _upsample,
     **{kind: partial(_recurrent, kind) for kind in ("RNN", "GRU", "LSTM")},
 }

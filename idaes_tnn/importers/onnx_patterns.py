@@ -116,8 +116,10 @@ def _norm(value: Value) -> Value | None:
     """``gain * (x - mean(x)) / deviation``, or an RMS norm."""
     for gain, top, _, deviation in _over_deviations(value):
         mean = _less(top, "ReduceMean") if deviation.centred else (top, deviation.axes)
-        if mean and mean[:2] == deviation[:2]:
-            return Value(_whole_norm(deviation, gain), refusal=value.refusal)
+        # Keras centres first, and then takes the variance of that, which is the same.
+        if mean and mean[1] == deviation.axes and deviation.source in (mean[0], top):
+            whole = _whole_norm(deviation._replace(source=mean[0]), gain)
+            return Value(whole, refusal=value.refusal)
     return None
 
 

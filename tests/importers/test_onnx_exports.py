@@ -116,6 +116,14 @@ def test_torch_s_layers(tmp_path, name, opset):
     assert_agrees(TransformerSurrogate.from_onnx(path), LAYERS[name], (1, 4, 4))
 
 
+@pytest.mark.parametrize("opset", [7, 9, 10])
+def test_the_oldest_opsets(tmp_path, opset):
+    layers = nn.Upsample(scale_factor=2), nn.ConstantPad1d(1, 2.0), nn.ReLU6(), nn.Softmax(1)
+    module = nn.Sequential(*layers)
+    path = exported(tmp_path, module, torch.ones(1, 2, 3), opset_version=opset)
+    assert_agrees(TransformerSurrogate.from_onnx(path), module, (1, 2, 3))
+
+
 def test_local_functions_several_inputs_and_outputs_and_a_mask(tmp_path):
     def forward(x, u, keep, layer):
         return (layer(x) * keep[..., None]).mean(1), x.sum(1) * u

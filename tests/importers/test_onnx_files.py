@@ -135,10 +135,10 @@ def test_a_loop_is_unrolled(tmp_path):
 
 def test_every_unknown_operation_is_named_at_once(tmp_path):
     body = (
-        "a = Floor(x) b = own.Magic(a) c = Atan(b) r = RandomNormal<shape=[2]>() d = Round(w) "
+        "a = Floor(x) b = own.Magic(a) c = Wave(b) r = RandomNormal<shape=[2]>() d = Round(w) "
         "unread = Ceil(x) y = Sum(c, r, d)"
     )
-    names = "'Floor', 'own.Magic', 'Atan', 'RandomNormal'"
+    names = "'Floor', 'own.Magic', 'nonstandard.Wave', 'RandomNormal'"
     with pytest.raises(ValueError, match=f"operations: {names}\\. .*supported: Abs, Add, "):
         imported(tmp_path, body, VECTOR, w=WEIGHTS)
 

@@ -31,6 +31,7 @@ BY_SUM = "t = ReduceSum(x, last) m = Mul(t, quarter) d = Sub(x, m) " + DEVIATION
 
 WHOLE = {
     "gelu": [
+        "n = Neg(x) z = Div(n, root2) g = Erfc(z) h = Mul(half, x) y = Mul(h, g)",
         ERF + "h = Mul(x, g) y = Mul(h, half)",
         ERF + "h = Mul(half, x) y = Mul(h, g)",
         ERF + "h = Div(g, two) y = Mul(h, x)",
@@ -55,6 +56,9 @@ WHOLE = {
         + "p = Max(zero, v) e = Add(p, eps) r = Pow(e, less_half) d = Sub(x, m) y = Mul(d, r)",
         "d = Mul(x, gain) " + DEVIATION + "r = Div(one, s) y = Mul(d, r)",
         BY_SUM,
+        f"t = {MEAN}(x) d = Sub(x, t) "
+        + MOMENTS.replace("x, x", "d, d").replace("(x)", "(d)")
+        + "p = Max(v, zero) e = Add(p, eps) s = Sqrt(e) r = Reciprocal(s) y = Mul(d, r)",
     ],
 }
 
