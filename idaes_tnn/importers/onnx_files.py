@@ -11,6 +11,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError, Message
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, external_data_helper, inliner
+from onnx.checker import ValidationError
 
 from idaes_tnn.common.choices import check_known
 from idaes_tnn.common.labels import checked_labels
@@ -41,7 +42,8 @@ def load(source: str | os.PathLike[str], outputs: Sequence[str] | None) -> Model
         onnx.checker.check_model(model)
         check_size(nodes=_inlined_size(model))
         model = inliner.inline_local_functions(model, convert_version=True)
-    except (DecodeError, onnx.checker.ValidationError, RuntimeError, UnicodeError) as error:
+    # A name that is not UTF-8 arrives as bytes, which gives one of the last two.
+    except (DecodeError, ValidationError, RuntimeError, UnicodeError, TypeError) as error:
         raise ValueError(
             f"{path} is damaged, or is not an ONNX model that onnx {onnx.__version__} reads: "
             f"{str(error).strip()[:300]}. Export it again, or upgrade onnx."

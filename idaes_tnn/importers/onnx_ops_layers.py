@@ -107,7 +107,7 @@ def _padded(x: Tensor, margins: Sequence[tuple[int, int]]) -> Tensor:
 def _convolution(
     x: Tensor, weight: Tensor, bias: Tensor | None = None, group: int = 1, **options: Any
 ) -> Tensor:
-    strides, gaps, margins = _windows(x, **options | {"kernel_shape": weight.shape[2:]})
+    strides, gaps, margins = _windows(x, options.pop("kernel_shape", weight.shape[2:]), **options)
     none = [0] * len(strides)
     return torch.convolution(
         _padded(x, margins), weight, bias, strides, none, gaps, False, none, group
@@ -124,7 +124,7 @@ def _transposed_convolution(
     auto_pad: str = "NOTSET",
     **options: Any,
 ) -> Tensor:
-    strides, gaps, margins = _windows(x, **options | {"kernel_shape": weight.shape[2:]})
+    strides, gaps, margins = _windows(x, options.pop("kernel_shape", weight.shape[2:]), **options)
     none = [0] * len(strides)
     axes = zip(x.shape[2:], weight.shape[2:], strides, gaps)
     full = [(n - 1) * step + (k - 1) * gap + 1 for n, k, step, gap in axes]
@@ -299,8 +299,8 @@ RULES: dict[str, Rule] = {
     "LayerNormalization": partial(_norm, F.layer_norm),
     "RMSNormalization": partial(_norm, F.rms_norm),
     "GroupNormalization": _group_norm,
-    "InstanceNormalization": lambda x, *weights, **options: _group_norm(
-        x, *weights, num_groups=x.shape[1], **options
+    "InstanceNormalization": lambda x, scale, bias, **options: _group_norm(
+        x, scale, bias, x.shape[1], **options
     ),
     "BatchNormalization": _batch_norm,
     "LpNormalization": lambda x, axis=-1, p=2: F.normalize(x, p, axis, torch.finfo(x.dtype).tiny),

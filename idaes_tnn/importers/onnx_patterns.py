@@ -75,12 +75,12 @@ def _gated(value: Value) -> Value | None:
             continue
         # An odd gate serves as well with both signs turned.
         sign = -1.0 if lift and outer.coef[0] * outer.coef[1] < 0 else 1.0
-        ratio = sign * inner.coef[-1] / ideal(line).coef[-1]
+        ratio = sign * _coefficients(inner)[-1] / _coefficients(ideal(line))[-1]
         stretch = math.copysign(abs(ratio) ** (1 / ideal.degree()), ratio)
         if _near(value, abs(stretch * line.coef[1]), 1):
             stretch = math.copysign(1 / line.coef[1], stretch)
         u = line * stretch
-        if _near(value, sign * inner.coef, ideal(u).coef):
+        if _near(value, (inner * sign).coef, ideal(u).coef):
             slope, argument = sign * outer.coef[1], x.tensor * u.coef[1] + u.coef[0]
             whole = activation(argument) * (slope * (1 + lift) / stretch)
             if rest := outer.coef[0] - slope * lift:
@@ -168,7 +168,7 @@ def _deviation(value: Value) -> _Deviation | None:
     if variance.op == "Relu" or (variance.op == "Max" and 0 in map(_number, variance.args)):
         varying = [x for x in variance.args if not x.constant]
         variance = varying[0] if len(variance.args) <= 2 else variance  # A guard against rounding.
-    eps, weight = line.coef
+    eps, weight = _coefficients(line)
     first, second = variance.args if variance.op == "Sub" else (variance, None)
     squares = _reduction(first, "ReduceMean")
     if squares is None or squares.weight <= 0 or (x := _base(squares.source)) is None:
@@ -177,7 +177,7 @@ def _deviation(value: Value) -> _Deviation | None:
         mean = _less(x, "ReduceMean")
         mean = mean if mean and mean.axes == squares.axes else None
     else:  # The mean square, less the square of the mean.
-        mean = (base := _base(second)) and _reduction(base, "ReduceMean")
+        mean = _reduction(base, "ReduceMean") if (base := _base(second)) else None
         if (
             not mean
             or mean[:2] != (x, squares.axes)
@@ -263,7 +263,7 @@ def _product(
 
 def _quotient(factors: Counter[Value], power: float) -> tuple[Value, Value] | None:
     """``(a, b)``, if the factors are ``a * b**power``."""
-    by_power = {own: x for x, own in factors.items()}
+    by_power: dict[float, Value] = {own: x for x, own in factors.items()}
     if len(factors) == 2 and by_power.keys() == {1, power}:
         return by_power[1], by_power[power]
     return None
@@ -292,7 +292,9 @@ def _polynomial(value: Value, x: Value, depth: int = _DEPTH) -> Polynomial | Non
     """``value`` as one polynomial in each entry of ``x``, of degree 3 at most."""
     if value is x or value.constant:
         number = _number(value)
-        return Polynomial([0, 1]) if value is x else None if number is None else Polynomial(number)
+        return (
+            Polynomial([0, 1]) if value is x else None if number is None else Polynomial([number])
+        )
     if not depth or value.op not in ("Add", "Sub", "Mul", "Div", "Pow", "Neg"):
         return None
     parts = [part for arg in value.args if (part := _polynomial(arg, x, depth - 1)) is not None]
@@ -306,6 +308,10 @@ def _polynomial(value: Value, x: Value, depth: int = _DEPTH) -> Polynomial | Non
     else:
         result = {"Add": a + b, "Sub": a - b, "Mul": a * b, "Neg": -a}[value.op]
     return result if result is not None and result.degree() <= 3 else None
+
+
+def _coefficients(polynomial: Polynomial) -> list[float]:
+    return polynomial.coef.astype(float).tolist()
 
 
 def _number(value: Value) -> float | None:

@@ -119,7 +119,7 @@ def test_torch_s_layers(tmp_path, name, opset):
 @pytest.mark.parametrize("opset", [7, 9, 10])
 def test_the_oldest_opsets(tmp_path, opset):
     layers = nn.Upsample(scale_factor=2), nn.ConstantPad1d(1, 2.0), nn.ReLU6(), nn.Softmax(1)
-    module = nn.Sequential(*layers)
+    module = nn.Sequential(*layers[opset < 9 :])  # Torch exports upsampling from opset 9.
     path = exported(tmp_path, module, torch.ones(1, 2, 3), opset_version=opset)
     assert_agrees(TransformerSurrogate.from_onnx(path), module, (1, 2, 3))
 
