@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -16,8 +16,8 @@ _SAME_NAME = "add exp exp2 expm1 log log2 log10 log1p sqrt square reciprocal sin
 _UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     **{getattr(np, name): RULES[name] for name in f"{_SAME_NAME} maximum minimum".split()},
     np.subtract: RULES["sub"],
-    np.multiply: GraphBuilder.multiply,
-    np.divide: GraphBuilder.divide,
+    np.multiply: RULES["mul"],
+    np.divide: RULES["div"],
     np.negative: RULES["neg"],
     np.positive: lambda b, x: x,
     **dict.fromkeys((np.power, np.float_power), RULES["pow"]),
@@ -73,7 +73,7 @@ class _Row(NDArrayOperatorsMixin):
             return self._joined(args[0])
         raise TypeError(f"{function.__name__} has no rule")
 
-    def __getitem__(self, key: object) -> _Row:
+    def __getitem__(self, key: Any) -> _Row:
         rows = key[0] if isinstance(key, tuple) and key else None
         if not (rows is Ellipsis or (isinstance(rows, slice) and rows == slice(None))):
             raise TypeError(f"it indexes by {key!r}")
@@ -81,7 +81,7 @@ class _Row(NDArrayOperatorsMixin):
 
     def clip(self, min: object = None, max: object = None) -> _Row:
         limits = (None if limit is None else _operand(limit) for limit in (min, max))
-        return _Row(self.builder, RULES["clamp"](self.builder, self.value, *limits))
+        return _Row(self.builder, cast(Operand, RULES["clamp"](self.builder, self.value, *limits)))
 
     def _joined(self, parts: Sequence[object]) -> _Row:
         rows = [self.builder.reshape(_operand(part), (1, -1)) for part in parts]

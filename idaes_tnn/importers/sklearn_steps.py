@@ -224,7 +224,12 @@ def _polynomial(b: GraphBuilder, step: Estimator, x: Operand) -> Operand:
             f"its {count:,} terms make the network too large. Lower the degree, or select fewer "
             "features before it"
         ) from None
-    choose = partial(combinations if alone else combinations_with_replacement, range(n))
+
+    def choose(degree: int) -> Iterable[tuple[int, ...]]:
+        if alone:
+            return combinations(range(n), degree)
+        return combinations_with_replacement(range(n), degree)
+
     values = {1: x}
     places = {1: {term: k for k, term in enumerate(choose(1))}}
 
