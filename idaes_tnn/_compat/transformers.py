@@ -32,6 +32,11 @@ def generate_means(model: TimeSeriesTransformerForPrediction) -> list[Distributi
     return steps
 
 
+def skip_distribution(model: nn.Module) -> None:
+    """Make ``forward`` give a head's parameters without torch's checks, which defy proof."""
+    vars(model)["distribution_output"] = SimpleNamespace(distribution=lambda *_, **__: None)
+
+
 def parameter_layers(head: nn.Module) -> dict[str, str]:
     """For each parameter of a distribution, the name of its linear layer in the head."""
     return {name: f"proj.{position}" for position, name in enumerate(vars(head)["args_dim"])}

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from idaes_tnn._compat.transformers import skip_distribution
 from idaes_tnn.importers import quantiles
 from idaes_tnn.importers.checkpoint import Architecture
 from idaes_tnn.importers.features import Categories, checked_categories
@@ -101,9 +102,14 @@ class PatchTSMixer(Traced):
         self.distribution = None if config.loss == "mse" else config.distribution_output
         quantiles.check_distribution(self.forecast.quantiles, self.distribution)
         if self.distribution == "negative_binomial":
-            raise ValueError("PatchTSMixer's negative_binomial head is not supported.")
+            raise ValueError(
+                "PatchTSMixer's negative_binomial head is not supported. Train it with loss='mse', "
+                "or with a normal or student_t distribution_output."
+            )
 
     def call(self, model: Any, past: Tensor, observed: Tensor | None) -> list[Tensor]:
+        if self.distribution is not None:
+            skip_distribution(model)
         found = model(past_values=past, observed_mask=observed, return_dict=True)
         if self.distribution is None:
             return [found.prediction_outputs]

@@ -119,7 +119,7 @@ def test_a_target_is_reached_from_a_flat_history(request, name, solver):
     m.b.build_model(surrogate)
     for label in surrogate.input_labels()[:-2]:
         m.b.inputs[label].fix(1.0)
-    m.miss = pyo.Objective(expr=(m.b.outputs["y[1]"] - 1.1) ** 2)
+    m.miss = pyo.Objective(expr=(m.b.outputs["y[1]"] - 1.1) ** 2 + (m.b.inputs["y[-1]"] - 1) ** 2)
     pyo.assert_optimal_termination(pyo.SolverFactory(solver).solve(m))
     found = pd.DataFrame([{label: var.value for label, var in m.b.inputs.items()}])
     assert surrogate.evaluate_surrogate(found)["y[1]"].item() == pytest.approx(1.1, abs=1e-3)
