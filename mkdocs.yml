@@ -26,6 +26,7 @@ nav:
   - How-to:
       - choosing.md
       - importing.md
+      - forecasters.md
       - onnx.md
       - scikit-learn.md
       - data.md

@@ -81,6 +81,15 @@ def generate(model, past_values, **features):
     return result.sequences[:, 0].numpy().reshape(len(past), model.config.prediction_length, -1)
 
 
+def fetch(name, package):
+    """Skip the test unless a checkpoint and its makers' package can be had."""
+    pytest.importorskip(package)
+    try:
+        return huggingface_hub.hf_hub_download(name, "model.safetensors")
+    except Exception as error:
+        pytest.skip(f"The hub cannot be reached: {error}")
+
+
 def forecast_table(surrogate, past, channels, horizon, suffix=""):
     """A surrogate's outputs for ``past``, by label. Both are (batch, steps, channels)."""
     inputs = [f"{name}[{step}]" for step in range(1 - past.shape[1], 1) for name in channels]

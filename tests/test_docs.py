@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 import pytest
-from forecasters import small_patchtst
+from forecasters import fetch, small_patchtst
 from markdown_it import MarkdownIt
 from pyomo.contrib.pynumero.asl import AmplInterface
 
@@ -115,6 +115,8 @@ def supply(page, stack):
             small_patchtst().save_pretrained("forecaster")
             load = 10 + np.random.default_rng(0).normal(size=40)
             pd.DataFrame({"Time": range(40), "load": load}).to_csv("log.csv", index=False)
+        case "forecasters.md":
+            fetch("amazon/chronos-bolt-tiny", "chronos")
         case "suggesting.md":
             runs(30, seed=0).to_csv("runs.csv", index=False)
             more = from_long(runs(5, seed=1), run="Run", position="Length", channels=CHANNELS)

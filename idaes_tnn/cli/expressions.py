@@ -134,6 +134,8 @@ def _translate(text: str, variables: Mapping[str, VarData]) -> tuple[str, list[T
             hint = " Write decimals with a point." if re.match(r",\d", rest) else ""
             if after_operand and re.match(r"\.(lower|upper)\b", rest):
                 hint = " Only an output has ends, once 'idaes-tnn intervals' has added them."
+            if after_operand and re.match(r"\.q\d", rest):
+                hint = " An output has only the quantiles that it was imported with."
             raise ValueError(f"Cannot read {_brief(text)}: expected {wanted} {where}.{hint}")
         source += word
         rest = rest[end:].lstrip()

@@ -62,7 +62,6 @@ class TinyTimeMixer(Traced):
             config.prediction_channel_indices,
             _scaling(config),
             shorter=True,
-            zero_padded=True,
         )
 
     def prepare(self, config: Any, static_categorical: Categories = None, **_: Any) -> None:

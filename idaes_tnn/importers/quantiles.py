@@ -59,7 +59,7 @@ def standard_quantile(level: float, student: bool) -> list[float]:
     grid = np.linspace(-1 + 1e-6, 1, 401)
     for degree in _DEGREES:
         series = np.polynomial.Chebyshev.interpolate(exact, degree)
-        coefficients = np.polynomial.chebyshev.cheb2poly(series.coef)[::-1]
+        coefficients: Array = np.polynomial.chebyshev.cheb2poly(series.coef)[::-1]
         if np.allclose(np.polyval(coefficients, grid), exact(grid), rtol=_ACCURACY, atol=0):
             return coefficients.tolist()
     raise ValueError(

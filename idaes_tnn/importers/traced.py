@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -35,7 +36,6 @@ class Layout(NamedTuple):
     predicted: Sequence[int] | None = None  # The channels that it forecasts, if not all.
     scaling: str | None = "std"
     shorter: bool = False  # Whether it takes a shorter context.
-    zero_padded: bool = False  # Whether it fills a shorter context with zeros that it reads.
 
 
 class Traced:
@@ -88,9 +88,8 @@ class Traced:
     def translate(self, model: Any, at: Trials) -> tuple[Graph, Sequence[Jump]]:
         """The model's graph, and where it jumps."""
         forecast, layout = self.forecast, self._layout
-        padded = layout.zero_padded and forecast.length < layout.context_length
-        if forecast.constant and layout.scaling == "std" and not padded:
-            return self._persistence(model), []
+        if forecast.constant and layout.scaling == "std" and (graph := self._persistence(model)):
+            return graph, []
         offset, factor = torch.tensor(forecast.offset), torch.tensor(forecast.factor)
 
         def forward(x: Tensor) -> Tensor:
@@ -102,9 +101,11 @@ class Traced:
         try:
             graph, _, guards = trace(forward, torch.tensor(at.points[0]), model, at)
         except ValueError as error:
-            if "too large" not in str(error):
+            if not (size := re.search(r"The network is too large.*?\.", str(error))):
                 raise
-            raise ValueError(f"{error} Fewer channels or a shorter context_length help.") from None
+            raise ValueError(
+                f"{size[0]} Use fewer channels, a shorter context_length or a smaller model."
+            ) from None
         if layout.scaling != "mean":
             return graph, guards
         least = getattr(model.config, "minimum_scale", 1e-10)
@@ -132,19 +133,23 @@ class Traced:
         table[..., forecast.predicted] = rows.to(past.dtype)
         return table
 
-    def _persistence(self, model: Any) -> Graph:
-        """A flat history standardises to zeros, so the network adds a constant to the state."""
+    def _persistence(self, model: Any) -> Graph | None:
+        """A flat history standardises to zeros, so the network only adds a constant to the state.
+
+        ``None`` if the model reads more than that, as when it pads the history.
+        """
+        forecast = self.forecast
+        steps, moved = self.predict(model, forecast.offset + np.outer([0, 1], forecast.factor))
+        if not np.allclose((moved - steps)[:, forecast.predicted], 1, rtol=0, atol=1e-4):
+            return None
         warnings.warn(
             f"{self.architecture.name} standardises its history, so with history='constant' its "
             "forecast hardly leaves the last state. Pass history='free'.",
             stacklevel=5,
         )
         builder = GraphBuilder(len(self.input_labels))
-        steps = self.predict(model, self.forecast.offset[None])[0]
-        if not np.isfinite(steps).all():
-            raise ValueError("The model's forecast of a flat history is NaN or overflows.")
-        table = builder.add(self.forecast.history(builder), steps)
-        return builder.build(self.forecast.outputs(builder, [table]))
+        table = builder.add(forecast.history(builder), steps)
+        return builder.build(forecast.outputs(builder, [table]))
 
     def _floored(self, func: Callable, args: Args, kwargs: Kwargs) -> object:
         if self.bare_deviation and func in (torch.sqrt, Tensor.sqrt):

@@ -185,5 +185,5 @@ def test_quantiles_are_no_measured_outputs(tmp_path, capsys):
     with pytest.raises(ValueError, match="own quantiles"):
         surrogate.with_intervals(data[30:])
     surrogate.save_to_file(path := str(tmp_path / "surrogate.json"))
-    assert cli.main(["optimize", path, "--maximize", "a[1].q0.1"]) == 0
+    assert cli.main(["optimize", path, "--maximize", "a[1].q0.1", "--solver", "local"]) == 0
     assert "a.q0.9" in capsys.readouterr().out

@@ -163,7 +163,7 @@ def test_the_model_and_the_random_state_are_left_alone(tmp_path):
 def test_the_self_check_notices_a_model_that_is_not_stock():
     model = forecaster()
     model.model.decoder.layers[0].fc2.register_forward_hook(lambda _, x, y: y * (1 + 1e-6))
-    with pytest.raises(ValueError, match=r"differs from the model's own generate\(\)"):
+    with pytest.raises(ValueError, match=r"differs from the model's own forecast"):
         imported(model)
 
 
@@ -195,5 +195,5 @@ def test_the_self_check_runs_the_model_in_its_own_type():
     model.model.decoder.layers[0].fc2.register_forward_hook(
         lambda _, x, y: y * (2 if y.dtype == torch.float32 else 1)
     )
-    with pytest.raises(ValueError, match=r"own generate\(\), in torch\.float32"):
+    with pytest.raises(ValueError, match=r"own forecast, in torch\.float32"):
         imported(model)

@@ -95,6 +95,12 @@ def test_ttm_takes_several_channels_with_gaps_and_a_shorter_context(ttm):
     assert forecast_table(surrogate, past, "ab", 2) == pytest.approx(theirs[:, :2], abs=1e-5)
 
 
+def test_ttm_pads_a_short_constant_history_with_zeros(ttm):
+    surrogate, past = read(ttm, ["y"], context_length=64, horizon=2), np.full((1, 64, 1), 1.5)
+    theirs = ttm(torch.tensor(past).float()).prediction_outputs.detach()[:, :2]
+    assert forecast_table(surrogate, past[:, :1], "y", 2) == pytest.approx(theirs, abs=1e-5)
+
+
 def test_a_ttm_with_a_quantile_head_and_a_frequency(ttm):
     sizes = {"context_length": 16, "patch_length": 4, "patch_stride": 4, "prediction_length": 3}
     config = type(ttm.config)(
@@ -117,9 +123,9 @@ def test_a_target_is_reached_from_a_flat_history(request, name, solver):
     m = pyo.ConcreteModel()
     m.b = SurrogateBlock()
     m.b.build_model(surrogate)
-    for label in surrogate.input_labels()[:-2]:
+    for label in surrogate.input_labels()[:-1]:
         m.b.inputs[label].fix(1.0)
-    m.miss = pyo.Objective(expr=(m.b.outputs["y[1]"] - 1.1) ** 2 + (m.b.inputs["y[-1]"] - 1) ** 2)
+    m.miss = pyo.Objective(expr=(m.b.outputs["y[1]"] - 1.1) ** 2)
     pyo.assert_optimal_termination(pyo.SolverFactory(solver).solve(m))
     found = pd.DataFrame([{label: var.value for label, var in m.b.inputs.items()}])
     assert surrogate.evaluate_surrogate(found)["y[1]"].item() == pytest.approx(1.1, abs=1e-3)
