@@ -96,11 +96,3 @@ def forecast_table(surrogate, past, channels, horizon, suffix=""):
     found = surrogate.evaluate_surrogate(pd.DataFrame(past.reshape(len(past), -1), columns=inputs))
     outputs = [f"{name}[{step + 1}]{suffix}" for step in range(horizon) for name in channels]
     return found[outputs].to_numpy().reshape(len(past), horizon, -1)
-
-
-def fetch(name, package):
-    pytest.importorskip(package)
-    try:
-        return huggingface_hub.hf_hub_download(name, "model.safetensors")
-    except Exception as error:
-        pytest.skip(f"The hub cannot be reached: {error}")
