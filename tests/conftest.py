@@ -14,6 +14,8 @@ OLDEST = {
     "test_torch_operations.py",
     "test_a_file_gives_keras_s_predictions",
     "test_sklearn.py",
+    "test_external_data_elsewhere_is_never_read",
+    "test_a_split_function_is_made_whole",
     # Tables, training and validation
     "test_reading.py",
     "test_windows.py",
