@@ -125,6 +125,8 @@ def _load_tensors(model: ModelProto, path: Path) -> None:
         size += where.length or file.stat().st_size
         check_bytes(f"The external data of {path}", size, LARGEST_WEIGHTS)
         external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+        tensor.data_location = TensorProto.DEFAULT
+        tensor.ClearField("external_data")
 
 
 def _set_apart(model: ModelProto) -> None:

@@ -66,7 +66,13 @@ class Value:
 
 def to_array(stored: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
     if isinstance(stored, onnx.TensorProto):
-        return numpy_helper.to_array(stored)
+        try:
+            return numpy_helper.to_array(stored)
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"The weights {stored.name!r} are damaged: their data do not fit their type and "
+                f"shape ({error}). Export the model again."
+            ) from error
     values, places = to_array(stored.values), to_array(stored.indices)
     dense = np.zeros(stored.dims, values.dtype)
     dense.flat[places if places.ndim == 1 else np.ravel_multi_index(places.T, dense.shape)] = values

@@ -54,7 +54,7 @@ def test_external_data_that_is_missing_short_or_huge(tmp_path):
     path = saved(tmp_path, external("w.bin"))
     with pytest.raises(FileNotFoundError, match="'w.bin', which is missing"):
         from_onnx(path)
-    for size, message in [(4, "damaged"), (2**31, "external data .* too large")]:
+    for size, message in [(4, "damaged"), (12, "damaged"), (2**31, "external data .* too large")]:
         with (tmp_path / "w.bin").open("wb") as file:
             file.truncate(size)
         with pytest.raises(ValueError, match=message):
@@ -117,7 +117,7 @@ DOUBLING = " ".join(
     ],
 )
 def test_huge_shapes_are_refused_before_they_are_made(tmp_path, body, options):
-    with pytest.raises(ValueError, match="too large|overflow|size exceeded"):
+    with pytest.raises(ValueError, match="too large|too big|overflow|size exceeded"):
         imported(tmp_path, body, **{"signature": VECTOR} | options)
 
 

@@ -67,7 +67,7 @@ def cases():
             if letters in wanted or any(x.startswith(letters) for x in wanted if len(letters) > 7):
                 import_module(f"{node.__name__}.{name}")
         import_module(f"{node.__name__}.ai_onnx_ml.array_feature_extractor")
-        return [case for case in node.collect_testcases() if "expanded" not in case.name]
+        return [case for case in node.collect_testcases(None) if "expanded" not in case.name]
 
 
 def arrays(given):
