@@ -15,7 +15,7 @@ from idaes_tnn.graph import Array, Graph, GraphBuilder, Node, Operand, Tensor, e
 from idaes_tnn.graph.guards import Guard, ranges, sides
 from idaes_tnn.graph.operations import OPERATIONS
 from idaes_tnn.importers.agreement import Trials
-from idaes_tnn.importers.padding import PaddingBuilder
+from idaes_tnn.importers.padding import PARTIAL, PaddingBuilder
 
 Relation = Callable[..., Array]  # One of NumPy's six comparisons.
 
@@ -30,7 +30,6 @@ _FINITE: dict[str, tuple[Relation, float, str]] = {
     "reciprocal": (np.not_equal, 0.0, "a quotient"),
     "exp": (np.less, 709.0, "an exponential"),
 }
-_PARTIAL = _FINITE.keys() - {"exp"}  # An overflow leaves a value on its side of a limit.
 
 
 class StepError(ValueError):
@@ -66,7 +65,8 @@ class CheckingBuilder(PaddingBuilder):
             if not isinstance(y, Tensor):
                 return relation(x, y)
             return self.compare(lambda a, b: relation(b, a), y, x)
-        holes = self._only_holes(x, _PARTIAL), self._only_holes(y, _PARTIAL)
+        # An overflow leaves a value on its side of a limit, so an exponential needs no guard.
+        holes = self._only_holes(x, PARTIAL), self._only_holes(y, PARTIAL)
         result, free = np.array(relation(*holes)), (holes[0] == 0) & (holes[1] == 0)
         if free.any() and not (isinstance(y, Tensor) and x == y):
             value, limit = (self.subtract(x, y), 0.0) if isinstance(y, Tensor) else (x, y)

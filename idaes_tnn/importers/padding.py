@@ -13,6 +13,9 @@ from idaes_tnn.graph.operations import OPERATIONS
 
 # What these do to an infinity is the same whatever the finite entries are.
 _LINEAR = ("constant", "scale", "add", "gather", "concatenate")
+_ENTRYWISE = ("elementwise", "scale", "add", "multiply")
+PARTIAL = ("log", "sqrt", "reciprocal")  # The functions that some finite numbers have no value of.
+_DEPTH = 8  # How far back a branch is followed.
 
 
 class PaddingBuilder(GraphBuilder):
@@ -41,9 +44,10 @@ class PaddingBuilder(GraphBuilder):
         if not isinstance(x, Tensor):
             return self.where(~chosen, y, x) if isinstance(y, Tensor) else np.where(chosen, x, y)
         positions = np.arange(chosen.size).reshape(shape)
-        x = self.broadcast(x, shape)
+        x = self._defined(self.broadcast(x, shape), chosen)
         if isinstance(y, Tensor):
-            rows = [self.reshape(self.broadcast(v, shape), (-1, shape[-1])) for v in (x, y)]
+            y = self._defined(self.broadcast(y, shape), ~chosen)
+            rows = [self.reshape(v, (-1, shape[-1])) for v in (x, y)]
             return self.gather(self.concatenate(rows, 0), positions + chosen.size * ~chosen)
         lost = isinstance(x, Tensor) and not self._is_followed(x)
         holes = np.zeros(shape) if lost else self.holes(x)
@@ -63,6 +67,22 @@ class PaddingBuilder(GraphBuilder):
             if padded and output.position not in self._holes:
                 return self._filled(output)
         return super().build(output)
+
+    def _defined(self, x: Operand, read: Array, depth: int = _DEPTH) -> Operand:
+        """``x`` where it is ``read``. Elsewhere its logarithms, roots and reciprocals are of 1.
+
+        A branch need not be defined where it is not taken, and a factor of 0 would keep its NaN.
+        """
+        if not (isinstance(x, Tensor) and depth and self._nodes[x.position].op in _ENTRYWISE):
+            return x
+        node = self._nodes[x.position]
+        given = [self._argument(node, k) for k in range(len(node.args))]
+        arguments = [self._defined(argument, read, depth - 1) for argument in given]
+        if node.params.get("function") in PARTIAL:
+            arguments = [self.scale(arguments[0], read, ~read)]
+        elif all(new is old for new, old in zip(arguments, given)):
+            return x
+        return self.apply(node.op, arguments, **node.params)
 
     def _ancestors(self, x: Tensor) -> list[int]:
         """The positions of ``x`` and of all that it is computed from, in order."""
