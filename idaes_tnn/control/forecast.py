@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -64,7 +65,12 @@ class Forecast:
         graph = builder.build(builder.add(found, offset))
         linearise(graph, np.zeros(graph.n_inputs))  # so that no sample waits for its tape
         labels = step_labels(["in"], range(graph.n_inputs))
-        return TransformerSurrogate(graph, labels, step_labels(["out"], range(graph.n_outputs)))
+        guards = [
+            replace(guard, graph=builder.build(inline(builder, guard.graph, inputs)))
+            for guard in signals.surrogate._guards
+        ]
+        outputs = step_labels(["out"], range(graph.n_outputs))
+        return TransformerSurrogate(graph, labels, outputs, jumps=guards)
 
     def run(self, record: Array, correction: Correction) -> Array:
         """Fill in a record's states from step 1 on. Returns a column for each of ``names``."""

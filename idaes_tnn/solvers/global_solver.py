@@ -115,6 +115,7 @@ class GlobalSolver(Solver):
     def _solve(
         self, split: SplitModel, options: Options, config: SolverConfig, deadline: float
     ) -> Outcome:
+        split.check_guards()
         tolerance, sign, tee = options["feasibility_tol"], split.sense, bool(config.tee)
         graphs = [use.surrogate.graph for use in split.networks]
         compile_time = _compile(graphs, options["threads"], tee) if graphs else 0.0

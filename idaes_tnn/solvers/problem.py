@@ -51,6 +51,14 @@ class SplitModel:
         """-1 if the objective is maximised, and otherwise 1."""
         return -1.0 if self.objective is not None and self.objective.sense == maximize else 1.0
 
+    def check_guards(self) -> None:
+        """Raise ``ValueError`` unless the equations that are ``kept`` are their models'."""
+        for kept in self.kept:
+            if doubt := kept.block.surrogate._guard_in_doubt(*kept.equations.box):
+                raise ValueError(
+                    f"{doubt} Then call {kept.equations.name}.rebuild(use_fixed=True)."
+                )
+
 
 @dataclass
 class Outcome:

@@ -82,11 +82,7 @@ class ScipSolver(Solver):
                 "space, which writes none. Pass formulation='minlp' to build_model, or use "
                 "SolverFactory('tnn_global'), which takes the block as it is."
             )
-        for kept in split.kept:
-            if doubt := kept.block.surrogate._guard_in_doubt(*kept.equations.box):
-                raise ValueError(
-                    f"{doubt} Then call {kept.equations.name}.rebuild(use_fixed=True)."
-                )
+        split.check_guards()
         del options["time_limit"]
         outcome = self._optimise(split, options, config, deadline, start=True)
         integers = [(var, x) for var, x in outcome.point or () if var.is_integer()]

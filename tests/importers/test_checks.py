@@ -17,6 +17,7 @@ from torch.nn import functional as F
 from torch_models import Net
 
 from idaes_tnn import TransformerSurrogate
+from idaes_tnn.control import Controller
 from idaes_tnn.graph import Linearisation, evaluate
 from idaes_tnn.refinement.correction import remade
 
@@ -156,6 +157,23 @@ def test_a_guard_too_tight_for_intervals_is_proved_by_taylor_models():
     assert surrogate._guards[-1].is_in(np.full(6, -1.0), np.full(6, 4.0))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.where(x > 1, x.log(), 0.0),
+        lambda x: torch.where(x < 1, x, 2 * x**1.5 + 1 / x),
+    ],
+)
+def test_a_branch_need_not_be_defined_where_it_is_not_taken(function):
+    bounds = {"x[0]": (2, 3), "x[1]": (0.1, 0.5)}
+    surrogate = TransformerSurrogate.from_torch(
+        Net(lambda _, x: function(x)), torch.ones(1, 2).double(), input_bounds=bounds
+    )
+    surrogate.check_box([2, -1], [3, 0.5])
+    assert_agrees(surrogate, function, points := np.array([[2.0, -1], [3, 0]]))
+    assert np.isfinite([Linearisation(surrogate.graph, x).jacobian for x in points]).all()
+
+
 def test_padding_leaves_the_derivatives_finite():
     surrogate, x = imported(lambda x: standardised(padded(x)).exp().sum()), np.array([0.6, 1, 1.9])
     expected = torch.func.grad(lambda x: ((x - x.mean()) / x.std(correction=0)).exp().sum())
@@ -234,6 +252,26 @@ def test_equations_past_a_guard_are_not_certified(one_branch):
         m = widened(one_branch, -1, formulation="full_space")
     with pytest.raises(ValueError, match="may jump"):
         pyo.SolverFactory("tnn_scip").solve(m)
+    m.b.equations.zero.fix(0)  # Altered equations are searched in their network's place.
+    with pytest.raises(ValueError, match="may jump"):
+        pyo.SolverFactory("tnn_global").solve(m)
+
+
+def test_a_controller_certifies_no_plan_past_a_guard():
+    plant = TransformerSurrogate.from_torch(
+        Net(lambda _, x: x[:, :1] / 2 + magnitude(x[:, 1:])),
+        torch.ones(1, 2).double(),
+        input_labels=["y[0]", "u[1]"],
+        output_labels=["y[1]"],
+        input_bounds={"y[0]": (-5, 5), "u[1]": (0.5, 2)},
+    )
+
+    def step(least):
+        options = {"limits": {"u": (least, 2)}, "domain": None, "solver": "tnn_global"}
+        return Controller(plant, set_points={"y": -1}, **options).step({"y": 2, "u": 1})
+
+    assert step(0.1).status == "optimal"
+    assert "may jump" in step(-2).message
 
 
 def test_rows_past_a_guard_are_named(one_branch):
