@@ -58,7 +58,8 @@ def _bias(node: Node) -> Array:
 
 
 def perceptron(x: TaylorModel, layer: Perceptron, symbols: KinkSymbols) -> TaylorModel:
-    units, parts = _units(x, layer), []
+    units = _units(x, layer)
+    parts: list[TaylorModel] = []
     for group in np.array_split(units, -(-units.shape[1] // ellipsoids.MAX_WIDTH), axis=1):
         bias = np.take_along_axis(layer.inner_bias, group, axis=1)
         z, outer = linear.affine(x, layer.inner[group].mT, bias), layer.outer[group]
