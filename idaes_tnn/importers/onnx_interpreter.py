@@ -192,9 +192,9 @@ class Interpreter(torch.nn.Module):
 
     def _evaluate(self, node: NodeProto, feeds: Mapping[str, Array]) -> list[Array]:
         if node.op_type == "Dropout":
-            onnx_ops_maths.dropout(*(feeds.get(name) for name in node.input))
-        names = [*feeds], [*filter(None, node.output)]
-        graph = helper.make_graph([node], "node", *(map(_untyped, side) for side in names))
+            onnx_ops_maths.RULES["Dropout"](*(feeds.get(name) for name in node.input))
+        outputs = [_untyped(name) for name in node.output if name]
+        graph = helper.make_graph([node], "node", [*map(_untyped, feeds)], outputs)
         results = ReferenceEvaluator(graph, self._opsets).run(None, dict(feeds))
         return [np.asarray(x) for x in results]
 
@@ -224,7 +224,12 @@ class Interpreter(torch.nn.Module):
     def _body(self, node: NodeProto, given: Mapping[str, Value]) -> GraphProto:
         inputs = [helper.make_value_info(name, x.type) for name, x in given.items()]
         outputs = [_untyped(name) for name in node.output if name]
-        graph = helper.make_graph([node], "body", inputs, outputs)
+        # onnx 1.21 needs a type for an omitted input, and the defaults of omitted attributes.
+        omitted = helper.make_value_info("", onnx.TypeProto())
+        graph = helper.make_graph([node], "body", inputs, outputs, value_info=[omitted])
+        known = onnx.defs.get_schema(node.op_type, self._opsets[""]).attributes
+        unset = (known[name] for name in known.keys() - {x.name for x in node.attribute})
+        graph.node[0].attribute.extend(x.default_value for x in unset if x.default_value.name)
         model = helper.make_model(graph, opset_imports=self._model.opset_import)
         body = inliner.inline_selected_functions(
             model, [("", node.op_type)], inline_schema_functions=True

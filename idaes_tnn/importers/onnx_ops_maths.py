@@ -71,7 +71,7 @@ def _cast(x: Tensor, to: int, **_: object) -> Tensor:
     return x.to(getattr(torch, name))
 
 
-def dropout(x: Tensor, ratio: object = 0.5, training_mode: object = None, seed: int = 0) -> Tensor:
+def _dropout(x: Tensor, ratio: object = 0.5, training_mode: object = None, seed: int = 0) -> Tensor:
     if training_mode and ratio != 0:
         raise ValueError("it is random in training mode. Export the model in evaluation mode.")
     return x
@@ -124,7 +124,7 @@ RULES: dict[str, Rule] = {
     "CumSum": _cumsum,
     "Cast": _cast,
     "CastLike": lambda x, like: x.to(like.dtype),
-    "Dropout": dropout,
+    "Dropout": _dropout,
     "Transpose": lambda x, perm=None: x.permute(perm or [*reversed(range(x.ndim))]),
     "Concat": lambda *parts, axis: torch.cat(parts, axis),
     # The tracer decides whether a test has one answer for all inputs.
