@@ -82,13 +82,11 @@ def build(
     return m
 
 
-def twin_of(
-    forecaster: TransformerSurrogate, base: Array, hours: int, **settings: Any
-) -> TransformerSurrogate:
+def twin_of(forecaster: TransformerSurrogate, base: Array, hours: int) -> TransformerSurrogate:
     """A small network that is fitted to the forecaster where only the last ``hours`` vary."""
     upper = base + RATING * (np.arange(len(base)) >= len(base) - hours)
     box = dict(zip(forecaster.input_labels(), zip(base, upper)))
-    return forecaster.distil(box, **{"runs": 2048, "architecture": "mlp"} | settings)
+    return forecaster.distil(box, runs=2048, architecture="mlp")
 
 
 def polish(m: pyo.ConcreteModel, start: pyo.ConcreteModel) -> Any:
