@@ -17,9 +17,9 @@ from idaes_tnn.control import arguments
 from idaes_tnn.control.arguments import Readings, Trajectories, held, numbers, trajectories
 from idaes_tnn.control.correction import Corrector
 from idaes_tnn.control.estimator import Estimator
-from idaes_tnn.control.forecast import Forecast
-from idaes_tnn.control.limits import Limits
-from idaes_tnn.control.problem import Costs, Problem, Sample
+from idaes_tnn.control.forecast import Predictor
+from idaes_tnn.control.limits import ControlLimits
+from idaes_tnn.control.problem import ControlProblem, Costs, Sample
 from idaes_tnn.control.result import ControlResult
 from idaes_tnn.control.signals import Signals
 from idaes_tnn.control.solving import LATE, Ending, prepare
@@ -96,7 +96,7 @@ class Controller:
     ) -> None:
         self._signals = signals = Signals(surrogate, disturbances)
         states, controls = signals.states, signals.controls
-        self._limits = Limits(signals, limits, move_limits)
+        self._limits = ControlLimits(signals, limits, move_limits)
         span, u = self._limits.span, signals.u
         self._tracked = [*states, *controls]
         self._weights = numbers(weights, self._tracked, "weights", span[: u.stop] ** -2.0)
@@ -133,8 +133,8 @@ class Controller:
         self._ends = self._limits.trained() if is_boxed else (lower[u], upper[u])
         self._estimator = Estimator(signals, span, numbers(noise, states, "noise", 0.0), bias_gain)
         self._corrector = Corrector(self._estimator)
-        self._forecast = Forecast(signals, steps, moves, limited if back_off else [])
-        self._problem = Problem(self._forecast, self._limits, costs, soft)
+        self._forecast = Predictor(signals, steps, moves, limited if back_off else [])
+        self._problem = ControlProblem(self._forecast, self._limits, costs, soft)
         options = checked_mapping(solver_options, "solver_options")
         self._solve = prepare(self._problem, solver, options)
         self.reset()

@@ -27,7 +27,7 @@ class Window(NamedTuple):
     steps: range
 
 
-class Forecast:
+class Predictor:
     """``names`` are the states, and then the lower and upper ends of those in ``with_ends``."""
 
     def __init__(self, signals: Signals, horizon: int, moves: int, with_ends: list[str]) -> None:

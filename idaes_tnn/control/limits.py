@@ -14,7 +14,7 @@ from idaes_tnn.control.signals import Signals
 from idaes_tnn.graph import Array
 
 
-class Limits:
+class ControlLimits:
     """``lower`` and ``upper`` are for the states and the controls; ``down`` and ``up`` for moves.
 
     ``span`` is each signal's scale: its range in the surrogate, or else between its limits, or 1.

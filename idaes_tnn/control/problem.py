@@ -23,8 +23,8 @@ from pyomo.core.expr.numvalue import NumericValue
 from idaes_tnn.common.labels import end_labels
 from idaes_tnn.control.arguments import held
 from idaes_tnn.control.correction import Correction
-from idaes_tnn.control.forecast import Forecast
-from idaes_tnn.control.limits import Limits
+from idaes_tnn.control.forecast import Predictor
+from idaes_tnn.control.limits import ControlLimits
 from idaes_tnn.domains.base import Domain
 from idaes_tnn.domains.block import DomainBlock
 from idaes_tnn.graph import Array
@@ -64,14 +64,14 @@ class Sample:
     bounds: tuple[Array, Array]
 
 
-class Problem:
+class ControlProblem:
     """``model.x[name, step]`` holds the history, and then the plan.
 
     Each of ``series`` is one bounded variable or one row, at each step in turn.
     """
 
     def __init__(
-        self, forecast: Forecast, limits: Limits, costs: Costs, domain: Domain | None
+        self, forecast: Predictor, limits: ControlLimits, costs: Costs, domain: Domain | None
     ) -> None:
         self._forecast, self._limits = forecast, limits
         self._signals = signals = forecast.signals

@@ -11,7 +11,7 @@ import pyomo.environ as pyo
 from pyomo.contrib.solver.common.results import TerminationCondition
 
 from idaes_tnn.common.labels import is_finite_number
-from idaes_tnn.control.problem import Problem
+from idaes_tnn.control.problem import ControlProblem
 from idaes_tnn.solvers.problem import Options
 from idaes_tnn.solvers.repeated import RepeatedSolver
 
@@ -39,7 +39,7 @@ class Ending(NamedTuple):
 Solve = Callable[[float], Ending]  # by a deadline on ``time.perf_counter``; it loads its point
 
 
-def prepare(problem: Problem, solver: Any, options: Mapping[str, object]) -> Solve:
+def prepare(problem: ControlProblem, solver: Any, options: Mapping[str, object]) -> Solve:
     """Raises ``ValueError`` if the solver is not to be had."""
     if solver == "tnn_local":
         return _compiled(RepeatedSolver(problem.model, _LOCAL | dict(options), problem.series))

@@ -11,10 +11,10 @@ from idaes_tnn._compat.transformers import skip_distribution
 from idaes_tnn.importers import quantiles
 from idaes_tnn.importers.checkpoint import Architecture
 from idaes_tnn.importers.features import Categories, checked_categories
-from idaes_tnn.importers.traced import Layout, Traced
+from idaes_tnn.importers.traced import ModelLayout, TracedForecaster
 
 
-class ChronosBolt(Traced):
+class ChronosBolt(TracedForecaster):
     """Its forecast is its median, as in its makers' pipeline."""
 
     architecture = Architecture(
@@ -22,9 +22,9 @@ class ChronosBolt(Traced):
     )
     float32 = bare_deviation = True
 
-    def layout(self, config: Any) -> Layout:
+    def layout(self, config: Any) -> ModelLayout:
         own = config.chronos_config
-        return Layout(own["context_length"], own["prediction_length"], shorter=True)
+        return ModelLayout(own["context_length"], own["prediction_length"], shorter=True)
 
     def prepare(self, config: Any, **features: Any) -> None:
         levels = [0.5, *self.forecast.quantiles]
@@ -37,7 +37,7 @@ class ChronosBolt(Traced):
         return [found[:, row].unflatten(0, (len(past), -1)).mT for row in self.rows]
 
 
-class TinyTimeMixer(Traced):
+class TinyTimeMixer(TracedForecaster):
     architecture = Architecture(
         "TinyTimeMixerForPrediction",
         "tsfm_public.models.tinytimemixer",
@@ -47,7 +47,7 @@ class TinyTimeMixer(Traced):
     )
     features = ("static_categorical",)
 
-    def layout(self, config: Any) -> Layout:
+    def layout(self, config: Any) -> ModelLayout:
         if config.enable_forecast_channel_mixing and config.exogenous_channel_indices:
             raise ValueError(
                 "The model reads future values of its exogenous channels, which from_huggingface "
@@ -55,7 +55,7 @@ class TinyTimeMixer(Traced):
             )
         mixes = "mix_channel" in (config.mode, config.decoder_mode)
         mixes |= bool(config.enable_forecast_channel_mixing or config.prediction_channel_indices)
-        return Layout(
+        return ModelLayout(
             config.context_length,
             config.prediction_filter_length or config.prediction_length,
             config.num_input_channels if mixes else None,
@@ -85,11 +85,11 @@ class TinyTimeMixer(Traced):
         return [found.prediction_outputs, *(found.quantile_outputs[:, row] for row in self.rows)]
 
 
-class PatchTSMixer(Traced):
+class PatchTSMixer(TracedForecaster):
     architecture = Architecture("PatchTSMixerForPrediction")
 
-    def layout(self, config: Any) -> Layout:
-        return Layout(
+    def layout(self, config: Any) -> ModelLayout:
+        return ModelLayout(
             config.context_length,
             config.prediction_length,
             config.num_input_channels,
@@ -122,13 +122,13 @@ class PatchTSMixer(Traced):
         return [part * found.scale + found.loc for part in parts]
 
 
-class TimesFm(Traced):
+class TimesFm(TracedForecaster):
     architecture = Architecture("TimesFmModelForPrediction")
     features = ("static_categorical",)
     float32 = bare_deviation = True
 
-    def layout(self, config: Any) -> Layout:
-        return Layout(config.context_length, config.horizon_length, shorter=True)
+    def layout(self, config: Any) -> ModelLayout:
+        return ModelLayout(config.context_length, config.horizon_length, shorter=True)
 
     def prepare(self, config: Any, static_categorical: Categories = None, **_: Any) -> None:
         if self.forecast.observed is not None:

@@ -18,7 +18,7 @@ from idaes_tnn.importers.checkpoint import ModelSource
 from idaes_tnn.importers.forecast import Forecast
 from idaes_tnn.importers.patchtst import PatchTST
 from idaes_tnn.importers.time_series_transformer import TimeSeriesTransformer
-from idaes_tnn.importers.traced import Traced
+from idaes_tnn.importers.traced import TracedForecaster
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from transformers import PreTrainedModel
 
-# By config.model_type. A new architecture is a subclass of Traced.
-IMPORTERS: dict[str, type[TimeSeriesTransformer | PatchTST | Traced]] = {
+# By config.model_type. A new architecture is a subclass of TracedForecaster.
+IMPORTERS: dict[str, type[TimeSeriesTransformer | PatchTST | TracedForecaster]] = {
     "time_series_transformer": TimeSeriesTransformer,
     "patchtst": PatchTST,
     "patchtsmixer": families.PatchTSMixer,
@@ -49,7 +49,7 @@ def prepared(
     revision: str | None,
     forecast: dict[str, Any],
     features: dict[str, Any],
-) -> tuple[ModelSource, TimeSeriesTransformer | PatchTST | Traced]:
+) -> tuple[ModelSource, TimeSeriesTransformer | PatchTST | TracedForecaster]:
     """The checkpoint and its importer, which knows the labels. No weight is read."""
     checkpoint = ModelSource(source, revision)
     if checkpoint.model_type not in IMPORTERS:

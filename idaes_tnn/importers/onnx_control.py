@@ -15,24 +15,28 @@ import torch
 from onnx import GraphProto
 
 from idaes_tnn.graph.core import check_size
-from idaes_tnn.importers.onnx_values import Value
+from idaes_tnn.importers.onnx_values import OnnxValue
 
-Call = Callable[..., list[Value]]
+Call = Callable[..., list[OnnxValue]]
 
 
-def _derived(result: torch.Tensor, *sources: Value) -> Value:
+def _derived(result: torch.Tensor, *sources: OnnxValue) -> OnnxValue:
     refusal = next((x.refusal for x in sources if x.refusal), "")
-    return Value(result.numpy() if all(x.constant for x in sources) else result, refusal=refusal)
+    return OnnxValue(
+        result.numpy() if all(x.constant for x in sources) else result, refusal=refusal
+    )
 
 
-def _join(items: Sequence[Value], axis: int, new_axis: int = 1) -> Value:
+def _join(items: Sequence[OnnxValue], axis: int, new_axis: int = 1) -> OnnxValue:
     check_size(values=sum(math.prod(x.shape) for x in items))
     return _derived(
         (torch.stack if new_axis else torch.cat)([x.tensor for x in items], axis), *items
     )
 
 
-def _split(x: Value, split: Value | None = None, axis: int = 0, keepdims: int = 1) -> list[Value]:
+def _split(
+    x: OnnxValue, split: OnnxValue | None = None, axis: int = 0, keepdims: int = 1
+) -> list[OnnxValue]:
     check_size(nodes=x.shape[axis] if split is None else split.array.size)
     if split is None and not keepdims:
         return [_derived(part, x) for part in x.tensor.unbind(axis)]
@@ -40,24 +44,28 @@ def _split(x: Value, split: Value | None = None, axis: int = 0, keepdims: int = 
     return [_derived(part, x) for part in x.tensor.split(sizes, axis)]
 
 
-def _insert(_: Call, items: Value, x: Value, position: Value | None = None) -> list[Value]:
+def _insert(
+    _: Call, items: OnnxValue, x: OnnxValue, position: OnnxValue | None = None
+) -> list[OnnxValue]:
     at = len(items.data) if position is None else position.array.item()
-    return [Value([*items.data[:at], x, *items.data[at:]])]
+    return [OnnxValue([*items.data[:at], x, *items.data[at:]])]
 
 
-def _if(call: Call, test: Value, then_branch: GraphProto, else_branch: GraphProto) -> list[Value]:
+def _if(
+    call: Call, test: OnnxValue, then_branch: GraphProto, else_branch: GraphProto
+) -> list[OnnxValue]:
     return call(then_branch if test.array.item() else else_branch)
 
 
 def _loop(
-    call: Call, most: Value | None, going: Value | None, *state: Value, body: GraphProto
-) -> list[Value]:
-    test, rows = going or Value(np.array(True)), []
+    call: Call, most: OnnxValue | None, going: OnnxValue | None, *state: OnnxValue, body: GraphProto
+) -> list[OnnxValue]:
+    test, rows = going or OnnxValue(np.array(True)), []
     for step in count() if most is None else range(most.array.item()):
         if going is not None and not test.array.item():
             break
         before = test
-        test, *results = call(body, Value(np.array(step, np.int64)), test, *state)
+        test, *results = call(body, OnnxValue(np.array(step, np.int64)), test, *state)
         if going is None or test is before or (test.op == "Constant" and test.array.item()):
             if most is None:
                 raise ValueError("it never ends.")
@@ -69,14 +77,14 @@ def _loop(
 
 def _scan(
     call: Call,
-    *inputs: Value,
+    *inputs: OnnxValue,
     body: GraphProto,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
     scan_input_directions: Sequence[int] = (),
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
-) -> list[Value]:
+) -> list[OnnxValue]:
     if None in inputs:
         raise ValueError("it is supported from opset 9.")
     state, scanned = inputs[:-num_scan_inputs], inputs[-num_scan_inputs:]
@@ -95,22 +103,22 @@ def _scan(
     return [*state, *(_join(column[:: -1 if back else 1], axis) for column, axis, back in joined)]
 
 
-def _integers(numbers: int | Sequence[int]) -> list[Value]:
-    return [Value(np.array(numbers, np.int64))]
+def _integers(numbers: int | Sequence[int]) -> list[OnnxValue]:
+    return [OnnxValue(np.array(numbers, np.int64))]
 
 
-RULES: dict[str, Callable[..., list[Value]]] = {
+RULES: dict[str, Callable[..., list[OnnxValue]]] = {
     "Identity": lambda _, x: [x],
     "Shape": lambda _, x, start=0, end=None: _integers(x.shape[start:end]),
     "Size": lambda _, x: _integers(math.prod(x.shape)),
     "If": _if,
     "Loop": _loop,
     "Scan": _scan,
-    "SequenceEmpty": lambda _, dtype=None: [Value([])],
-    "SequenceConstruct": lambda _, *items: [Value(list(items))],
+    "SequenceEmpty": lambda _, dtype=None: [OnnxValue([])],
+    "SequenceConstruct": lambda _, *items: [OnnxValue(list(items))],
     "SequenceInsert": _insert,
     "SequenceAt": lambda _, items, position: [items.data[position.array.item()]],
     "SequenceLength": lambda _, items: _integers(len(items.data)),
-    "SplitToSequence": lambda _, *args, **options: [Value(_split(*args, **options))],
+    "SplitToSequence": lambda _, *args, **options: [OnnxValue(_split(*args, **options))],
     "ConcatFromSequence": lambda _, items, axis, new_axis=0: [_join(items.data, axis, new_axis)],
 }

@@ -25,7 +25,7 @@ from idaes_tnn.importers import onnx_control, onnx_ops_layers, onnx_ops_maths, o
 from idaes_tnn.importers.base import check_finite
 from idaes_tnn.importers.onnx_files import all_nodes, opsets
 from idaes_tnn.importers.onnx_patterns import fuse
-from idaes_tnn.importers.onnx_values import RESHAPES, Value, to_array
+from idaes_tnn.importers.onnx_values import RESHAPES, OnnxValue, to_array
 from idaes_tnn.importers.torch_tracing import TraceError
 
 _RULES = onnx_ops_maths.RULES | onnx_ops_layers.RULES | onnx_ops_ml.RULES
@@ -42,7 +42,7 @@ _SHORT = 4096  # A longer constant does not set a shape.
 
 _untyped = helper.make_empty_tensor_value_info
 
-Scope = MutableMapping[str, Value]
+Scope = MutableMapping[str, OnnxValue]
 
 
 def operation(node: NodeProto) -> str:
@@ -54,7 +54,7 @@ def operation(node: NodeProto) -> str:
 class _Node(torch.nn.Module):
     """A node as a module, so that the tracer names its work and its refusals after it."""
 
-    def forward(self, work: Callable[[], list[Value]]) -> list[Value]:
+    def forward(self, work: Callable[[], list[OnnxValue]]) -> list[OnnxValue]:
         return work()
 
 
@@ -82,7 +82,7 @@ class Interpreter(torch.nn.Module):
 
     def forward(self, feeds: Mapping[str, torch.Tensor | Array]) -> list[torch.Tensor]:
         self._steps = self._values = 0
-        results = self._run(self._model.graph, {name: Value(x) for name, x in feeds.items()})
+        results = self._run(self._model.graph, {name: OnnxValue(x) for name, x in feeds.items()})
         for declared, value in zip(self._model.graph.output, results):
             if value.refusal:
                 raise TraceError(value.refusal)
@@ -93,11 +93,11 @@ class Interpreter(torch.nn.Module):
                 )
         return [value.tensor for value in results]
 
-    def _run(self, graph: GraphProto, scope: Scope) -> list[Value]:
+    def _run(self, graph: GraphProto, scope: Scope) -> list[OnnxValue]:
         self._steps += 1 + len(graph.node)
         check_size(nodes=self._steps)
-        weights = {x.name: Value(to_array(x)) for x in graph.initializer}
-        weights |= {x.values.name: Value(to_array(x)) for x in graph.sparse_initializer}
+        weights = {x.name: OnnxValue(to_array(x)) for x in graph.initializer}
+        weights |= {x.values.name: OnnxValue(to_array(x)) for x in graph.sparse_initializer}
         # Infinities are masks.
         check_finite(
             (name, x.tensor) for name, x in weights.items() if x.is_float and np.isnan(x.data).any()
@@ -117,16 +117,16 @@ class Interpreter(torch.nn.Module):
                 refusal = (
                     f"Cannot import {name!r}: only the first output of {node.op_type} is read."
                 )
-                scope[name] = Value(results[0].data, refusal=refusal)
+                scope[name] = OnnxValue(results[0].data, refusal=refusal)
         return [scope[x.name] for x in graph.output]
 
-    def _step(self, node: NodeProto, scope: Scope) -> list[Value]:
+    def _step(self, node: NodeProto, scope: Scope) -> list[OnnxValue]:
         op = node.op_type
         args: list[Any] = [scope[name] if name else None for name in node.input]
         attributes = {x.name: _plain(helper.get_attribute_value(x)) for x in node.attribute}
         if op in onnx_control.RULES:
 
-            def call(graph: GraphProto, *inputs: Value) -> list[Value]:
+            def call(graph: GraphProto, *inputs: OnnxValue) -> list[OnnxValue]:
                 given = {x.name: value for x, value in zip(graph.input, inputs, strict=True)}
                 return self._run(graph, ChainMap(given, scope))
 
@@ -166,9 +166,9 @@ class Interpreter(torch.nn.Module):
             outputs = outputs if isinstance(outputs, tuple) else [outputs]
         # Only real numbers can depend on the input: the tracer has folded any test of it.
         outputs = [x if constant or x.is_floating_point() else x.numpy() for x in outputs]
-        return [fuse(Value(x, op, args, attributes, refusal)) for x in outputs]
+        return [fuse(OnnxValue(x, op, args, attributes, refusal)) for x in outputs]
 
-    def _shapes(self, node: NodeProto, given: Mapping[str, Value]) -> list[list[int]]:
+    def _shapes(self, node: NodeProto, given: Mapping[str, OnnxValue]) -> list[list[int]]:
         """The shapes of the results, with 0 for unknown lengths. They count against the limit."""
         short = {
             name: numpy_helper.from_array(x.data)
@@ -199,7 +199,7 @@ class Interpreter(torch.nn.Module):
         return [np.asarray(x) for x in results]
 
     def _move(
-        self, node: NodeProto, given: Mapping[str, Value], attributes: Mapping[str, Any]
+        self, node: NodeProto, given: Mapping[str, OnnxValue], attributes: Mapping[str, Any]
     ) -> list[torch.Tensor]:
         """Let ONNX move the entries' positions. Position 0 is for what it fills in."""
         if attributes.get("reduction", "none") != "none":
@@ -221,7 +221,7 @@ class Interpreter(torch.nn.Module):
         source, first = (like, 1) if alone else (torch.cat(parts), 0)
         return [source.take(at - first) if at.numel() else like.new_zeros(at.shape) for at in moved]
 
-    def _body(self, node: NodeProto, given: Mapping[str, Value]) -> GraphProto:
+    def _body(self, node: NodeProto, given: Mapping[str, OnnxValue]) -> GraphProto:
         inputs = [helper.make_value_info(name, x.type) for name, x in given.items()]
         outputs = [_untyped(name) for name in node.output if name]
         # onnx 1.21 needs a type for an omitted input, and the defaults of omitted attributes.

@@ -21,7 +21,7 @@ from torch.nn import functional as F
 
 from idaes_tnn.graph import Array
 from idaes_tnn.importers.onnx_ops_maths import reduced_axes
-from idaes_tnn.importers.onnx_values import RESHAPES, Value
+from idaes_tnn.importers.onnx_values import RESHAPES, OnnxValue
 
 Axes = tuple[int, ...]
 
@@ -39,7 +39,7 @@ _GATES: dict[str, tuple[Polynomial, float, Callable[[torch.Tensor], torch.Tensor
 class _Reduction(NamedTuple):
     """``weight`` times a reduction of ``source``, shaped to broadcast against it."""
 
-    source: Value
+    source: OnnxValue
     axes: Axes
     weight: float
 
@@ -47,24 +47,26 @@ class _Reduction(NamedTuple):
 class _Deviation(NamedTuple):
     """``weight * (variance + eps)`` of ``source``, or its mean square if not ``centred``."""
 
-    source: Value
+    source: OnnxValue
     axes: Axes
     centred: bool
     weight: float
     eps: float
 
 
-def fuse(value: Value) -> Value:
+def fuse(value: OnnxValue) -> OnnxValue:
     """The whole function that ``value`` is the last step of, or else ``value``."""
     if value.constant:
         return value
     for pattern in _PATTERNS.get(value.op, ()):
         if (whole := pattern(value)) is not None:
-            return Value(whole.data.to(value.data.dtype).expand(value.shape), refusal=whole.refusal)
+            return OnnxValue(
+                whole.data.to(value.data.dtype).expand(value.shape), refusal=whole.refusal
+            )
     return value
 
 
-def _gated(value: Value) -> Value | None:
+def _gated(value: OnnxValue) -> OnnxValue | None:
     """GELU in either form, or SiLU: a line in ``x`` times a line in a gate of ``x``."""
     for first, second in (value.args, value.args[::-1]):
         (x, line), (gate, outer) = _line(first), _line(second)
@@ -85,11 +87,11 @@ def _gated(value: Value) -> Value | None:
             whole = activation(argument) * (slope * (1 + lift) / stretch)
             if rest := outer.coef[0] - slope * lift:
                 whole = whole + argument * (rest / stretch)
-            return Value(whole, refusal=x.refusal)
+            return OnnxValue(whole, refusal=x.refusal)
     return None
 
 
-def _softmax(value: Value) -> Value | None:
+def _softmax(value: OnnxValue) -> OnnxValue | None:
     """``exp(x) / sum(exp(x))``."""
     gain, factors = _product(value)
     if found := _quotient(factors, -1):
@@ -99,31 +101,31 @@ def _softmax(value: Value) -> Value | None:
     return None
 
 
-def _exponential(value: Value) -> Value | None:
+def _exponential(value: OnnxValue) -> OnnxValue | None:
     """``exp(x - logsumexp(x))``."""
     if found := _less(value.args[0], "ReduceLogSumExp"):
         return _whole_softmax(found.source, found.axes, np.ones(()), value.refusal)
     return None
 
 
-def _whole_softmax(x: Value, axes: Axes, gain: Array, refusal: str) -> Value:
+def _whole_softmax(x: OnnxValue, axes: Axes, gain: Array, refusal: str) -> OnnxValue:
     if (shifted := _less(x, "ReduceMax")) and shifted.axes == axes:
         x = shifted.source
-    return Value(_along(x, axes, lambda rows: rows.softmax(-1), gain), refusal=refusal)
+    return OnnxValue(_along(x, axes, lambda rows: rows.softmax(-1), gain), refusal=refusal)
 
 
-def _norm(value: Value) -> Value | None:
+def _norm(value: OnnxValue) -> OnnxValue | None:
     """``gain * (x - mean(x)) / deviation``, or an RMS norm."""
     for gain, top, _, deviation in _over_deviations(value):
         mean = _less(top, "ReduceMean") if deviation.centred else (top, deviation.axes)
         # Keras centres first, and then takes the variance of that, which is the same.
         if mean and mean[1] == deviation.axes and deviation.source in (mean[0], top):
             whole = _whole_norm(deviation._replace(source=mean[0]), gain)
-            return Value(whole, refusal=value.refusal)
+            return OnnxValue(whole, refusal=value.refusal)
     return None
 
 
-def _folded_norm(value: Value) -> Value | None:
+def _folded_norm(value: OnnxValue) -> OnnxValue | None:
     """``x * r + (bias - mean(x) * r)``, where ``r`` is ``gain / deviation``, as Keras writes it."""
     terms = _terms(value)
     for k, (sign, term) in enumerate(terms):
@@ -140,7 +142,7 @@ def _folded_norm(value: Value) -> Value | None:
                     and _near(value, -other_sign * other_gain * mean.weight, sign * gain)
                 ):
                     rest = (s * x.tensor for i, (s, x) in enumerate(terms) if i not in (k, j))
-                    return Value(
+                    return OnnxValue(
                         sum(rest, _whole_norm(deviation, sign * gain)), refusal=value.refusal
                     )
     return None
@@ -154,7 +156,7 @@ def _whole_norm(deviation: _Deviation, gain: Array) -> torch.Tensor:
     return _along(deviation.source, deviation.axes, how, gain / math.sqrt(deviation.weight))
 
 
-def _over_deviations(value: Value) -> Iterator[tuple[Array, Value, Value, _Deviation]]:
+def _over_deviations(value: OnnxValue) -> Iterator[tuple[Array, OnnxValue, OnnxValue, _Deviation]]:
     """Each way to read ``value`` as ``gain * top / sqrt(bottom)``, with what ``bottom`` is."""
     for bottom, power in _product(value)[1].items():
         if power == -0.5 and (deviation := _deviation(bottom)):
@@ -163,7 +165,7 @@ def _over_deviations(value: Value) -> Iterator[tuple[Array, Value, Value, _Devia
                 yield gain, found[0], bottom, deviation
 
 
-def _deviation(value: Value) -> _Deviation | None:
+def _deviation(value: OnnxValue) -> _Deviation | None:
     variance, line = _line(value)
     if variance.op == "Relu" or (variance.op == "Max" and 0 in map(_number, variance.args)):
         varying = [x for x in variance.args if not x.constant]
@@ -190,7 +192,7 @@ def _deviation(value: Value) -> _Deviation | None:
     return _Deviation(mean.source if mean else x, squares.axes, bool(mean), weight, eps / weight)
 
 
-def _base(value: Value) -> Value | None:
+def _base(value: OnnxValue) -> OnnxValue | None:
     """What ``value`` is the square of."""
     if value.op == "Pow" and _number(value.args[1]) == 2 and value.shape == value.args[0].shape:
         return value.args[0]
@@ -201,7 +203,7 @@ def _base(value: Value) -> Value | None:
     return None
 
 
-def _less(value: Value, op: str) -> _Reduction | None:
+def _less(value: OnnxValue, op: str) -> _Reduction | None:
     """The reduction, if ``value`` is its source less it."""
     if value.op in ("Add", "Sub"):
         found = _reduction(value.args[1], op)
@@ -211,7 +213,7 @@ def _less(value: Value, op: str) -> _Reduction | None:
     return None
 
 
-def _reduction(value: Value, op: str) -> _Reduction | None:
+def _reduction(value: OnnxValue, op: str) -> _Reduction | None:
     """``value`` as a multiple of a reduction ``op``. A sum and a mean pass for each other."""
     value = value.args[0] if value.op == "Expand" else value
     shape, weight = value.shape, 1.0
@@ -242,8 +244,8 @@ def _reduction(value: Value, op: str) -> _Reduction | None:
 
 
 def _product(
-    value: Value, stop: Value | None = None, depth: int = _DEPTH // 2
-) -> tuple[Array, Counter[Value]]:
+    value: OnnxValue, stop: OnnxValue | None = None, depth: int = _DEPTH // 2
+) -> tuple[Array, Counter[OnnxValue]]:
     """``value`` as a constant times powers of other values, among which ``stop`` stays whole."""
     if value.constant:
         return value.data.astype(float), Counter()
@@ -252,7 +254,7 @@ def _product(
             power = 0.5 if value.op == "Sqrt" else _number(value.args[1])
             return np.ones(()), Counter({value.args[0]: power})
         if powers := _POWERS.get(value.op):
-            gain, factors = np.array(-1.0 if value.op == "Neg" else 1.0), Counter[Value]()
+            gain, factors = np.array(-1.0 if value.op == "Neg" else 1.0), Counter[OnnxValue]()
             for arg, power in zip(value.args, powers):
                 inner_gain, inner = _product(arg, stop, depth - 1)
                 gain = gain * inner_gain**power
@@ -261,22 +263,22 @@ def _product(
     return np.ones(()), Counter([value])
 
 
-def _quotient(factors: Counter[Value], power: float) -> tuple[Value, Value] | None:
+def _quotient(factors: Counter[OnnxValue], power: float) -> tuple[OnnxValue, OnnxValue] | None:
     """``(a, b)``, if the factors are ``a * b**power``."""
-    by_power: dict[float, Value] = {own: x for x, own in factors.items()}
+    by_power: dict[float, OnnxValue] = {own: x for x, own in factors.items()}
     if len(factors) == 2 and by_power.keys() == {1, power}:
         return by_power[1], by_power[power]
     return None
 
 
-def _terms(value: Value, depth: int = 3) -> list[tuple[int, Value]]:
+def _terms(value: OnnxValue, depth: int = 3) -> list[tuple[int, OnnxValue]]:
     if value.constant or not depth or value.op not in ("Add", "Sub"):
         return [(1, value)]
     first, second = (_terms(x, depth - 1) for x in value.args)
     return first + [(-sign if value.op == "Sub" else sign, x) for sign, x in second]
 
 
-def _line(value: Value) -> tuple[Value, Polynomial]:
+def _line(value: OnnxValue) -> tuple[OnnxValue, Polynomial]:
     """The earliest value that ``value`` is a sloping line in, and that line."""
     x, line = value, Polynomial([0, 1])
     for _ in range(_DEPTH // 2):
@@ -288,7 +290,7 @@ def _line(value: Value) -> tuple[Value, Polynomial]:
     return x, line
 
 
-def _polynomial(value: Value, x: Value, depth: int = _DEPTH) -> Polynomial | None:
+def _polynomial(value: OnnxValue, x: OnnxValue, depth: int = _DEPTH) -> Polynomial | None:
     """``value`` as one polynomial in each entry of ``x``, of degree 3 at most."""
     if value is x or value.constant:
         number = _number(value)
@@ -314,19 +316,19 @@ def _coefficients(polynomial: Polynomial) -> list[float]:
     return polynomial.coef.astype(float).tolist()
 
 
-def _number(value: Value) -> float | None:
+def _number(value: OnnxValue) -> float | None:
     """The one finite number that fills ``value``, if there is one."""
     if value.constant and value.data.size and (value.data == (first := value.data.flat[0])).all():
         return float(first) if math.isfinite(first) else None
     return None
 
 
-def _near(value: Value, given: ArrayLike, ideal: ArrayLike) -> bool:
+def _near(value: OnnxValue, given: ArrayLike, ideal: ArrayLike) -> bool:
     return np.allclose(given, ideal, rtol=_ROUNDINGS * torch.finfo(value.data.dtype).eps, atol=0)
 
 
 def _along(
-    x: Value, axes: Axes, how: Callable[[torch.Tensor], torch.Tensor], gain: Array
+    x: OnnxValue, axes: Axes, how: Callable[[torch.Tensor], torch.Tensor], gain: Array
 ) -> torch.Tensor:
     """``gain`` times ``how``, which is applied with ``axes`` joined as the last."""
     last = tuple(range(-len(axes), 0))
@@ -335,7 +337,7 @@ def _along(
 
 
 _POWERS = {"Mul": (1, 1), "Div": (1, -1), "Reciprocal": (-1,), "Neg": (1,), "Expand": (1,)}
-_PATTERNS: dict[str, tuple[Callable[[Value], Value | None], ...]] = {
+_PATTERNS: dict[str, tuple[Callable[[OnnxValue], OnnxValue | None], ...]] = {
     "Mul": (_gated, _norm, _softmax),
     "Div": (_norm, _softmax),
     "Exp": (_exponential,),

@@ -18,11 +18,11 @@ RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 
 @dataclass(eq=False, repr=False)
-class Value:
+class OnnxValue:
     # An array if it is constant, a tensor if it may depend on the input, or a list of values.
     data: Any
     op: str = ""
-    args: Sequence[Value] = ()
+    args: Sequence[OnnxValue] = ()
     attributes: Mapping[str, Any] = field(default_factory=dict)
     # Why ``data`` only holds a place. That is an error if an output depends on it.
     refusal: str = ""

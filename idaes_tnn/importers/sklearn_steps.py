@@ -31,7 +31,7 @@ _INSTEAD = {
 }
 
 
-class StepError(ValueError):
+class UnsupportedStep(ValueError):
     """An estimator that cannot be imported, with the names of the steps that lead to it."""
 
     def __init__(self, kind: str, reason: str, path: tuple[str, ...] = ()) -> None:
@@ -44,7 +44,7 @@ class StepError(ValueError):
 
 
 def apply(b: GraphBuilder, method: str, step: Estimator, x: Operand, name: str = "") -> Operand:
-    """What the step's ``method`` gives for the row ``x``. Raises ``StepError``."""
+    """What the step's ``method`` gives for the row ``x``. Raises ``UnsupportedStep``."""
     if is_skipped(step):
         return x
     try:
@@ -55,9 +55,9 @@ def apply(b: GraphBuilder, method: str, step: Estimator, x: Operand, name: str =
         with b.scope(name):
             return rule(b, step, x)
     except ValueError as error:
-        inner = isinstance(error, StepError)
+        inner = isinstance(error, UnsupportedStep)
         kind, reason, path = error.args if inner else (type(step).__name__, str(error), ())
-        raise StepError(kind, reason, (name, *path) if name else path) from error.__cause__
+        raise UnsupportedStep(kind, reason, (name, *path) if name else path) from error.__cause__
 
 
 def is_skipped(step: Estimator) -> bool:
@@ -66,7 +66,7 @@ def is_skipped(step: Estimator) -> bool:
 
 def rule_for(step: Estimator, method: str) -> Rule:
     """The rule of a fitted step's class, or of the nearest base class that has one."""
-    refused, classes = partial(StepError, type(step).__name__), type(step).__mro__
+    refused, classes = partial(UnsupportedStep, type(step).__name__), type(step).__mro__
     stock = [c.__name__ if c.__module__.startswith("sklearn.") else "" for c in classes]
     known = next((k for k, name in enumerate(stock) if name in _RULES[method]), None)
     if known is None:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _LEAST_DEVIATION = 1e-8
 
 
-class Layout(NamedTuple):
+class ModelLayout(NamedTuple):
     """What a model reads and forecasts."""
 
     context_length: int
@@ -38,7 +38,7 @@ class Layout(NamedTuple):
     shorter: bool = False  # Whether it takes a shorter context.
 
 
-class Traced:
+class TracedForecaster:
     """A family gives its ``architecture``, its ``layout`` and its ``call``.
 
     The arguments are checked from the configuration alone, before any weight is read.
@@ -74,7 +74,7 @@ class Traced:
         self.input_labels = self.forecast.history_labels
         self.prepare(config, **{name: features[name] for name in self.features})
 
-    def layout(self, config: Any) -> Layout:
+    def layout(self, config: Any) -> ModelLayout:
         raise NotImplementedError
 
     def prepare(self, config: Any, **features: Any) -> None:

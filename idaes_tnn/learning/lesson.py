@@ -18,7 +18,7 @@ from idaes_tnn.learning.linear import LinearPath, fit_linear
 from idaes_tnn.learning.network import Network
 from idaes_tnn.learning.perceptron import Perceptron
 from idaes_tnn.learning.scaling import Rows, Scaling
-from idaes_tnn.learning.settings import Shape
+from idaes_tnn.learning.settings import NetworkShape
 from idaes_tnn.learning.snapshot import Snapshot
 from idaes_tnn.learning.splitting import Windows
 from idaes_tnn.learning.transformer import Transformer
@@ -43,7 +43,7 @@ class Lesson:
     log: Rows | None = None  # All training rows, held out or not, if they are windows of a log.
     steps: bool = True  # Whether the numbers in the labels are steps.
 
-    def layout(self, shape: Shape) -> TokenLayout:
+    def layout(self, shape: NetworkShape) -> TokenLayout:
         return TokenLayout(self.inputs, self.outputs, shape.architecture == "mlp", self.steps)
 
     @property
@@ -52,7 +52,7 @@ class Lesson:
         stages = TokenLayout(self.inputs, self.outputs, True, self.steps).stages
         return len(set(stages[: len(self.inputs)]))
 
-    def begin(self, shape: Shape, split: tuple[Rows, Rows] | None = None) -> Fitting:
+    def begin(self, shape: NetworkShape, split: tuple[Rows, Rows] | None = None) -> Fitting:
         """A new network, which is its linear path."""
         fitted, unseen = split or (self.fitted, self.unseen)
         scaling = Scaling.of(self.layout(shape), (self.log or fitted).table)
@@ -75,7 +75,7 @@ class Lesson:
         network.widen(path)
         return self._fitting(network, self.fitted, self.unseen)
 
-    def ordinary(self, shape: Shape, deadline: float) -> Fitting:
+    def ordinary(self, shape: NetworkShape, deadline: float) -> Fitting:
         """A new network, trained for accuracy alone."""
         share = self._trusted_share(shape, deadline)
         fitting = self.begin(shape)
@@ -97,7 +97,7 @@ class Lesson:
         fitting.network.blend(fit_linear(scaling.layout, rows.scaled(scaling)), share)
         fitting.record()
 
-    def _trusted_share(self, shape: Shape, deadline: float) -> float:
+    def _trusted_share(self, shape: NetworkShape, deadline: float) -> float:
         """How far from the linear model to go, on a log.
 
         One stretch of a log can favour a network by chance. So short runs are judged on several.

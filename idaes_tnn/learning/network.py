@@ -13,7 +13,7 @@ from torch.nn.functional import softplus
 from idaes_tnn.learning.backend import TorchBackend
 from idaes_tnn.learning.linear import LinearPath, root
 from idaes_tnn.learning.scaling import Examples, Scaling, reciprocal
-from idaes_tnn.learning.settings import Shape
+from idaes_tnn.learning.settings import NetworkShape
 
 Batch = Examples[Tensor]
 ACTIVATIONS = {"silu": nn.SiLU, "tanh": nn.Tanh, "gelu": nn.GELU, "relu": nn.ReLU}
@@ -32,7 +32,9 @@ class Network(nn.Module, ABC):
     floored: Tensor
     head: nn.Linear
 
-    def __init__(self, scaling: Scaling, path: LinearPath, shape: Shape, seed: int = 0) -> None:
+    def __init__(
+        self, scaling: Scaling, path: LinearPath, shape: NetworkShape, seed: int = 0
+    ) -> None:
         super().__init__()
         self.scaling, self.shape = scaling, shape
         for name, value in path._asdict().items():

@@ -24,7 +24,7 @@ from idaes_tnn.common.labels import named_outputs
 _UNITS_A_STAGE = 10
 
 
-class Shape(NamedTuple):
+class NetworkShape(NamedTuple):
     """The settings that fix a network's weights."""
 
     architecture: str
@@ -98,9 +98,9 @@ def check(config: ConfigDict) -> None:
         raise ValueError(f"validation_share must be below 1, not {config.validation_share}.")
 
 
-def shape_of(config: ConfigDict, certifiable: bool, stages: int) -> Shape:
+def shape_of(config: ConfigDict, certifiable: bool, stages: int) -> NetworkShape:
     """The network that the settings ask for, where controls enter at so many ``stages``."""
-    shape = Shape(*(config[name] for name in Shape._fields))
+    shape = NetworkShape(*(config[name] for name in NetworkShape._fields))
     # One hidden layer leaves a hundredth of the remainder that a step fed by a step does.
     if shape.architecture == "mlp" or (certifiable and not shape.architecture):
         if shape.ot_steps:
@@ -119,7 +119,7 @@ def shape_of(config: ConfigDict, certifiable: bool, stages: int) -> Shape:
     return shape._replace(architecture="transformer", layers=shape.layers or 1, feed_forward=hidden)
 
 
-def lacked_by_huggingface(shape: Shape, nonnegative: bool) -> tuple[str, str, object] | None:
+def lacked_by_huggingface(shape: NetworkShape, nonnegative: bool) -> tuple[str, str, object] | None:
     """What has no stock form, and the setting and value that avoid it."""
     if shape.architecture == "mlp":
         return "perceptron", "architecture", "transformer"

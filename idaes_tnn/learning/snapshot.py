@@ -12,7 +12,7 @@ from pyomo.common.config import ConfigDict
 from idaes_tnn.graph import Array
 from idaes_tnn.graph.serialise import decode_arrays, encode_array
 from idaes_tnn.learning.scaling import varies
-from idaes_tnn.learning.settings import Shape, copied
+from idaes_tnn.learning.settings import NetworkShape, copied
 
 
 class Snapshot(NamedTuple):
@@ -21,7 +21,7 @@ class Snapshot(NamedTuple):
     inputs: list[str]
     outputs: list[str]
     steps: bool
-    shape: Shape
+    shape: NetworkShape
     penalty: float | None  # The weight that ``certifiable`` had or found, if it was on.
     arrays: dict[str, Array]
 
@@ -58,7 +58,7 @@ class Snapshot(NamedTuple):
     def decode(cls, data: dict[str, Any], inputs: list[str], outputs: list[str]) -> Self:
         """Undo ``encode``, for a surrogate with these labels."""
         arrays = dict(zip(data["arrays"], decode_arrays(list(data["arrays"].values()))))
-        found = cls(**data)._replace(shape=Shape(**data["shape"]), arrays=arrays)
+        found = cls(**data)._replace(shape=NetworkShape(**data["shape"]), arrays=arrays)
         same = (sorted(found.inputs), sorted(found.outputs)) == (sorted(inputs), sorted(outputs))
         if not same or {arrays["mean"].shape, arrays["spread"].shape} != {(len(inputs + outputs),)}:
             raise ValueError("its training state has other labels")

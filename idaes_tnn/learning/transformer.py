@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from idaes_tnn.importers.wiring import Wiring
 from idaes_tnn.learning.backend import TorchBackend
 from idaes_tnn.learning.network import ACTIVATIONS, Batch, Network
-from idaes_tnn.learning.settings import Shape
+from idaes_tnn.learning.settings import NetworkShape
 
 # Of the first weights. Small ones start each layer near the identity.
 _GAINS = {"q_proj": 0.3, "k_proj": 0.3, "out_proj": 0.3, "fc2": 0.3, "fc1": 0.7, "head": 0.0}
@@ -104,7 +104,7 @@ class _Stack(nn.Module):
 
 
 class _Layer(nn.Module):
-    def __init__(self, shape: Shape, norm: type[nn.Module], attentions: list[str]) -> None:
+    def __init__(self, shape: NetworkShape, norm: type[nn.Module], attentions: list[str]) -> None:
         super().__init__()
         for name in attentions:
             self.add_module(name, _Attention(shape.width, shape.heads))

@@ -40,7 +40,7 @@ class TrustRegion(NamedTuple):
     reach: Array
 
 
-class Solution(NamedTuple):
+class Optimum(NamedTuple):
     """``cost`` is the objective, negated if it is maximised. It is infinite with a ``fault``."""
 
     sites: list[Site]
@@ -101,7 +101,7 @@ class Flowsheet:
 
     def solve(
         self, solver: Any, region: TrustRegion | None, margins: Margins, domains: bool = False
-    ) -> Solution:
+    ) -> Optimum:
         with ExitStack() as stack:
             stack.enter_context(self._domains_if(domains))
             for (name, upper), margin in margins.items():
@@ -124,7 +124,7 @@ class Flowsheet:
         cost = 0.0 if self.objective is None or not solved else self.sense * value(self.objective)
         values = [var.value for var in self._variables]
         fault = "" if solved else f"the solver ended with {ending}"
-        return Solution(self.sites, cost if solved else math.inf, fault, values)
+        return Optimum(self.sites, cost if solved else math.inf, fault, values)
 
     def truth(self, outputs: Array, spread: Array) -> tuple[Truth, float]:
         """For each block's true outputs. The number is the largest relative error of one in use."""

@@ -17,7 +17,7 @@ from scipy.spatial.distance import cdist
 from idaes_tnn.graph import Array
 from idaes_tnn.refinement import design
 from idaes_tnn.refinement.correction import corrected, remade
-from idaes_tnn.refinement.flowsheet import Build, Flowsheet, Margins, Solution, TrustRegion
+from idaes_tnn.refinement.flowsheet import Build, Flowsheet, Margins, Optimum, TrustRegion
 from idaes_tnn.refinement.retraining import Retraining
 from idaes_tnn.refinement.runs import Runs
 from idaes_tnn.refinement.truth import Truth
@@ -46,11 +46,11 @@ class _Stalled(Stop):
 
 
 @dataclass
-class Trial:
+class Candidate:
     """A solution that has been run. ``merit`` is the true cost once the true limits are met."""
 
     flowsheet: Flowsheet
-    solution: Solution
+    solution: Optimum
     merit: float = math.inf
     tolerance: float = math.inf
     spread: float = 0.0
@@ -73,7 +73,7 @@ class Loop:
         self._build, self._training, self._runs, self._solver = build, training, runs, solver
         (self._rel_tol, self._abs_tol), self._correction = tolerances, correction
         self._may_switch = correction == "auto"
-        self.incumbent: Trial | None = None
+        self.incumbent: Candidate | None = None
         self.flowsheet: Flowsheet | None = None  # The latest.
         self.history: list[dict[str, Any]] = []
         self._rng = np.random.default_rng(0)
@@ -121,7 +121,7 @@ class Loop:
                 self._fall_back(points)
             self._retreat(points)
             return False
-        self._latest, trial = points, Trial(flowsheet, solution)
+        self._latest, trial = points, Candidate(flowsheet, solution)
         if solution.fault:
             self.history[-1]["outcome"] = solution.fault
             if self.incumbent is None or self.incumbent.solution.fault:
@@ -164,7 +164,7 @@ class Loop:
             self.flowsheet.start_from(best.flowsheet)
         return self.flowsheet
 
-    def _optimum(self, flowsheet: Flowsheet) -> tuple[Solution, bool]:
+    def _optimum(self, flowsheet: Flowsheet) -> tuple[Optimum, bool]:
         """The next point to run, and whether it is the model's own optimum."""
         while True:
             found, stationary = self._unrestrained(flowsheet, self._best_start(flowsheet))
@@ -177,7 +177,7 @@ class Loop:
             if self._reach < self._radius / 8:
                 raise Stop(self._walled())
 
-    def _best_start(self, flowsheet: Flowsheet) -> Solution:
+    def _best_start(self, flowsheet: Flowsheet) -> Optimum:
         """The domains stand in for a trust region until there is one.
 
         At first there is no incumbent to start from, so some of the data's rows serve too.
@@ -192,7 +192,7 @@ class Loop:
                 found.append(flowsheet.solve(self._solver, *restraints))
         return min(found, key=lambda solution: solution.cost)
 
-    def _unrestrained(self, flowsheet: Flowsheet, found: Solution) -> tuple[Solution, bool]:
+    def _unrestrained(self, flowsheet: Flowsheet, found: Optimum) -> tuple[Optimum, bool]:
         """Where nothing is left to gain, look past the trust region.
 
         A network can promise much in far places. After a few such detours, it is only nearby.
@@ -215,7 +215,7 @@ class Loop:
                     raise Stop(self._walled())
         return found, True
 
-    def _judge(self, trial: Trial, outputs: Array, stationary: bool) -> bool:
+    def _judge(self, trial: Candidate, outputs: Array, stationary: bool) -> bool:
         flowsheet, solution, best = trial.flowsheet, trial.solution, self.incumbent
         truth, worst = flowsheet.truth(outputs, self._training.spread)
         cost = solution.cost + flowsheet.sense * truth.change
@@ -252,7 +252,7 @@ class Loop:
             self._reject(solution.points)
         return converged
 
-    def _merit(self, trial: Trial, truth: Truth, stationary: bool) -> float:
+    def _merit(self, trial: Candidate, truth: Truth, stationary: bool) -> float:
         """To first order: the model is solved again, with each limit moved by its error."""
         flowsheet, solution = trial.flowsheet, trial.solution
         errors = {(k.component.name, k.upper): k.promised - k.true for k in truth.limits}
@@ -274,7 +274,7 @@ class Loop:
                 cost += max(solution.cost - freer.cost, 0.0)
         return cost + flowsheet.sense * truth.change
 
-    def _accept(self, trial: Trial) -> None:
+    def _accept(self, trial: Candidate) -> None:
         points = trial.solution.points
         if self._centres is None:
             self._reach = _BEYOND if trial.flowsheet.has_domain else 1.0
@@ -328,7 +328,7 @@ class Loop:
             self._trained_at = best.merit
         self._gained, self._misses = 0.0, 0
 
-    def _widened(self, solution: Solution) -> bool:
+    def _widened(self, solution: Optimum) -> bool:
         """Where only the data's range holds the optimum back, take the model's own bounds."""
         training = self._training
         ends, width = training.ends, training.width
@@ -359,7 +359,7 @@ class Loop:
             return math.nan
         return float(abs((points - self._centres) / self._training.width).max())
 
-    def _is_doomed(self, solution: Solution) -> bool:
+    def _is_doomed(self, solution: Optimum) -> bool:
         width = self._training.width
         good = self._training.table(self._runs.table)[:, : len(width)]
         return design.is_doomed(solution.points, width, good, self._runs.failed)

@@ -72,7 +72,7 @@ class LinearRows:
         )
 
 
-class Basis(NamedTuple):
+class SimplexBasis(NamedTuple):
     """1 for each that is held at its lower limit, -1 at its upper, and otherwise 0."""
 
     columns: Array
@@ -91,7 +91,7 @@ class Solution:
     column_prices: Array | None = None
     duals: Array | None = None  # positive at a row's lower limit
     conflict: Array | None = None  # the rows that a proof of infeasibility uses
-    basis: Basis | None = None
+    basis: SimplexBasis | None = None
 
 
 class LinearSolver:
@@ -117,7 +117,7 @@ class LinearSolver:
         sign: float = 1.0,
         basis: Array | None = None,
     ) -> Solution:
-        """A lower bound on ``sign * x[column]``. ``basis`` guesses a ``Basis``, joined up."""
+        """A lower bound on ``sign * x[column]``. ``basis`` is a joined-up ``SimplexBasis``."""
         with np.errstate(all="ignore"):
             self._lp = lp = _ScaledLP(rows, lower, upper)
             self._tableau, self._passed = None, False
@@ -176,7 +176,7 @@ class LinearSolver:
         if not found.bound >= lp.unscaled(column, cost[column], cost @ point - 1e-5):
             return None
         self._tableau = tableau
-        return replace(found, basis=Basis(sides[:count].copy(), sides[count:].copy()))
+        return replace(found, basis=SimplexBasis(sides[:count].copy(), sides[count:].copy()))
 
     def _by_highs(self, column: int, cost: Array) -> Solution:
         lp, status = self._lp, self._run(cost)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from idaes_tnn.bounds import Enclosure
 from idaes_tnn.graph import Array
-from idaes_tnn.search.lp import Basis
+from idaes_tnn.search.lp import SimplexBasis
 
 MEMORY = 2**30  # bytes of open nodes
 
@@ -25,7 +25,7 @@ class Subproblem:
     enclosures: list[Enclosure | None]
     iterates: Array  # recent solutions of the relaxation, at which tangents are taken
     leaves: Array | None = None  # if piecewise/leaves.py has narrowed the node to parts of its box
-    basis: Basis | None = None  # the last of those
+    basis: SimplexBasis | None = None  # the last of those
 
     def copy(self) -> Subproblem:
         return Subproblem(

@@ -17,7 +17,7 @@ from idaes_tnn.bounds import Enclosure
 from idaes_tnn.graph import Array
 from idaes_tnn.maths.powers import SQUARE
 from idaes_tnn.maths.rounding import FORMULA_ERROR, LIBRARY, UNDERFLOW, gamma
-from idaes_tnn.search.lp import Basis, LinearRows, LinearSolver, Solution
+from idaes_tnn.search.lp import LinearRows, LinearSolver, SimplexBasis, Solution
 from idaes_tnn.search.problem import NetworkConstraint, Problem, Terms
 
 _TANGENTS = np.linspace(0, 1, 5)[:, None]
@@ -123,7 +123,7 @@ class Relaxer:
         owners.append(np.full(len(self._rows.lower), -1))
         return Relaxation(rows, lower.copy(), upper.copy(), np.concatenate(owners))
 
-    def solve(self, relaxation: Relaxation, basis: Basis | None = None) -> Solution:
+    def solve(self, relaxation: Relaxation, basis: SimplexBasis | None = None) -> Solution:
         """Minimise the objective, starting from another relaxation's ``basis``.
 
         The column prices say what an error in each nonlinear term or output costs the bound.
@@ -150,7 +150,7 @@ class Relaxer:
             found, point=np.clip(found.point[:count], *box), column_prices=prices[:count]
         )
 
-    def _carry(self, basis: Basis, columns: int, rows: int) -> Array:
+    def _carry(self, basis: SimplexBasis, columns: int, rows: int) -> Array:
         """The same sides, less those of the networks' rows and columns if their number differs."""
         if len(basis.columns) == columns and len(basis.rows) == rows:
             return np.concatenate(basis)

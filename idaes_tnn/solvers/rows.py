@@ -25,7 +25,7 @@ def _structure(compiled: pounce.NlProblem, matrix: str) -> Pattern:
     return getattr(compiled, name if hasattr(compiled, name) else f"{matrix}_structure")()
 
 
-class Algebra(Protocol):
+class CompiledAlgebra(Protocol):
     """The objective, and the rows that are not a network's."""
 
     size: int
@@ -116,11 +116,14 @@ class Stack:
     """
 
     def __init__(
-        self, algebra: Algebra, networks: Sequence[NetworkRows], penalties: Array | None = None
+        self,
+        algebra: CompiledAlgebra,
+        networks: Sequence[NetworkRows],
+        penalties: Array | None = None,
     ) -> None:
         self._objective, self.gradient = algebra.objective, algebra.gradient
         self._penalties = penalties
-        self._parts: list[Algebra | NetworkRows] = [algebra, *networks]
+        self._parts: list[CompiledAlgebra | NetworkRows] = [algebra, *networks]
         self._starts = np.cumsum([0, *(part.size for part in self._parts)])
         jacobians = [part.jacobian_pattern for part in self._parts]
         self.jacobian_pattern: Pattern = (

@@ -46,7 +46,7 @@ class Candidates(NamedTuple):
     together: bool = False  # Hold all of them or none.
 
 
-class Equations:
+class LinearisedEquations:
     """Linearised equations, with ``size`` as each variable's order of magnitude."""
 
     def __init__(self, jacobian: sparse.csr_array, size: Array) -> None:

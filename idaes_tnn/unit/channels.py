@@ -22,14 +22,14 @@ _OFFSET_SCALES = ("degC", "degF")  # given by name, because Pyomo has no such un
 
 
 @dataclass(frozen=True)
-class Entry:
+class ChannelEntry:
     """A value of ``channels``, with the ports as it names them. ``basis`` is what it is per."""
 
     ports: tuple[str, ...]
     name: str
     index: Index
     units: NumericValue | str
-    basis: Entry | None = None
+    basis: ChannelEntry | None = None
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def is_units(given: object) -> bool:
     return hasattr(given, "is_expression_type")
 
 
-def read_entries(unit: UnitModelBlockData) -> dict[str, Entry]:
+def read_entries(unit: UnitModelBlockData) -> dict[str, ChannelEntry]:
     """The mapped channels, as far as they can be read before there are state blocks."""
     surrogate = unit.config.surrogate
     inputs, outputs = by_channel(surrogate.input_labels()), by_channel(surrogate.output_labels())
@@ -109,7 +109,7 @@ def read_entries(unit: UnitModelBlockData) -> dict[str, Entry]:
 
 
 def read_links(
-    unit: UnitModelBlockData, entries: Mapping[str, Entry]
+    unit: UnitModelBlockData, entries: Mapping[str, ChannelEntry]
 ) -> tuple[dict[str, Link], dict[str, Link]]:
     """The links of the inputs, by label, and those of the outputs that set an outlet.
 
@@ -145,7 +145,7 @@ def read_links(
     return feeds, products
 
 
-def _read_entry(name: str, given: Any, ports: list[str]) -> Entry:
+def _read_entry(name: str, given: Any, ports: list[str]) -> ChannelEntry:
     parts = list(given) if isinstance(given, tuple | list) else []
     basis = None
     if len(parts) > 1 and isinstance(parts[-1], tuple | list) and parts[-1]:
@@ -162,7 +162,9 @@ def _read_entry(name: str, given: Any, ports: list[str]) -> Entry:
     return entry
 
 
-def _read_property(parts: list[Any], ports: list[str], basis: Entry | None = None) -> Entry | None:
+def _read_property(
+    parts: list[Any], ports: list[str], basis: ChannelEntry | None = None
+) -> ChannelEntry | None:
     count = next((i for i, k in enumerate(parts) if not (isinstance(k, str) and k in ports)), 0)
     named, rest = tuple(dict.fromkeys(parts[:count])), parts[count:]
     if len(rest) < 2 or not isinstance(rest[0], str):
@@ -172,15 +174,15 @@ def _read_property(parts: list[Any], ports: list[str], basis: Entry | None = Non
     index = tuple(k for part in rest[1:-1] for k in as_tuple(part))
     if not all(isinstance(k, str | int | float) for k in index):
         return None
-    return Entry(named, rest[0], index, rest[-1], basis)
+    return ChannelEntry(named, rest[0], index, rest[-1], basis)
 
 
-def _inlets(unit: UnitModelBlockData, name: str, entry: Entry) -> Sequence[str]:
+def _inlets(unit: UnitModelBlockData, name: str, entry: ChannelEntry) -> Sequence[str]:
     named = [port for port in entry.ports if port in unit.inlet_names]
     return named or _only(unit.inlet_names, "inlet", name, entry)
 
 
-def _only(ports: list[str], kind: str, name: str, entry: Entry) -> list[str]:
+def _only(ports: list[str], kind: str, name: str, entry: ChannelEntry) -> list[str]:
     if not ports:
         raise ConfigurationError(f"The channel {name!r} needs an {kind}. Add one to {kind}s.")
     if len(ports) > 1:
@@ -192,7 +194,7 @@ def _only(ports: list[str], kind: str, name: str, entry: Entry) -> list[str]:
 
 
 def _properties(
-    unit: UnitModelBlockData, name: str, entry: Entry, ports: Sequence[str]
+    unit: UnitModelBlockData, name: str, entry: ChannelEntry, ports: Sequence[str]
 ) -> tuple[Property, ...]:
     found = [Property(port, entry.name, entry.index) for port in ports]
     if len(found) > 1 and not found[0].extensive:
@@ -204,7 +206,7 @@ def _properties(
 
 
 def _resolve(
-    unit: UnitModelBlockData, name: str, entry: Entry, ports: Sequence[str]
+    unit: UnitModelBlockData, name: str, entry: ChannelEntry, ports: Sequence[str]
 ) -> tuple[tuple[Property, ...], float, float, tuple[Property, ...]]:
     """The fields of a ``Link`` after its label."""
     t, units = unit.flowsheet().time.first(), entry.units

@@ -25,8 +25,8 @@ from idaes_tnn.common.choices import listing
 from idaes_tnn.common.labels import split_label
 from idaes_tnn.modeling.feasibility import Condition
 from idaes_tnn.unit.box import InputBox
-from idaes_tnn.unit.dynamic_grid import Grid, GridRefusal
-from idaes_tnn.unit.dynamic_layout import Layout
+from idaes_tnn.unit.dynamic_grid import GridRefusal, SampleGrid
+from idaes_tnn.unit.dynamic_layout import WindowLayout
 from idaes_tnn.unit.guesses import feed_inputs, run_network, start
 from idaes_tnn.unit.sizes import channel_sizes
 
@@ -34,12 +34,12 @@ Sample = tuple[str, int]  # a channel, and a count of samples from the first tim
 _FAR = 1e6  # times a channel's size
 
 
-class Forecast:
+class ChainedForecast:
     """It adds to a unit ``inputs``, ``outputs``, ``history``, ``network``, ``start`` and links."""
 
     def __init__(self, unit: UnitModelBlockData) -> None:
-        self.unit, self.layout = unit, Layout.of(unit.config.surrogate)
-        self.grid = Grid.of(unit.name, unit.flowsheet(), unit.config.sample_time)
+        self.unit, self.layout = unit, WindowLayout.of(unit.config.surrogate)
+        self.grid = SampleGrid.of(unit.name, unit.flowsheet(), unit.config.sample_time)
         self._held: dict[Sample, VarData] = {}  # the first variable that stands for each
         self._points = len(unit.flowsheet().time)
 

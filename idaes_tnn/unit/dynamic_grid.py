@@ -19,7 +19,7 @@ _ROUNDING = 1.1e-6  # Pyomo rounds the points that it adds to six decimals.
 
 
 @dataclass(frozen=True)
-class Grid:
+class SampleGrid:
     """Sample ``k`` is at ``start + k * step``, from 0 to ``samples``, in the flowsheet's units."""
 
     unit: str
@@ -29,7 +29,7 @@ class Grid:
     units: str
 
     @classmethod
-    def of(cls, unit: str, flowsheet: FlowsheetBlockData, sample_time: object) -> Grid:
+    def of(cls, unit: str, flowsheet: FlowsheetBlockData, sample_time: object) -> SampleGrid:
         """Raises ``ConfigurationError`` if no discretisation could make the time match."""
         time, units = flowsheet.time, flowsheet.time_units
         try:
@@ -81,7 +81,7 @@ class Grid:
 class GridRefusal(PythonEvaluated):
     """Raises when a solver reads it. Pyomo tells no one of a discretisation that adds no point."""
 
-    def __init__(self, grid: Grid) -> None:
+    def __init__(self, grid: SampleGrid) -> None:
         super().__init__()
         self.grid = grid
 

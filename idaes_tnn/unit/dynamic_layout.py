@@ -35,7 +35,7 @@ def choose_dynamics(unit: UnitModelBlockData) -> None:
 
 
 @dataclass(frozen=True)
-class Layout:
+class WindowLayout:
     """A forecasting surrogate's channels.
 
     ``forecasts`` are outputs at each step from 1 to ``horizon``, ``controls`` the other inputs with
@@ -49,7 +49,7 @@ class Layout:
     history: tuple[tuple[str, int], ...]
 
     @classmethod
-    def of(cls, surrogate: TransformerSurrogate) -> Layout:
+    def of(cls, surrogate: TransformerSurrogate) -> WindowLayout:
         """Raises ``ConfigurationError`` if its windows cannot follow one another."""
         inputs, outputs = _steps(surrogate.input_labels()), _steps(surrogate.output_labels())
         if not outputs:
@@ -84,7 +84,7 @@ def port_labels(unit: UnitModelBlockData) -> tuple[list[str], list[str]]:
     surrogate = unit.config.surrogate
     if not unit.config.dynamic:
         return surrogate.input_labels(), surrogate.output_labels()
-    layout = Layout.of(surrogate)
+    layout = WindowLayout.of(surrogate)
     return [*layout.controls, *layout.static], list(layout.forecasts)
 
 

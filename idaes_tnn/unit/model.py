@@ -34,7 +34,7 @@ from idaes_tnn.surrogate import TransformerSurrogate
 from idaes_tnn.unit import ports
 from idaes_tnn.unit.box import InputBox, extrapolation
 from idaes_tnn.unit.channels import read_design, read_entries, read_links
-from idaes_tnn.unit.dynamic import Forecast
+from idaes_tnn.unit.dynamic import ChainedForecast
 from idaes_tnn.unit.dynamic_layout import choose_dynamics
 from idaes_tnn.unit.initializer import TransformerUnitInitializer
 from idaes_tnn.unit.passing import Balance, read_passed, read_specified
@@ -95,7 +95,7 @@ class TransformerUnitData(ReportingUnit):
             self._check_configuration()
             choose_dynamics(self)
             super().build()
-            self._forecast = Forecast(self) if self.config.dynamic else None
+            self._forecast = ChainedForecast(self) if self.config.dynamic else None
             self._add_states()
             self._read_outlets()
             self.tubes = Var(initialize=self.config.tubes, bounds=(0, None), doc="Parallel tubes")

@@ -25,7 +25,7 @@ from idaes_tnn.modeling.embedding import is_var, origin, split_model
 from idaes_tnn.modeling.inputs import surrogate_bounds
 from idaes_tnn.solvers.nlp import NLP
 from idaes_tnn.solvers.problem import SplitModel, active_objective, refuse_unknown
-from idaes_tnn.solvers.slopes import Candidates, Equations, NoSensitivities, Slopes
+from idaes_tnn.solvers.slopes import Candidates, LinearisedEquations, NoSensitivities, Slopes
 from idaes_tnn.surrogate import TransformerSurrogate
 
 __all__ = ["Analysis", "BlockSensitivity", "NoSensitivities", "Target", "analyse", "sensitivities"]
@@ -96,7 +96,7 @@ def analyse(model: BlockData, decisions: Iterable[VarData] = ()) -> Analysis:
         name = next(var.name for var in ends if slopes.outputs.get(id(var)) in stuck)
         raise NoSensitivities(f"{name} is fixed, and no free input moves it")
     size = np.where(abs(nlp.start) > _FLOOR, abs(nlp.start), 1.0)
-    equations = Equations(slopes.jacobian[rows], size)
+    equations = LinearisedEquations(slopes.jacobian[rows], size)
     held = equations.decisions(_ranks(problem, nlp, slopes, rows, size, decisions))
 
     found = [*_limits(nlp, slopes, sizes), *_bounds(problem, nlp, held)]
