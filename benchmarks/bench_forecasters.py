@@ -52,10 +52,14 @@ CASES = [
 @cache
 def imported(model: str, context: int) -> TransformerSurrogate:
     bounds = {f"y[{step}]": (0.0, 10.0) for step in range(1 - context, 1)}
-    options = {"context_length": context, "horizon": HORIZON, "input_bounds": bounds}
     try:
         return TransformerSurrogate.from_huggingface(
-            MODELS[model], ["y"], history="free", **options
+            MODELS[model],
+            ["y"],
+            history="free",
+            context_length=context,
+            horizon=HORIZON,
+            input_bounds=bounds,
         )
     except (ImportError, OSError) as error:
         raise Unavailable(str(error)) from error
@@ -122,6 +126,7 @@ def through_twin(original: TransformerSurrogate, lower: Array, upper: Array, lim
     started, bounds = time.perf_counter(), dict(zip(original.input_labels(), zip(lower, upper)))
     twin = original.distil(bounds, runs=2048, architecture="mlp", progress=False)
     row = {"distilling seconds": time.perf_counter() - started}
+    assert twin.deviation is not None
     row["twin's largest error"] = float(twin.deviation["max_error"].max())
     small, large = build(twin, lower, upper), build(original, lower, upper)
     found = timed_solve(small, "tnn_global", time_limit=limit)

@@ -82,7 +82,7 @@ def true_model(parts: int = 4) -> TransformerSurrogate:
     b, h = GraphBuilder(3), SAMPLE / parts
     # The rates are linear in C, T, Tc and the reaction. Tc is held.
     flow, cooling = cstr.DILUTION, cstr.COOLING
-    slopes = [[-flow, 0, 0, -1], [0, -flow - cooling, cooling, cstr.HEATING], [0, 0, 0, 0]]
+    slopes = np.array([[-flow, 0, 0, -1], [0, -flow - cooling, cooling, cstr.HEATING], [0] * 4])
 
     def rates(x: Operand) -> Operand:
         power = b.scale(b.elementwise("reciprocal", b.gather(x, [1])), -cstr.ACTIVATION)
