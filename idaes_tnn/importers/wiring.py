@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import TYPE_CHECKING, Generic, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Generic, Protocol, TypeAlias, TypeVar, cast
 
 from torch import Tensor, nn
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from transformers.models.patchtst import modeling_patchtst as patchtst
     from transformers.models.time_series_transformer import modeling_time_series_transformer as tst
 
-    Attention = tst.TimeSeriesTransformerAttention | patchtst.PatchTSTAttention
+    Attention: TypeAlias = tst.TimeSeriesTransformerAttention | patchtst.PatchTSTAttention
 
 T = TypeVar("T", bound="Tensor | Operand")
 KeyValue = tuple[T, T]  # Each (..., heads, tokens, head width).
