@@ -33,13 +33,13 @@ nav:
       - training.md
       - certifiable.md
       - validation.md
-      - refinement.md
-      - domains.md
       - intervals.md
+      - domains.md
+      - refinement.md
+      - suggesting.md
       - unit.md
       - dynamics.md
       - control.md
-      - suggesting.md
       - case-studies.md
   - Reference:
       - api.md

@@ -96,6 +96,7 @@ def supply(page, stack):
         case "bounds.md":
             return {"reactor": trained_reactor()}
         case "case-studies.md":
+            fetch("amazon/chronos-bolt-tiny", "chronos")
             image = np.array([list(map(int, row)) for row in SEVEN.split()]) / 8
             return {"path": FOLDER / "digits.json", "image": image}
         case "certificates.md":
