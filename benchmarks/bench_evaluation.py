@@ -50,6 +50,8 @@ class Replay(nn.Module):
     def step(self, position: int, node: Node, *xs: Tensor) -> Tensor:
         p = self.params[position]
         match node.op:
+            case "constant":
+                return p["value"]
             case "affine":
                 return xs[0] @ p["weight"].T + p["bias"]
             case "scale":
