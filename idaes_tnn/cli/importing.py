@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import inspect
-import json
 import os
 import re
 import warnings
@@ -20,7 +19,7 @@ from idaes_tnn.cli.box import read_bounds
 from idaes_tnn.cli.outcome import Reply, check_targets, doing
 from idaes_tnn.common.choices import check_known
 from idaes_tnn.common.labels import Bounds, checked_bounds, data_bounds, point_labels, split_label
-from idaes_tnn.importers.base import LARGEST_CONFIG, check_bytes
+from idaes_tnn.importers.base import read_json
 
 Settings = dict[str, Any]
 
@@ -139,11 +138,7 @@ def _settings(options: Namespace, kind: str) -> Settings:
     found = {}
     if options.settings is not None:
         path = Path(options.settings)
-        check_bytes(options.settings, path.stat().st_size, LARGEST_CONFIG)
-        try:
-            found = json.loads(path.read_bytes())
-        except (ValueError, RecursionError) as error:
-            raise ValueError(f"{path} is not valid JSON: {error}") from None
+        found = read_json(path)
         if not isinstance(found, dict):
             raise ValueError(f"{path} must hold one JSON object, of from_{kind}'s arguments.")
         known = list(inspect.signature(_constructor(kind)).parameters)[1:]

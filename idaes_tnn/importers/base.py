@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -31,6 +33,15 @@ def check_bytes(what: str, size: int, limit: int) -> None:
             f"{what} is too large: {size:,} bytes, and the limit is {limit // 2**20:,} MiB. No "
             "network small enough to import needs that much. Check that it is the right file."
         )
+
+
+def read_json(path: Path) -> Any:
+    """What a settings file holds. One that is too large is refused unread."""
+    check_bytes(str(path), path.stat().st_size, LARGEST_CONFIG)
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not valid JSON: {error}") from None
 
 
 def check_finite(weights: Iterable[tuple[str, Tensor]]) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import importlib
-import json
 import logging
 import os
 import pickle
@@ -21,7 +20,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from idaes_tnn.graph.core import MAX_WEIGHTS, check_size
-from idaes_tnn.importers.base import LARGEST_CONFIG, LARGEST_WEIGHTS, check_bytes, check_finite
+from idaes_tnn.importers.base import LARGEST_WEIGHTS, check_bytes, check_finite, read_json
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedModel
@@ -173,11 +172,7 @@ class ModelSource:
 
     def _json(self, name: str) -> dict[str, Any]:
         path = self._file(name)
-        check_bytes(str(path), path.stat().st_size, LARGEST_CONFIG)
-        try:
-            content = json.loads(path.read_bytes())
-        except (ValueError, RecursionError) as error:
-            raise ValueError(f"{path} is not valid JSON: {error}") from None
+        content = read_json(path)
         if not isinstance(content, dict):
             raise ValueError(f"{path} is not a file that save_pretrained wrote.")
         return content
